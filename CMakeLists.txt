@@ -1,0 +1,19 @@
+cmake_minimum_required(VERSION 3.25)
+project(sparloom VERSION 0.1.0 LANGUAGES C CXX)
+
+option(SPARLOOM_WITH_LLVM "Build the CPU back end" ON)
+option(SPARLOOM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+
+add_subdirectory(ir)
+add_subdirectory(passes)
+add_subdirectory(codegen)
+add_subdirectory(runtime)
+add_subdirectory(frontend)
+
+if(SPARLOOM_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,5 @@
+if(NOT SPARLOOM_WITH_LLVM)
+  set(needs_llvm "^llvm/")
+endif()
+sparloom_folder(codegen EXCLUDE "${needs_llvm}")
+target_link_libraries(sparloom_codegen PUBLIC sparloom_llvm)

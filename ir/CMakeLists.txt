@@ -1,0 +1,1 @@
+sparloom_folder(ir)

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+
+#include "ir/nodes.h"
+
+namespace sparloom::ir {
+
+struct LaunchBuffer {
+  Buffer buffer;
+  bool written = false;
+  bool streamed = false;  // each element is touched once, so it should not displace others from the cache
+};
+
+// What the barrier pass did at one place, for `explain`.
+struct BarrierDecision {
+  enum class Outcome : uint8_t { Placed, Kept, Narrowed, Dropped };
+
+  Outcome outcome = Outcome::Placed;
+  int width = 0;
+  std::string buffer;
+  Span source, sink;
+  std::string reason;
+};
+
+// One CUDA kernel or CPU function. `body` is what one thread runs.
+//
+// In a finished launch, buffers are dense, and whatever a buffer's rank, each access has one index: the
+// element offset, which may be negative in a strided argument. Loops run over ranges, have no accumulators,
+// and are Serial or Unroll, or on the CPU also Vector, which do not nest. There is no Reduce.
+// On the CPU only grid[0] and block_vars[0] are used: they count tasks for the thread pool. There a
+// Shared buffer is the worker's scratch, and Barrier, Shuffle, Vote and Copy do not occur.
+struct Launch {
+  std::string name;
+  std::vector<std::string> heading;  // the user's statements, for a comment
+  std::array<Expr, 3> grid;          // the host evaluates these; nothing runs if one is not positive
+  std::array<int, 3> block = {1, 1, 1};
+  std::array<Var, 3> block_vars;  // I64 or I32; null where the extent is 1
+  std::array<Var, 3> thread_vars;
+  Stmt body;
+  std::vector<LaunchBuffer> buffers;  // the arguments, in order: global buffers, then scalars
+  std::vector<Var> scalars;
+  std::vector<BarrierDecision> barriers;
+  std::vector<Note> warnings;
+  Span span;
+
+  int threads() const { return block[0] * block[1] * block[2]; }
+};
+
+// Fills in `buffers` and `scalars` from the body.
+void collect_arguments(Launch& launch);
+
+// The launch's Check expressions. A running kernel reports a fault by its place in this list.
+std::vector<Expr> checks_of(const Launch& launch);
+
+// The size of all Shared buffers, each rounded up to `alignment`.
+int64_t shared_bytes(const Launch& launch, int64_t alignment);
+
+}  // namespace sparloom::ir

@@ -1,0 +1,283 @@
+// The IR. A checked program uses walks, Reduce and shaped buffers; a launch has none of them.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/diagnostics.h"
+#include "ir/handles.h"
+#include "ir/type.h"
+
+namespace sparloom::ir {
+
+// ---- Variables and buffers. Each is defined at one place in a tree, or is a parameter.
+
+struct VarNode {
+  std::string name;
+  Type type = Type::I64;
+  Interval range;  // promised by the caller, for sizes and strides
+  int64_t multiple_of = 1;
+  uint64_t serial = 0;
+};
+
+enum class Space : uint8_t { Global, Shared, Local };
+enum class SparseFormat : uint8_t { Csr, Csc, Coo };
+
+struct Dense {};
+// Shaped [rows, columns].
+struct Sparse {
+  SparseFormat format = SparseFormat::Csr;
+  bool has_values = true;
+};
+// Shaped [rows, columns, trailing axes...], with a value for each stored entry of `pattern`.
+struct Like {
+  Buffer pattern;
+};
+// The extents after the first may use `group`, which stands for the first index.
+struct Ragged {
+  Var group;
+};
+using Storage = std::variant<Dense, Sparse, Like, Ragged>;
+
+struct BufferNode {
+  std::string name;
+  Type type = Type::F32;
+  Space space = Space::Global;
+  std::vector<Expr> shape;    // constants, unless global
+  std::vector<Expr> strides;  // in elements; empty means row-major
+  Storage storage;
+  int alignment = 16;     // in bytes, of the first element
+  Interval offsets;       // bounds the element offset of any access that is in range
+  Interval values;        // bounds the elements of an integer buffer
+  bool coherent = false;  // blocks exchange it through Arrive, so reads bypass private caches
+  Span span;
+  uint64_t serial = 0;
+};
+
+// ---- Domains
+
+// begin, begin + step, ... below end. The step is positive. All are evaluated once, on entry.
+struct Range {
+  Expr begin, end, step;
+};
+// The coordinates on `axis` of the stored entries whose other coordinate is `fixed`: A[i, :] has axis 1.
+// An access to the pattern, or to a tensor like it, at these two coordinates means the current entry.
+struct Walk {
+  Buffer pattern;
+  int axis = 1;
+  Expr fixed;
+};
+using Domain = std::variant<Range, Walk>;
+
+// ---- Expressions. Operands of one operator have one type. Indices are I64 or I32.
+
+struct IntConst {  // also Bool
+  int64_t value = 0;
+};
+struct FloatConst {  // already rounded to its type
+  double value = 0;
+};
+struct VarRef {
+  Var var;
+};
+struct Load {
+  Buffer buffer;
+  std::vector<Expr> indices;
+};
+
+enum class UnaryOp : uint8_t { Negate, Not, Abs, Exp, Log, Sqrt, Tanh, Erf };
+struct Unary {  // integer Negate and Abs wrap
+  UnaryOp op = UnaryOp::Negate;
+  Expr operand;
+};
+
+// Integer Div and Mod round down, and the divisor is not zero. NaN wins in Min and Max.
+// And and Or evaluate `right` only if they need it. Shift counts are within the type's width.
+// clang-format off
+enum class BinaryOp : uint8_t {
+  Add, Sub, Mul, Div, Mod, Min, Max, BitAnd, BitOr, BitXor, ShiftLeft, ShiftRight,
+  Less, LessEqual, Equal, NotEqual, And, Or
+};
+// clang-format on
+struct Binary {
+  BinaryOp op = BinaryOp::Add;
+  Expr left, right;
+  // For integers: overflow may happen and wraps, and Div and Mod may see negative operands.
+  // Users' arithmetic starts as general; when false, C's operator gives the right answer.
+  bool general = false;
+};
+
+// Float to integer truncates and saturates, NaN giving 0. Integer to integer wraps. To Bool is `!= 0`.
+struct Cast {
+  Expr operand;
+};
+// Evaluates only the arm that it takes.
+struct Select {
+  Expr condition, if_true, if_false;
+};
+
+// Gives `value` if begin <= value < end. Otherwise the run fails with `message`, in which {value},
+// {begin}, {end} and {position} are filled in. A target may stop there, or go on with `begin`.
+struct Check {
+  Expr value, begin, end;
+  Expr position;  // may be null
+  std::string message;
+};
+
+enum class ReduceOp : uint8_t { Sum, Prod, Max, Min, Mean, ArgMax, ArgMin };
+// `value` has the node's type, but for ArgMax and ArgMin, whose node is I64.
+struct Reduce {
+  ReduceOp op = ReduceOp::Sum;
+  Var var;
+  Domain domain;
+  Expr filter;  // may be null
+  Expr value;
+  Expr empty;  // may be null
+};
+
+// `width` names the aligned group of that many linear thread ids; all of it must take part.
+constexpr int kWarpWidth = 32;
+constexpr int kBlockWidth = 1024;
+
+// The value held by the thread whose linear id is this one's xor `distance`. Orders no memory.
+struct Shuffle {
+  Expr value;
+  int distance = 1;
+  int width = kWarpWidth;
+};
+// Whether `condition` holds in any thread of the group. Orders no memory.
+struct Vote {
+  Expr condition;
+  int width = kWarpWidth;
+};
+
+struct ExprNode {
+  std::variant<IntConst, FloatConst, VarRef, Load, Unary, Binary, Cast, Select, Check, Reduce, Shuffle, Vote>
+      node;
+  Type type = Type::I64;
+  Span span;
+};
+
+// ---- Statements. A Let or an Allocate holds until the end of its Block.
+
+struct Let {
+  Var var;
+  Expr value;
+};
+struct Allocate {
+  Buffer buffer;
+  bool zeroed = false;
+};
+
+enum class StoreOp : uint8_t { Assign, Add, Max, Min };
+enum class Sharing : uint8_t {
+  Unknown,   // for the barrier pass to work out
+  Disjoint,  // no other thread or block touches the cell unordered; the simulator still checks
+  Atomic,
+};
+// `value` has the buffer's type for Assign, else its compute type.
+struct Store {
+  Buffer buffer;
+  std::vector<Expr> indices;
+  Expr value;
+  StoreOp op = StoreOp::Assign;
+  Sharing sharing = Sharing::Unknown;
+};
+// One aligned GPU access of `count` consecutive elements, 16 bytes at most.
+struct Copy {
+  Buffer target;
+  std::vector<Expr> target_indices;
+  Buffer source;
+  std::vector<Expr> source_indices;
+  int count = 1;
+  Sharing sharing = Sharing::Unknown;
+};
+// A hint with no effect. The element may be out of range.
+struct Prefetch {
+  Buffer buffer;
+  std::vector<Expr> indices;
+};
+
+// clang-format off
+enum class LoopKind : uint8_t {
+  Serial,
+  Free,         // iterations may run in any order: index notation, or a plain loop proved independent
+  Unroll,       // in order; constant extent
+  Interleave,   // Free with a constant extent, to be unrolled and sunk into its body
+  Vector,       // Free with a constant extent; its iterations are SIMD lanes
+  Parallel,     // across CPU threads
+  BlockX, BlockY, BlockZ, ThreadX, ThreadY, ThreadZ
+};
+// clang-format on
+
+// How partial states of a reduction merge. `state` holds rank-0 locals: one for Sum, Prod, Max and Min;
+// the best value and its place for ArgMax and ArgMin; a peak and the sums scaled by it for Softmax.
+enum class Combiner : uint8_t { Sum, Prod, Max, Min, ArgMax, ArgMin, Softmax };
+struct Accumulator {
+  Combiner combiner = Combiner::Sum;
+  std::vector<Buffer> state;
+};
+
+struct For {
+  Var var;
+  Domain domain;
+  LoopKind kind = LoopKind::Serial;
+  Stmt body;
+  // If any: they start at their identities, and are all that iterations pass on to each other.
+  std::vector<Accumulator> accumulators;
+};
+struct While {
+  Expr condition;
+  Stmt body;
+};
+struct If {
+  Expr condition;
+  Stmt then_body;
+  Stmt else_body;  // may be null
+};
+struct Block {
+  std::vector<Stmt> statements;
+};
+
+// `width` is a power of two up to kWarpWidth, or kBlockWidth.
+struct Barrier {
+  int width = kBlockWidth;
+  std::string reason;
+};
+// Counts one arrival on an I32 cell, with release and acquire. The arrival that makes `expected` sets
+// the cell back to zero and runs `last`. A Vector loop arrives once, with its first lane's cell.
+struct Arrive {
+  Buffer counter;
+  std::vector<Expr> indices;
+  Expr expected;
+  Stmt last;
+};
+
+struct StmtNode {
+  std::variant<Let, Allocate, Store, Copy, Prefetch, For, While, If, Block, Barrier, Arrive> node;
+  Span span;
+};
+
+constexpr bool is_block_loop(LoopKind kind) { return kind >= LoopKind::BlockX && kind <= LoopKind::BlockZ; }
+constexpr bool is_thread_loop(LoopKind kind) { return kind >= LoopKind::ThreadX; }
+// 0, 1 or 2, for a block or thread loop.
+constexpr int bound_axis(LoopKind kind) {
+  return (static_cast<int>(kind) - static_cast<int>(LoopKind::BlockX)) % 3;
+}
+constexpr bool is_predicate(BinaryOp op) { return op >= BinaryOp::Less; }
+
+template <class... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <class... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+// Calls the case for the alternative that an Expr or a Stmt holds.
+template <class Node, class... Cases>
+decltype(auto) match(const Handle<Node>& handle, Cases&&... cases) {
+  return std::visit(Overloaded{std::forward<Cases>(cases)...}, handle->node);
+}
+
+}  // namespace sparloom::ir

@@ -1,0 +1,92 @@
+#include "ir/type.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+namespace sparloom::ir {
+namespace {
+
+constexpr std::array<std::string_view, 9> kTypeNames = {"bool", "i8",   "u8",  "i32", "i64",
+                                                        "f16",  "bf16", "f32", "f64"};
+
+struct HalfLayout {
+  int fraction_bits;
+  int bias;
+
+  int exponent_mask() const { return 2 * bias + 1; }
+};
+
+HalfLayout layout_of(Type type) { return type == Type::F16 ? HalfLayout{10, 15} : HalfLayout{7, 127}; }
+
+}  // namespace
+
+int size_in_bytes(Type type) {
+  constexpr std::array<int, 9> kSizes = {1, 1, 1, 4, 8, 2, 2, 4, 8};
+  return kSizes[static_cast<size_t>(type)];
+}
+
+std::string_view name_of(Type type) { return kTypeNames[static_cast<size_t>(type)]; }
+
+std::optional<Type> type_named(std::string_view name) {
+  const auto* found = std::ranges::find(kTypeNames, name);
+  if (found == kTypeNames.end()) return std::nullopt;
+  return static_cast<Type>(found - kTypeNames.begin());
+}
+
+Interval range_of(Type type) {
+  if (type == Type::Bool) return {0, 1};
+  if (type == Type::U8) return {0, 255};
+  if (type == Type::I8) return {-128, 127};
+  if (type == Type::I32) return {std::numeric_limits<int32_t>::min(), std::numeric_limits<int32_t>::max()};
+  return {};
+}
+
+int64_t wrap_to(Type type, int64_t value) {
+  if (type == Type::Bool) return value != 0 ? 1 : 0;
+  if (type == Type::U8) return static_cast<uint8_t>(value);
+  if (type == Type::I8) return static_cast<int8_t>(value);
+  if (type == Type::I32) return static_cast<int32_t>(value);
+  return value;
+}
+
+int64_t saturate_to(Type type, double value) {
+  if (type == Type::Bool) return value != 0 ? 1 : 0;
+  if (std::isnan(value)) return 0;
+  const Interval range = range_of(type);
+  if (value <= static_cast<double>(range.low)) return range.low;
+  if (value >= static_cast<double>(range.high)) return range.high;
+  return static_cast<int64_t>(value);
+}
+
+double round_to(Type type, double value) {
+  if (is_half(type)) return half_value(type, half_bits(type, value));
+  return type == Type::F32 ? static_cast<float>(value) : value;
+}
+
+uint16_t half_bits(Type type, double value) {
+  const HalfLayout layout = layout_of(type);
+  const int sign = std::signbit(value) ? 0x8000 : 0;
+  const int infinity = layout.exponent_mask() << layout.fraction_bits;
+  if (std::isnan(value)) return sign | infinity | 1 << (layout.fraction_bits - 1);
+  if (value == 0) return sign;
+  if (std::ilogb(value) > layout.bias) return sign | infinity;
+  const int exponent = std::max(std::ilogb(value), 1 - layout.bias);
+  // The significand's leading bit, and a carry out of rounding, add into the exponent field.
+  const int significand =
+      static_cast<int>(std::rint(std::ldexp(std::abs(value), layout.fraction_bits - exponent)));
+  return sign | (((exponent + layout.bias - 1) << layout.fraction_bits) + significand);
+}
+
+float half_value(Type type, uint16_t bits) {
+  if (type == Type::BF16) return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16);
+  const int exponent = bits >> 10 & 31;
+  const int fraction = bits & 1023;
+  float size =
+      std::ldexp(static_cast<float>(fraction + (exponent > 0 ? 1024 : 0)), std::max(exponent, 1) - 25);
+  if (exponent == 31) size = fraction != 0 ? NAN : INFINITY;
+  return (bits & 0x8000) != 0 ? -size : size;
+}
+
+}  // namespace sparloom::ir
