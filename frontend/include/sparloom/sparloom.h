@@ -1,0 +1,8 @@
+// All of Sparloom's C++ interface.
+#pragma once
+
+#include "sparloom/array.h"
+#include "sparloom/kernel.h"
+#include "sparloom/program.h"
+#include "sparloom/types.h"
+#include "sparloom/views.h"

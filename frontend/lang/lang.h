@@ -1,0 +1,19 @@
+// The text language. Each function throws ir::UserError at the first fault in its text.
+#pragma once
+
+#include <string>
+
+#include "ir/program.h"
+
+namespace sparloom::lang {
+
+// The longest text that is read, in bytes.
+constexpr size_t kMaxSourceBytes = size_t{4} << 20;
+
+// Parses and checks one kernel. `file_name` appears in messages only.
+ir::Program parse_program(std::string text, std::string file_name);
+
+// Parses rewrites, either bare or inside one `schedule cuda { }` or `schedule cpu { }`.
+ir::Schedule parse_schedule(std::string text, std::string file_name = "<schedule>");
+
+}  // namespace sparloom::lang
