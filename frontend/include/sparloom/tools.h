@@ -1,0 +1,72 @@
+// What the command line and the benchmarks need beyond kernel.h. Nothing in this header is stable.
+#pragma once
+
+#include "sparloom/kernel.h"
+
+namespace sparloom::tools {
+
+// The names of the passes in order, then "ptx" and "asm".
+SPARLOOM_API std::vector<std::string> stages();
+
+// One specialisation of a kernel, to look at. Nothing is run, no GPU is needed, and arguments may be on the
+// host whatever the target. Sizes and tensors that the arguments leave open are taken to be typical.
+class SPARLOOM_API Variant {
+ public:
+  // What `kernel.run(arguments)` would use.
+  static Variant direct(const Kernel& kernel, Arguments arguments = {});
+  // What `kernel.plan(arguments, options)` would use without tuning.
+  static Variant planned(const Kernel& kernel, Arguments arguments, const PlanOptions& options = {});
+  static Variant of(const Plan& plan);
+
+  // CUDA C++ or LLVM IR; or what one of `stages()` gives.
+  std::string source(std::string_view stage = {}) const;
+  std::string explain() const;
+  std::string explain_json() const;
+  // Each is a whole report, "file:line:column: warning: ...", with no final newline.
+  std::vector<std::string> warnings() const;
+
+  struct State;
+  explicit Variant(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  const State& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+// The median seconds that one call of `work` takes on the kernel's target. `work` must run on the stream that
+// it is given, which a GPU captures in a graph, and must have run once before.
+SPARLOOM_API double measure(const Kernel& kernel, const std::function<void(Stream)>& work);
+
+// In seconds. The three parts do not overlap.
+struct SetUpTimes {
+  double compile = 0;
+  double plan = 0;
+  double tune = 0;
+};
+SPARLOOM_API SetUpTimes set_up_times(const Plan& plan);
+// The seconds that this kernel's direct calls have spent compiling.
+SPARLOOM_API double compile_seconds(const Kernel& kernel);
+
+// The least that one run does: each input read once and each output written once, and the program's
+// floating-point operations as written. A loop whose extent depends on data makes `operations` an estimate.
+struct Work {
+  double bytes = 0;
+  double operations = 0;
+};
+// Takes every parameter.
+SPARLOOM_API Work work_of(const Kernel& kernel, Arguments arguments);
+
+// Versions, back ends, devices and the cache, a line each.
+SPARLOOM_API std::string info();
+
+struct CacheUsage {
+  std::string folder;  // empty if nothing is cached on disk
+  int64_t entries = 0;
+  int64_t bytes = 0;
+  int64_t limit_bytes = 0;
+};
+SPARLOOM_API CacheUsage cache_usage();
+// Removes the compiled kernels. Tuning records stay.
+SPARLOOM_API void clear_cache();
+
+}  // namespace sparloom::tools
