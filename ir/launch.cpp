@@ -1,0 +1,56 @@
+#include "ir/launch.h"
+
+#include <algorithm>
+
+#include "ir/build.h"
+#include "ir/effects.h"
+#include "ir/traverse.h"
+
+namespace sparloom::ir {
+
+void collect_arguments(Launch& launch) {
+  const Effects effects = effects_of(launch.body);
+  std::set<Buffer> touched = effects.reads;
+  touched.insert(effects.writes.begin(), effects.writes.end());
+  visit_stmts(launch.body, [&](const Stmt& stmt) {
+    if (const auto* hint = stmt.as<Prefetch>()) touched.insert(hint->buffer);
+  });
+  std::vector<LaunchBuffer> buffers;
+  for (const Buffer& buffer : touched) {
+    if (buffer->space != Space::Global) continue;
+    const auto known = std::ranges::find(launch.buffers, buffer, &LaunchBuffer::buffer);
+    buffers.push_back(
+        {buffer, effects.writes.contains(buffer), known != launch.buffers.end() && known->streamed});
+  }
+  launch.buffers = std::move(buffers);
+
+  std::set<Var> scalars = free_vars(launch.body);
+  for (const Var& var : launch.block_vars) scalars.erase(var);
+  for (const Var& var : launch.thread_vars) scalars.erase(var);
+  launch.scalars.assign(scalars.begin(), scalars.end());
+}
+
+std::vector<Expr> checks_of(const Launch& launch) {
+  std::vector<Expr> checks;
+  std::set<const ExprNode*> seen;
+  visit_exprs(launch.body, [&](const Expr& expr) {
+    if (expr.as<Check>() != nullptr && seen.insert(expr.get()).second) checks.push_back(expr);
+  });
+  return checks;
+}
+
+int64_t shared_bytes(const Launch& launch, int64_t alignment) {
+  // Far beyond any memory, and far below overflow.
+  constexpr int64_t kMostElements = int64_t{1} << 40;
+  int64_t total = 0;
+  visit_stmts(launch.body, [&](const Stmt& stmt) {
+    const auto* memory = stmt.as<Allocate>();
+    if (memory == nullptr || memory->buffer->space != Space::Shared) return;
+    const int64_t bytes =
+        std::min(element_count(memory->buffer), kMostElements) * size_in_bytes(memory->buffer->type);
+    total += (bytes + alignment - 1) / alignment * alignment;
+  });
+  return total;
+}
+
+}  // namespace sparloom::ir
