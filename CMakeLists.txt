@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(sparloom VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SPARLOOM_WITH_LLVM "Build the CPU back end" ON)
+option(SPARLOOM_WITH_ZIP "Read and write .npz, with libzip" ON)
 option(SPARLOOM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 include(cmake/settings.cmake)

@@ -1,0 +1,161 @@
+// The public entries, which choose a format.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "frontend/driver/errors.h"
+#include "frontend/io/formats.h"
+#include "frontend/io/npy.h"
+#include "frontend/io/text.h"
+#include "frontend/io/walk.h"
+#include "ir/diagnostics.h"
+
+namespace sparloom {
+namespace io {
+namespace {
+
+enum class Kind : uint8_t { npy, npz, market, smtx, edge_list };
+
+constexpr size_t kGlimpse = 4096;
+
+bool is_gzip_name(const std::string& path) { return lower_case(path).ends_with(".gz"); }
+
+// In lower case, and without a final ".gz".
+std::string extension_of(const std::string& path) {
+  std::string name = lower_case(path.substr(path.rfind('/') + 1));
+  if (is_gzip_name(name)) name.resize(name.size() - 3);
+  return name.substr(std::min(name.size(), name.rfind('.')));
+}
+
+// Three sizes with commas, then a line of offsets without.
+bool looks_like_smtx(std::string_view start) {
+  Input lines = Input::of_bytes("", start);
+  const bool has_sizes = std::ranges::count(lines.next_line().value_or(""), ',') == 2;
+  const std::string_view offsets = lines.next_line().value_or("");
+  return has_sizes && offsets.starts_with("0 ") && offsets.find(',') == std::string_view::npos;
+}
+
+Kind kind_of_text(Input& input) {
+  const std::string extension = extension_of(input.name());
+  const std::string start = lower_case(input.peek(kGlimpse));
+  if (start.empty()) input.fail("the file is empty");
+  if (extension == ".npy" || extension == ".npz") input.fail("this is not an " + extension + " file");
+  const std::string_view first_word =
+      std::string_view(start).substr(std::min(start.size(), start.find_first_not_of(" \t\r\n")));
+  if (first_word.starts_with("%%matrix") || first_word.starts_with("%matrixmarket")) return Kind::market;
+  if (start.find('\0') != std::string::npos) {
+    input.fail("this is binary, but neither .npy, .npz nor gzip; unpack it first if it is an archive");
+  }
+  if (extension == ".mtx" || extension == ".mm") return Kind::market;
+  return extension == ".smtx" || looks_like_smtx(start) ? Kind::smtx : Kind::edge_list;
+}
+
+// Also strips the input of gzip and of a text encoding.
+Kind identify(Input& input) {
+  input = Input::decompressed(std::move(input));
+  if (input.peek(kNpyMagic.size()) == kNpyMagic) return Kind::npy;
+  if (input.peek(4) == "PK\3\4" || input.peek(4) == "PK\5\6") return Kind::npz;
+  input = Input::as_text(std::move(input));
+  return kind_of_text(input);
+}
+
+template <class Read>
+auto naming_memory(const std::string& name, const Read& read) {
+  try {
+    return read();
+  } catch (const std::bad_alloc&) {
+    throw ir::UserError(ir::ErrorKind::OutOfMemory,
+                        {std::make_shared<const ir::Source>(ir::Source{name, {}})},
+                        "there is not enough memory for a tensor of this file's size");
+  }
+}
+
+// Whether to write `other` rather than `usual`, which a name with no extension gets.
+bool names_other_format(const std::string& path, std::string_view usual, std::string_view other) {
+  const std::string extension = extension_of(path);
+  if (!extension.empty() && extension != usual && extension != other) {
+    file_error(path,
+               fmt::format("cannot write this tensor as {}; use {} or {}", quoted(extension), usual, other));
+  }
+  return extension == other;
+}
+
+}  // namespace
+
+ReadMatrix read_any_matrix(Input input, const ReadOptions& options) {
+  return naming_memory(std::string(input.name()), [&] {
+    switch (identify(input)) {
+      case Kind::npy:
+        return read_npy_matrix(input, options);
+      case Kind::npz:
+        return read_npz_matrix(input, options);
+      case Kind::market:
+        return read_market_matrix(input, options);
+      case Kind::smtx:
+        return read_smtx(input, options);
+      case Kind::edge_list:
+        break;
+    }
+    return read_edge_list(input, options);
+  });
+}
+
+Array read_any_array(Input input, const ReadOptions& options) {
+  return naming_memory(std::string(input.name()), [&] {
+    const Kind kind = identify(input);
+    if (kind == Kind::npy) return read_npy_array(input, options);
+    if (kind == Kind::npz) return read_npz_array(input, options);
+    if (kind != Kind::market)
+      input.fail("a dense tensor is read from .npy or Matrix Market, and this is neither");
+    return read_market_array(input, options);
+  });
+}
+
+}  // namespace io
+
+SparseMatrix read_matrix(const std::string& path, const ReadOptions& options, bool* rearranged) {
+  return guarded([&] {
+    io::ReadMatrix result = io::read_any_matrix(io::Input::open(path, options), options);
+    if (rearranged != nullptr) *rearranged = result.rearranged;
+    return std::move(result.matrix);
+  });
+}
+
+Array read_array(const std::string& path, const ReadOptions& options) {
+  return guarded([&] { return io::read_any_array(io::Input::open(path, options), options); });
+}
+
+void write_array(const std::string& path, const DenseView& array) {
+  guarded([&] {
+    const bool as_market = io::names_other_format(path, ".npy", ".mtx");
+    io::Output output(path, io::is_gzip_name(path));
+    as_market ? io::write_market_array(output, array)
+              : io::write_npy(array, [&](std::string_view bytes) { output.write(bytes); });
+    output.commit();
+  });
+}
+
+void write_matrix(const std::string& path, const SparseView& matrix) {
+  guarded([&] {
+    const bool as_npz = io::names_other_format(path, ".mtx", ".npz");
+    const SparseMatrix checked = io::checked_matrix(matrix);
+    io::Output output(path, io::is_gzip_name(path));
+    as_npz ? io::write_npz_matrix(output, checked) : io::write_market_matrix(output, checked);
+    output.commit();
+  });
+}
+
+Array convert(const DenseView& source, Type type) {
+  return guarded([&] {
+    io::Column values(type);
+    values.expect(io::element_count(source.shape).value_or(0));
+    io::for_each_element(source, [&](io::Number value) {
+      if (!io::store_exactly(type, value, values.append())) {
+        throw ir::UserError(ir::ErrorKind::Data, {}, io::misfit(type, value));
+      }
+    });
+    return std::move(values).release(source.shape);
+  });
+}
+
+}  // namespace sparloom

@@ -1,0 +1,190 @@
+#include "frontend/io/input.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstring>
+#include <system_error>
+
+#include "ir/diagnostics.h"
+
+namespace sparloom::io {
+namespace {
+
+constexpr size_t kChunk = size_t{1} << 16;
+constexpr std::string_view kGzipMagic = "\x1f\x8b";
+
+class File {
+ public:
+  explicit File(const std::string& path)
+      : descriptor_(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                : ::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {}
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+
+  int descriptor() const { return descriptor_; }
+
+ private:
+  int descriptor_;
+};
+
+class Inflater {
+ public:
+  explicit Inflater(Input packed) : packed_(std::move(packed)) {
+    constexpr int kGzipWindow = 16 + MAX_WBITS;
+    if (inflateInit2(&stream_, kGzipWindow) != Z_OK) throw std::bad_alloc();
+  }
+  Inflater(const Inflater&) = delete;
+  Inflater& operator=(const Inflater&) = delete;
+  ~Inflater() { inflateEnd(&stream_); }
+
+  size_t read(char* target, size_t room) {
+    const auto wanted = static_cast<uInt>(std::min(room, kChunk));
+    stream_.next_out = reinterpret_cast<Bytef*>(target);
+    stream_.avail_out = wanted;
+    while (stream_.avail_out == wanted && (inside_member_ || start_member())) step();
+    return wanted - stream_.avail_out;
+  }
+
+ private:
+  // A file may hold several members, and zeros after the last.
+  bool start_member() {
+    while (packed_.peek(1) == std::string_view("\0", 1)) packed_.take(1);
+    inside_member_ = !packed_.peek(1).empty();
+    inflateReset(&stream_);
+    return inside_member_;
+  }
+
+  void step() {
+    const std::string_view bytes = packed_.peek(kChunk);
+    stream_.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(bytes.data()));
+    stream_.avail_in = static_cast<uInt>(bytes.size());
+    const int status = inflate(&stream_, Z_NO_FLUSH);
+    packed_.take(bytes.size() - stream_.avail_in);
+    if (status == Z_STREAM_END) inside_member_ = false;
+    if (status == Z_MEM_ERROR) throw std::bad_alloc();
+    if (status == Z_BUF_ERROR) packed_.fail("the gzip data is cut short");
+    if (status != Z_OK && status != Z_STREAM_END) packed_.fail("the gzip data is damaged");
+  }
+
+  Input packed_;
+  z_stream stream_ = {};
+  bool inside_member_ = false;
+};
+
+// Only comments and headings may be beyond ASCII, so their letters need not survive.
+size_t narrow_utf16(Input& wide, size_t low_byte, char* target, size_t room) {
+  const std::string_view units = wide.take(2 * std::min(room, kChunk));
+  if (units.size() % 2 != 0) wide.fail("the UTF-16 text is cut short");
+  for (size_t at = 0; at < units.size(); at += 2) {
+    target[at / 2] = units[at + 1 - low_byte] == 0 ? units[at + low_byte] : '?';
+  }
+  return units.size() / 2;
+}
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+Input Input::open(const std::string& path, const ReadOptions& options) {
+  const std::string name = path == "-" ? "<stdin>" : path;
+  const auto file = std::make_shared<File>(path);
+  struct stat status = {};
+  if (file->descriptor() < 0 || fstat(file->descriptor(), &status) != 0) {
+    file_error(name, "cannot open the file: " + last_error());
+  }
+  const int64_t total = S_ISREG(status.st_mode) ? status.st_size : 0;
+  Input input(name, [=, progress = options.progress, done = int64_t{0}](char* target, size_t room) mutable {
+    ssize_t count = 0;
+    while ((count = read(file->descriptor(), target, room)) < 0) {
+      if (errno != EINTR) file_error(name, "cannot read the file: " + last_error());
+    }
+    done += count;
+    if (progress) progress(done, total);
+    return static_cast<size_t>(count);
+  });
+  input.is_plain_file_ = path != "-" && S_ISREG(status.st_mode);
+  return input;
+}
+
+Input Input::of_bytes(std::string name, std::string_view bytes) {
+  return {std::move(name), [bytes](char* target, size_t room) mutable {
+            const size_t count = bytes.copy(target, room);
+            bytes.remove_prefix(count);
+            return count;
+          }};
+}
+
+Input Input::decompressed(Input input) {
+  if (input.peek(kGzipMagic.size()) != kGzipMagic) return input;
+  std::string name = input.name();
+  const auto inflater = std::make_shared<Inflater>(std::move(input));
+  return {std::move(name), [inflater](char* target, size_t room) { return inflater->read(target, room); }};
+}
+
+Input Input::as_text(Input input) {
+  if (input.peek(3) == "\xef\xbb\xbf") input.take(3);
+  if (input.peek(2) != "\xff\xfe" && input.peek(2) != "\xfe\xff") return input;
+  const size_t low_byte = input.take(2) == "\xff\xfe" ? 0 : 1;
+  const auto wide = std::make_shared<Input>(std::move(input));
+  return {wide->name(),
+          [=](char* target, size_t room) { return narrow_utf16(*wide, low_byte, target, room); }};
+}
+
+bool Input::read_more() {
+  if (exhausted_) return false;
+  if (begin_ > 0) {
+    std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
+    end_ -= begin_;
+    begin_ = 0;
+  }
+  if (buffer_.size() - end_ < kChunk) buffer_.resize(std::max(2 * kChunk, 2 * buffer_.size()));
+  const size_t count = source_(buffer_.data() + end_, buffer_.size() - end_);
+  end_ += count;
+  exhausted_ = count == 0;
+  return !exhausted_;
+}
+
+std::string_view Input::peek(size_t count) {
+  while (end_ - begin_ < count && read_more()) {
+  }
+  return buffered().substr(0, count);
+}
+
+std::string_view Input::take(size_t count) {
+  const std::string_view bytes = peek(count);
+  begin_ += bytes.size();
+  return bytes;
+}
+
+std::optional<std::string_view> Input::next_line(size_t longest) {
+  size_t length = 0;
+  do {
+    const std::string_view text = buffered();
+    while (length < text.size() && text[length] != '\n' && text[length] != '\r') ++length;
+    if (length > longest) fail_at(line_ + 1, fmt::format("the line is longer than {} bytes", longest));
+    // The byte after a line's end is needed to tell CR from CRLF.
+  } while (length + 1 >= end_ - begin_ && read_more());
+  const std::string_view text = buffered();
+  if (text.empty()) return std::nullopt;
+  ++line_;
+  begin_ += std::min(text.size(), length + (text.substr(length).starts_with("\r\n") ? 2 : 1));
+  return text.substr(0, length);
+}
+
+void Input::fail_at(int64_t line, const std::string& message) const { file_error(name_, message, line); }
+
+void file_error(const std::string& name, const std::string& message, int64_t line) {
+  const auto source = std::make_shared<const ir::Source>(ir::Source{name, {}});
+  throw ir::UserError(ir::ErrorKind::Data, {source, line <= INT_MAX ? static_cast<int>(line) : 0}, message);
+}
+
+}  // namespace sparloom::io

@@ -1,0 +1,38 @@
+// Words and numbers in a line of a text file, whatever the locale.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "frontend/io/input.h"
+#include "frontend/io/number.h"
+
+namespace sparloom::io {
+
+constexpr bool is_blank(char letter) { return letter == ' ' || letter == '\t'; }
+
+// Removes the first word from `line`. Empty if there is none.
+inline std::string_view take_word(std::string_view& line) {
+  const char* first = line.data();
+  const char* const end = first + line.size();
+  while (first != end && is_blank(*first)) ++first;
+  const char* last = first;
+  while (last != end && !is_blank(*last)) ++last;
+  line = {last, end};
+  return {first, last};
+}
+
+std::string_view trimmed(std::string_view text);
+std::string lower_case(std::string_view text);
+// In quotes, short and printable, for a message.
+std::string quoted(std::string_view word);
+
+// Takes a leading plus, Fortran's D exponent, inf and nan. Nothing if it is no number or overflows f64.
+std::optional<Number> parse_number(std::string_view word);
+
+// `what` names the missing or wrong thing in an error: "the row".
+Number read_number(const Input& input, std::string_view word, std::string_view what);
+int64_t read_integer(const Input& input, std::string_view word, std::string_view what, int64_t lowest,
+                     int64_t highest);
+
+}  // namespace sparloom::io

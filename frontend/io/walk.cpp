@@ -1,0 +1,115 @@
+#include "frontend/io/walk.h"
+
+#include <fmt/core.h>
+
+#include "frontend/io/column.h"
+#include "ir/diagnostics.h"
+
+namespace sparloom::io {
+namespace {
+
+void require(bool holds, std::string_view otherwise) {
+  if (!holds) throw ir::UserError(ir::ErrorKind::Argument, {}, std::string(otherwise));
+}
+
+Array on_host(const DenseView& view) {
+  const std::optional<int64_t> count = element_count(view.shape);
+  require(count.has_value(), "an array has a negative or impossibly large extent");
+  require(view.strides.empty() || view.strides.size() == view.shape.size(),
+          "an array needs one stride an axis");
+  require(view.data != nullptr || count == 0, "an array with elements has a null pointer");
+  return view.device.is_host() ? Array(view, nullptr) : Array::copy_of(view);
+}
+
+int64_t stride_of(const DenseView& view, size_t axis) {
+  if (!view.strides.empty()) return view.strides[axis];
+  int64_t stride = 1;
+  for (size_t inner = axis + 1; inner < view.shape.size(); ++inner) stride *= view.shape[inner];
+  return stride;
+}
+
+void walk_axis(const DenseView& view, size_t axis, const char* first,
+               const std::function<void(Number)>& visit) {
+  if (axis == view.shape.size()) {
+    visit(load(view.type, first));
+    return;
+  }
+  const int64_t step = stride_of(view, axis) * size_in_bytes(view.type);
+  for (int64_t at = 0; at < view.shape[axis]; ++at) walk_axis(view, axis + 1, first + at * step, visit);
+}
+
+Number element(const Array& vector, int64_t at) {
+  const int64_t offset = at * stride_of(vector, 0) * size_in_bytes(vector.type());
+  return load(vector.type(), static_cast<const char*>(vector.data()) + offset);
+}
+
+int64_t index(const Array& indices, int64_t at) { return element(indices, at).as_integer().value_or(-1); }
+
+Array first_elements(const Array& vector, int64_t count) {
+  require(vector.size() >= count, "an array of the matrix is shorter than its number of entries");
+  DenseView view = vector.view();
+  view.shape = {count};
+  return {view, std::make_shared<Array>(vector)};
+}
+
+Array index_array(const DenseView& view) {
+  require(view.shape.size() == 1 && (view.type == Type::i32 || view.type == Type::i64 || view.shape[0] == 0),
+          "the index arrays of a matrix must have rank 1 and be i32 or i64");
+  return on_host(view);
+}
+
+int64_t count_entries(const SparseMatrix& matrix) {
+  if (matrix.format == Format::coo) return matrix.offsets.size();
+  const int64_t extent = matrix.format == Format::csr ? matrix.rows : matrix.columns;
+  require(matrix.offsets.size() - 1 == extent && index(matrix.offsets, 0) == 0,
+          fmt::format("the matrix needs one more offset than its extent of {}, starting from 0", extent));
+  for (int64_t at = 0; at < extent; ++at) {
+    if (index(matrix.offsets, at) > index(matrix.offsets, at + 1)) {
+      require(false, fmt::format("the offsets of the matrix fall at position {}", at + 1));
+    }
+  }
+  return index(matrix.offsets, extent);
+}
+
+}  // namespace
+
+void for_each_element(const DenseView& array, const std::function<void(Number)>& visit) {
+  const Array host = on_host(array);
+  if (host.size() > 0) walk_axis(host, 0, static_cast<const char*>(host.data()), visit);
+}
+
+SparseMatrix checked_matrix(const SparseView& view) {
+  require(view.rows >= 0 && view.columns >= 0, "the matrix has a negative size");
+  SparseMatrix matrix = {view.format, view.rows, view.columns, index_array(view.offsets),
+                         index_array(view.indices)};
+  const int64_t count = count_entries(matrix);
+  matrix.indices = first_elements(matrix.indices, count);
+  const bool is_pattern = view.values.data == nullptr || view.values.shape == Extents{0};
+  require(is_pattern || view.values.shape.size() == 1, "the values of a matrix must have rank 1");
+  matrix.values = is_pattern ? Array(view.values.type, {0}) : first_elements(on_host(view.values), count);
+  for_each_entry(matrix, [&](int64_t row, int64_t column, Number) {
+    if (row >= 0 && row < view.rows && column >= 0 && column < view.columns) return;
+    require(false, fmt::format("the entry ({}, {}) is outside the {} x {} matrix", row, column, view.rows,
+                               view.columns));
+  });
+  return matrix;
+}
+
+void for_each_entry(const SparseMatrix& matrix,
+                    const std::function<void(int64_t row, int64_t column, Number value)>& visit) {
+  const bool has_values = matrix.values.size() > 0;
+  const int64_t count = matrix.indices.size();
+  int64_t major = 0;
+  for (int64_t at = 0; at < count; ++at) {
+    if (matrix.format == Format::coo) {
+      major = index(matrix.offsets, at);
+    } else {
+      while (index(matrix.offsets, major + 1) <= at) ++major;
+    }
+    const int64_t minor = index(matrix.indices, at);
+    const Number value = has_values ? element(matrix.values, at) : Number::integer(1);
+    matrix.format == Format::csc ? visit(minor, major, value) : visit(major, minor, value);
+  }
+}
+
+}  // namespace sparloom::io

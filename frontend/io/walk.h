@@ -1,0 +1,21 @@
+// Visiting the elements of a caller's views, which are checked on the way.
+#pragma once
+
+#include <functional>
+
+#include "frontend/io/number.h"
+#include "sparloom/array.h"
+
+namespace sparloom::io {
+
+// In row-major order, on any device and with any strides.
+void for_each_element(const DenseView& array, const std::function<void(Number)>& visit);
+
+// The same matrix on the host, with no room after its last entry. It may borrow the view's memory.
+SparseMatrix checked_matrix(const SparseView& matrix);
+
+// In stored order, for a result of `checked_matrix` or of a reader. A pattern gives ones.
+void for_each_entry(const SparseMatrix& matrix,
+                    const std::function<void(int64_t row, int64_t column, Number value)>& visit);
+
+}  // namespace sparloom::io
