@@ -1,8 +1,11 @@
 sparloom_folder(frontend EXCLUDE "^(cli|python)/")
 target_include_directories(sparloom_frontend PUBLIC include)
 target_compile_definitions(sparloom_frontend PRIVATE SPARLOOM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(sparloom_frontend PUBLIC sparloom_llvm nlohmann_json::nlohmann_json ZLIB::ZLIB
-                                               PkgConfig::libzip)
+target_link_libraries(sparloom_frontend PUBLIC sparloom_llvm nlohmann_json::nlohmann_json ZLIB::ZLIB)
+if(SPARLOOM_WITH_ZIP)
+  set_source_files_properties(io/zip.cpp PROPERTIES COMPILE_DEFINITIONS SPARLOOM_WITH_ZIP)
+  target_link_libraries(sparloom_frontend PUBLIC PkgConfig::libzip)
+endif()
 
 set(folders sparloom_ir sparloom_passes sparloom_codegen sparloom_runtime sparloom_frontend)
 
@@ -16,3 +19,5 @@ target_compile_features(sparloom PUBLIC cxx_std_20)
 # The same objects with their internals in reach, for the tests.
 add_library(sparloom_internals STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(sparloom_internals PUBLIC ${folders})
+
+add_subdirectory(cli)

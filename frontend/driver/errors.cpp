@@ -3,6 +3,7 @@
 #include <new>
 
 #include "ir/diagnostics.h"
+#include "sparloom/tools.h"
 #include "sparloom/types.h"
 
 namespace sparloom {
@@ -40,6 +41,10 @@ void rethrow_as_error() {
   } catch (const std::length_error&) {
     throw Error(Error::Kind::out_of_memory, "error: out of memory on the host");
   }
+}
+
+std::string tools::did_you_mean(std::string_view name, const std::vector<std::string>& candidates) {
+  return ir::did_you_mean(name, candidates);
 }
 
 }  // namespace sparloom

@@ -56,6 +56,17 @@ struct Work {
 // Takes every parameter.
 SPARLOOM_API Work work_of(const Kernel& kernel, Arguments arguments);
 
+// What an integer parameter's values index, so that valid ones can be made up.
+struct IndexUse {
+  std::vector<std::pair<std::string, int>> axes;  // of parameters
+  std::optional<int64_t> fixed_extent;            // the shortest axis of a shared or local array
+  bool bounds_loops = false;                      // they are offsets, between which loops count
+};
+SPARLOOM_API IndexUse index_use(const Program& program, std::string_view parameter);
+
+// "; did you mean 'x'?" for the candidate nearest to `name`, or nothing if none is near.
+SPARLOOM_API std::string did_you_mean(std::string_view name, const std::vector<std::string>& candidates);
+
 // Versions, back ends, devices and the cache, a line each.
 SPARLOOM_API std::string info();
 

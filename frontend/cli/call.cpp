@@ -1,0 +1,242 @@
+#include "call.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "random.h"
+#include "sparloom/io.h"
+#include "sparloom/tools.h"
+#include "terminal.h"
+
+namespace sparloom::cli {
+namespace {
+
+using Kind = Parameter::Kind;
+using Role = Parameter::Role;
+
+template <class T>
+std::optional<T> parse_whole_word(std::string_view word) {
+  if (word.starts_with('+') && !word.starts_with("+-")) word.remove_prefix(1);
+  T value = 0;
+  const auto [stop, error] = std::from_chars(word.data(), word.data() + word.size(), value);
+  return error == std::errc() && stop == word.data() + word.size() ? std::optional(value) : std::nullopt;
+}
+
+// A rank-0 array, if the word is a number.
+std::optional<Array> parse_number(const Parameter& parameter, const std::string& word) {
+  std::optional<int64_t> whole = is_float(parameter.type) ? std::nullopt : parse_whole_word<int64_t>(word);
+  if (word == "true" || word == "false") whole = word == "true" ? 1 : 0;
+  const std::optional<double> real = parse_whole_word<double>(word);
+  if (!whole && !real) return std::nullopt;
+  try {
+    return whole ? convert(view(&*whole, {}), parameter.type) : convert(view(&*real, {}), parameter.type);
+  } catch (const Error&) {
+    throw Error(Error::Kind::argument, fmt::format("error: '{}' is {}, which cannot hold {}", parameter.name,
+                                                   name_of(parameter.type), word));
+  }
+}
+
+Value scalar_of(const Parameter& parameter, const Array& array) {
+  if (array.size() != 1) {
+    throw Error(Error::Kind::argument, fmt::format("error: '{}' is a scalar, but its file holds {} values",
+                                                   parameter.name, array.size()));
+  }
+  if (is_float(parameter.type)) return convert(array, f64).elements<double>()[0];
+  return convert(array, i64).elements<int64_t>()[0];
+}
+
+// Matrix Market holds a vector as one column or row, and a number as one cell.
+Array with_rank(const Array& array, int rank, std::string_view path) {
+  const bool is_market = path.ends_with(".mtx") || path.ends_with(".mtx.gz");
+  if (!is_market || array.shape().size() != 2 || std::ranges::count(array.shape(), 1) < 2 - rank ||
+      rank > 1) {
+    return array;
+  }
+  const DenseView flat = {
+      .data = array.data(), .type = array.type(), .shape = rank == 0 ? Extents() : Extents{array.size()}};
+  return {flat, std::make_shared<Array>(array)};
+}
+
+const Binding* find(const std::vector<Binding>& bindings, const std::string& name) {
+  const auto found = std::ranges::find(bindings, name, &Binding::name);
+  return found != bindings.end() ? &*found : nullptr;
+}
+
+bool is_random(const std::string& word) { return word == "random" || word.starts_with("random:"); }
+
+std::optional<int64_t> random_count(const Binding& input) {
+  const size_t colon = input.value.find(':');
+  if (colon == std::string::npos) return std::nullopt;
+  const std::optional<int64_t> count = parse_whole_word<int64_t>(input.value.substr(colon + 1));
+  if (!count || *count < 1) throw UsageError(fmt::format("'{}' needs a positive whole number", input.value));
+  return count;
+}
+
+// Patterns and ragged extents fix other tensors' shapes, so they are made first.
+int making_order(const Parameter& parameter) {
+  if (is_matrix(parameter)) return 0;
+  return parameter.kind == Kind::like || parameter.kind == Kind::ragged ? 2 : 1;
+}
+
+void check_name(const Kernel& kernel, const std::string& name, bool is_output) {
+  std::vector<std::string> names;
+  std::string list;
+  for (const Parameter& parameter : kernel.parameters()) {
+    const bool fits = parameter.role != (is_output ? Role::input : Role::output);
+    if (parameter.name == name && fits) return;
+    if (parameter.name == name) {
+      throw UsageError(is_output ? fmt::format("'{}' is an input, so -o cannot save it", name)
+                                 : fmt::format("'{0}' is an output; save it with -o {0}=FILE", name));
+    }
+    if (!fits) continue;
+    names.push_back(parameter.name);
+    list += (list.empty() ? "" : ", ") + parameter.name;
+  }
+  const std::string hint = tools::did_you_mean(name, names);
+  throw UsageError(fmt::format("'{}' has no {} '{}'{}\nnote: it has {}{}", kernel.name(),
+                               is_output ? "output" : "input", name, hint, list.empty() ? "none" : list,
+                               is_output ? "" : "; a size is given as --size NAME=N"));
+}
+
+Argument argument_of(const std::string& name, const Value& value) {
+  if (const auto* array = std::get_if<Array>(&value)) return {name, array->view()};
+  if (const auto* matrix = std::get_if<SparseMatrix>(&value)) return {name, matrix->view()};
+  if (const auto* whole = std::get_if<int64_t>(&value)) return {name, *whole};
+  return {name, std::get<double>(value)};
+}
+
+bool is_constant(const Parameter& parameter) {
+  return parameter.role == Role::input && parameter.kind != Kind::scalar;
+}
+
+}  // namespace
+
+void check_names(const Kernel& kernel, const Request& request) {
+  for (const Binding& input : request.inputs) check_name(kernel, input.name, false);
+  for (const Binding& output : request.outputs) {
+    check_name(kernel, output.name, true);
+    if (output.value != "/dev/null" &&
+        std::ranges::count(request.outputs, output.value, &Binding::value) > 1) {
+      throw UsageError(fmt::format("two outputs are saved to '{}'", output.value));
+    }
+  }
+}
+
+std::string missing_input(const Kernel& kernel, const Request& request) {
+  for (const Parameter& parameter : kernel.parameters()) {
+    if (parameter.role != Role::output && find(request.inputs, parameter.name) == nullptr)
+      return parameter.name;
+  }
+  return {};
+}
+
+Call::Call(const Program& program, Kernel kernel, const Request& request) : kernel_(std::move(kernel)) {
+  for (const auto& [name, word] : request.sizes) {
+    const int64_t size = parse_whole_word<int64_t>(word).value_or(-1);
+    if (size < 0)
+      throw UsageError(fmt::format("the size {} must be a whole number from 0, not '{}'", name, word));
+    sizes_[name] = size;
+  }
+  std::multimap<int, std::pair<const Parameter*, std::optional<int64_t>>> to_make;
+  for (const Parameter& parameter : kernel_.parameters()) {
+    const Binding* input = find(request.inputs, parameter.name);
+    if (input == nullptr) continue;
+    if (is_random(input->value)) {
+      to_make.insert({making_order(parameter), {&parameter, random_count(*input)}});
+    } else {
+      read(parameter, input->value);
+    }
+  }
+  refuse_rearranged_patterns(request);
+  for (const auto& [order, wish] : to_make) {
+    const Parameter& parameter = *wish.first;
+    Value value = random_value(program, kernel_, parameter, wish.second, arguments());
+    values_[parameter.name] =
+        parameter.kind == Kind::scalar ? scalar_of(parameter, std::get<Array>(value)) : std::move(value);
+  }
+}
+
+void Call::read(const Parameter& parameter, const std::string& word) {
+  Progress progress("reading " + word);
+  const ReadOptions options = {
+      .type = parameter.type,
+      .format = parameter.format,
+      .pattern = parameter.kind == Kind::pattern,
+      .progress = [&](int64_t done, int64_t total) { progress.update(done, total); }};
+  const std::optional<Array> number = parse_number(parameter, word);
+  if (number && (parameter.rank > 0 || is_matrix(parameter))) {
+    throw UsageError(
+        fmt::format("'{}' is a tensor, so it takes a file or 'random', not {}", parameter.name, word));
+  }
+  if (is_matrix(parameter)) {
+    bool rearranged = false;
+    values_[parameter.name] = read_matrix(word, options, &rearranged);
+    if (rearranged) rearranged_.push_back(parameter.name);
+    return;
+  }
+  const Array array = number ? *number : with_rank(read_array(word, options), parameter.rank, word);
+  values_[parameter.name] = parameter.kind == Kind::scalar ? scalar_of(parameter, array) : array;
+}
+
+void Call::refuse_rearranged_patterns(const Request& request) const {
+  for (const Parameter& parameter : kernel_.parameters()) {
+    if (parameter.kind != Kind::like || !values_.contains(parameter.name)) continue;
+    if (std::ranges::count(rearranged_, parameter.like) == 0) continue;
+    const bool by_columns = std::get<SparseMatrix>(value(parameter.like)).format == Format::csc;
+    throw Error(
+        Error::Kind::data,
+        fmt::format(
+            "{}: error: the entries of '{}' had to be sorted or added up, so the values of '{}' "
+            "cannot be matched to them\nnote: save it as a general matrix, sorted by {}, with no repeats",
+            find(request.inputs, parameter.like)->value, parameter.like, parameter.name,
+            by_columns ? "column and row" : "row and column"));
+  }
+}
+
+void Call::allocate_outputs() {
+  for (const Parameter& parameter : kernel_.parameters()) {
+    if (parameter.role != Role::output) continue;
+    const Extents shape = kernel_.shape_of(parameter.name, arguments());
+    values_[parameter.name] = Array(parameter.type, shape);
+  }
+}
+
+void Call::move_to(Device device) {
+  for (auto& [name, value] : values_) {
+    if (auto* array = std::get_if<Array>(&value); array != nullptr && array->view().device != device) {
+      *array = array->to(device);
+    }
+    if (auto* matrix = std::get_if<SparseMatrix>(&value);
+        matrix != nullptr && matrix->offsets.view().device != device) {
+      *matrix = matrix->to(device);
+    }
+  }
+}
+
+std::vector<Argument> Call::arguments() const {
+  std::vector<Argument> list;
+  list.reserve(sizes_.size() + values_.size());
+  for (const auto& [name, size] : sizes_) list.emplace_back(name, size);
+  for (const auto& [name, value] : values_) list.push_back(argument_of(name, value));
+  return list;
+}
+
+std::vector<std::string> Call::constants() const {
+  std::vector<std::string> names;
+  for (const Parameter& parameter : kernel_.parameters()) {
+    if (is_constant(parameter) && values_.contains(parameter.name)) names.push_back(parameter.name);
+  }
+  return names;
+}
+
+std::vector<Argument> Call::run_arguments() const {
+  std::vector<Argument> list;
+  for (const Parameter& parameter : kernel_.parameters()) {
+    if (!is_constant(parameter)) list.push_back(argument_of(parameter.name, value(parameter.name)));
+  }
+  return list;
+}
+
+}  // namespace sparloom::cli

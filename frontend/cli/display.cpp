@@ -1,0 +1,60 @@
+#include "display.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "call.h"
+#include "sparloom/io.h"
+
+namespace sparloom::cli {
+namespace {
+
+constexpr int64_t kMostShownInFull = 1000;
+constexpr int64_t kShownAtEachEnd = 3;
+
+std::string element_text(Type type, const char* element) {
+  const DenseView one = {.data = element, .type = type};
+  if (type == f64) return fmt::format("{}", convert(one, f64).elements<double>()[0]);
+  if (is_float(type)) return fmt::format("{}", convert(one, f32).elements<float>()[0]);
+  const int64_t value = convert(one, i64).elements<int64_t>()[0];
+  return type == boolean ? fmt::format("{}", value != 0) : fmt::format("{}", value);
+}
+
+int64_t elements_from(const Extents& shape, size_t axis) {
+  int64_t count = 1;
+  for (; axis < shape.size(); ++axis) count *= shape[axis];
+  return count;
+}
+
+std::string axis_text(const DenseView& array, size_t axis, const char* first) {
+  if (axis == array.shape.size()) return element_text(array.type, first);
+  const int64_t extent = array.shape[axis];
+  const int64_t stride = array.strides.empty() ? elements_from(array.shape, axis + 1) : array.strides[axis];
+  const bool shorten = elements_from(array.shape, 0) > kMostShownInFull && extent > 2 * kShownAtEachEnd;
+  const std::string separator = axis + 1 == array.shape.size() ? ", " : ",\n" + std::string(axis + 1, ' ');
+  std::string text = "[";
+  for (int64_t at = 0; at < extent; ++at) {
+    if (at > 0) text += separator;
+    if (shorten && at == kShownAtEachEnd) {
+      text += "..." + separator;
+      at = extent - kShownAtEachEnd;
+    }
+    text += axis_text(array, axis + 1, first + at * stride * size_in_bytes(array.type));
+  }
+  return text + "]";
+}
+
+}  // namespace
+
+std::string display(const std::string& name, const DenseView& array) {
+  std::string extents;
+  for (const int64_t extent : array.shape)
+    extents += fmt::format("{}{}", extents.empty() ? "" : ", ", extent);
+  const std::string heading = fmt::format("{}: {}[{}] =", name, name_of(array.type), extents);
+  if (std::ranges::count(array.shape, 0) > 0) return heading + " []";
+  return heading + (array.shape.size() > 1 ? "\n" : " ") +
+         axis_text(array, 0, static_cast<const char*>(array.data));
+}
+
+}  // namespace sparloom::cli

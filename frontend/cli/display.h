@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "sparloom/array.h"
+
+namespace sparloom::cli {
+
+// "name: f32[2, 3] =" and the elements in brackets. A large array shows only the ends of each axis.
+std::string display(const std::string& name, const DenseView& array);
+
+}  // namespace sparloom::cli
