@@ -3,12 +3,10 @@
 
 #include <string>
 
+#include "frontend/lang/limits.h"
 #include "ir/program.h"
 
 namespace sparloom::lang {
-
-// The longest text that is read, in bytes.
-constexpr size_t kMaxSourceBytes = size_t{4} << 20;
 
 // Parses and checks one kernel. `file_name` appears in messages only.
 ir::Program parse_program(std::string text, std::string file_name);

@@ -1,0 +1,51 @@
+// Programs from text, and the way from any program to the IR.
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+#include "frontend/driver/errors.h"
+#include "frontend/dsl/access.h"
+#include "frontend/dsl/state.h"
+#include "frontend/lang/checker.h"
+#include "frontend/lang/limits.h"
+#include "frontend/lang/parser.h"
+
+namespace sparloom {
+namespace {
+
+// Stops one byte past the limit, which is enough for the parser to refuse it.
+std::string read_source(const std::string& path) {
+  const auto close = [](std::FILE* file) { static_cast<void>(std::fclose(file)); };
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"));
+  std::string text(file ? lang::kMaxSourceBytes + 1 : 0, '\0');
+  if (file) text.resize(std::fread(text.data(), 1, text.size(), file.get()));
+  if (!file || std::ferror(file.get()) != 0) {
+    const std::string reason = std::generic_category().message(errno);
+    throw ir::UserError(ir::ErrorKind::Data, {std::make_shared<const ir::Source>(ir::Source{path, {}})},
+                        "cannot read this file: " + reason);
+  }
+  return text;
+}
+
+}  // namespace
+
+Program parse(std::string_view text, std::string_view file_name) {
+  return guarded([&] {
+    auto state = std::make_shared<Program::State>();
+    state->kernel =
+        lang::read_kernel({std::string(text.substr(0, lang::kMaxSourceBytes + 1)), std::string(file_name)});
+    state->checked = lang::check(state->kernel);
+    return Program(std::move(state));
+  });
+}
+
+Program load(const std::string& path) {
+  return guarded([&] { return parse(read_source(path), path); });
+}
+
+ir::Program checked_program(const Program& program) {
+  const Program::State& state = program.state();
+  return state.checked ? *state.checked : lang::check(state.kernel);
+}
+
+}  // namespace sparloom

@@ -1,0 +1,44 @@
+// What a variable ranges over when nobody says, and the rule that sparse tensors are read inside walks.
+#pragma once
+
+#include <functional>
+
+#include "ir/nodes.h"
+
+namespace sparloom::lang {
+
+// The sparse matrix whose entries `tensor` has, which may be itself; null for any other tensor.
+ir::Buffer pattern_of(const ir::Buffer& tensor);
+// The extent of an axis. That of a ragged tensor depends on `group`, the first index.
+ir::Expr extent_of(const ir::Buffer& tensor, size_t axis, const ir::Expr& group);
+
+// A variable that needs a domain, and its first use.
+struct Unbound {
+  ir::Var var;
+  ir::Span span;
+  // For a name that nothing declares: the advice to give if it indexes no axis, and so is likely a slip.
+  std::function<std::string()> suggestion = {};
+};
+
+struct Binder {
+  ir::Var var;
+  ir::Domain domain;
+};
+
+// The variables of a statement's left side, outermost first. `target` is the stored element, as a Load.
+// They run over the stored entries of a sparse tensor that they index on the left.
+std::vector<Binder> bind_left_side(const std::vector<Unbound>& variables, const ir::Expr& target,
+                                   const ir::Expr& value);
+
+// The variables that reduce `value`, outermost first. Those of a sum run over the stored entries of a
+// sparse factor. `filter` may be null.
+std::vector<Binder> bind_reduction(const std::vector<Unbound>& variables, ir::ReduceOp op,
+                                   const ir::Expr& value, const ir::Expr& filter);
+
+// Free loops around `body`.
+ir::Stmt free_nest(const std::vector<Binder>& binders, const ir::Stmt& body);
+
+// Refuses an access to a sparse or `like` tensor that is not the current entry of a walk.
+void check_walks(const ir::Stmt& body);
+
+}  // namespace sparloom::lang

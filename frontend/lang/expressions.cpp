@@ -1,0 +1,313 @@
+#include "frontend/lang/expressions.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "frontend/lang/limits.h"
+#include "ir/build.h"
+#include "ir/traverse.h"
+
+namespace sparloom::lang {
+namespace {
+
+using ir::BinaryOp;
+using ir::Span;
+
+constexpr std::pair<std::string_view, ir::UnaryOp> kUnaryFunctions[] = {
+    {"abs", ir::UnaryOp::Abs},   {"exp", ir::UnaryOp::Exp},   {"log", ir::UnaryOp::Log},
+    {"sqrt", ir::UnaryOp::Sqrt}, {"tanh", ir::UnaryOp::Tanh}, {"erf", ir::UnaryOp::Erf}};
+
+std::string count_of(size_t count, std::string_view one, std::string_view several) {
+  return fmt::format("{} {}", count, count == 1 ? one : several);
+}
+
+void require_arguments(const syntax::Call& call, size_t count, const Span& span) {
+  if (call.arguments.size() == count) return;
+  const bool also_reduction = call.name == "min" || call.name == "max";
+  ir::kernel_error(
+      span, fmt::format("'{}' takes {}, not {}{}", call.name, count_of(count, "argument", "arguments"),
+                        call.arguments.size(),
+                        also_reduction ? fmt::format("; to reduce, write {}(x[i] for i)", call.name) : ""));
+}
+
+void require_indices(const std::string& name, size_t wanted, size_t given, const Span& span) {
+  if (wanted == given) return;
+  ir::kernel_error(span,
+                   fmt::format("'{}' takes {}, not {}", name, count_of(wanted, "index", "indices"), given));
+}
+
+[[noreturn]] void unknown_function(const Scopes& scopes, const std::string& name, const Span& span) {
+  if (name == "wrap" || name == "clamp") {
+    ir::kernel_error(span,
+                     fmt::format("'{}' must be a whole index of a tensor, as in x[{}(i + 1)]", name, name));
+  }
+  if (name == "sum" || name == "prod" || name == "mean" || name == "argmax" || name == "argmin") {
+    ir::kernel_error(span, fmt::format("'{}' needs a variable, as in {}(x[i] for i)", name, name));
+  }
+  if (scopes.find(name) != nullptr) {
+    ir::kernel_error(
+        span, fmt::format("'{}' is not a built-in function; tensors and 'let' functions take [ ]", name));
+  }
+  std::vector<std::string> names = {"min", "max", "select", "ceil_div", "wrap", "clamp",
+                                    "f32", "f64", "i32",    "i64",      "bool"};
+  for (const auto& function : kUnaryFunctions) names.emplace_back(function.first);
+  ir::kernel_error(span, fmt::format("unknown function '{}'{}", name, ir::did_you_mean(name, names)));
+}
+
+bool is_product(const syntax::Expr& expr) {
+  if (const auto* unary = expr.as<syntax::Unary>())
+    return unary->op == ir::UnaryOp::Negate && is_product(unary->operand);
+  if (const auto* binary = expr.as<syntax::Binary>())
+    return binary->op == BinaryOp::Mul || binary->op == BinaryOp::Div;
+  if (const auto* call = expr.as<syntax::Call>())
+    return ir::type_named(call->name) && is_product(call->arguments[0]);
+  return expr.as<syntax::Access>() != nullptr;
+}
+
+// `wrap(position)` or `clamp(position)` on an axis of this extent.
+ir::Expr confine(const std::string& how, const ir::Expr& position, const ir::Expr& extent,
+                 const std::string& tensor, const Span& span) {
+  const auto apply = [&](BinaryOp op, const ir::Expr& left, const ir::Expr& right) {
+    return ir::make_expr(ir::Binary{op, left, right, true}, ir::Type::I64, span);
+  };
+  ir::Expr count = extent;
+  if (ir::as_integer(extent).value_or(0) < 1) {
+    const ir::Check nonempty = {
+        extent,
+        ir::integer(1),
+        ir::integer(std::numeric_limits<int64_t>::max()),
+        {},
+        fmt::format("'{}' on an empty axis of '{}': its extent is {{value}}", how, tensor)};
+    count = ir::make_expr(nonempty, ir::Type::I64, span);
+  }
+  if (how == "wrap") return apply(BinaryOp::Mod, position, count);
+  return apply(BinaryOp::Min, apply(BinaryOp::Max, position, ir::integer(0)), count - 1);
+}
+
+}  // namespace
+
+const Symbol& find_symbol(const Scopes& scopes, const std::string& name, const Span& span) {
+  if (const Symbol* symbol = scopes.find(name)) return *symbol;
+  ir::kernel_error(span, fmt::format("unknown name '{}'{}", name, scopes.suggestion(name)));
+}
+
+ir::Expr separate_reductions(const ir::Expr& expr) {
+  std::map<ir::Var, ir::Var> renamed;
+  const ir::ExprMap separate = [&](const ir::Expr& node) {
+    if (const auto found = renamed.find(ir::as_var(node)); found != renamed.end()) {
+      return ir::make_expr(ir::VarRef{found->second}, node->type, node->span);
+    }
+    const auto* reduce = node.as<ir::Reduce>();
+    if (reduce == nullptr) return ir::map_children(node, separate);
+    const ir::Var fresh = ir::make_var(*reduce->var);
+    const ir::Var shadowed = std::exchange(renamed[reduce->var], fresh);
+    const ir::Expr inside = ir::map_children(node, separate);
+    renamed[reduce->var] = shadowed;
+    ir::Reduce result = *inside.as<ir::Reduce>();
+    result.var = fresh;
+    return ir::make_expr(std::move(result), node->type, node->span);
+  };
+  return separate(expr);
+}
+
+Value ExpressionChecker::check(const syntax::Expr& expr) {
+  const Span& span = expr->span;
+  context_.budget.spend_one(span);
+  Value value = ir::match(
+      expr, [&](const syntax::Integer& node) { return integer_literal(node.value, span); },
+      [&](const syntax::Real& node) { return real_literal(node.value, span); },
+      [&](const syntax::Identifier& node) { return named(node.name, span); },
+      [&](const syntax::Slice&) -> Value {
+        ir::kernel_error(span, "':' stands only in a domain, as in 'for j in A[i, :]'");
+      },
+      [&](const syntax::Access& node) { return access(node, span); },
+      [&](const syntax::Call& node) { return call(node, span); },
+      [&](const syntax::Unary& node) { return typing_.unary(node.op, check(node.operand), span); },
+      [&](const syntax::Binary& node) {
+        const Value left = check(node.left);
+        return typing_.binary(node.op, left, check(node.right), span);
+      },
+      [&](const syntax::Reduction& node) { return reduction(node, span); });
+  context_.budget.admit(value.expr, span);
+  return value;
+}
+
+Value ExpressionChecker::check_summed(const syntax::Expr& expr, ir::StoreOp op) {
+  Value value = check(expr);
+  const std::vector<Unbound> summed = take_variables();
+  if (summed.empty()) return value;
+  const std::vector<Binder> binders = bind_reduction(summed, ir::ReduceOp::Sum, value.expr, {});
+  const bool extremum = op == ir::StoreOp::Max || op == ir::StoreOp::Min;
+  if (extremum || !is_product(expr)) {
+    const std::string& name = summed[0].var->name;
+    const std::string_view why = extremum ? "'max=' and 'min=' sum nothing" : "only a product is summed";
+    ir::kernel_error(summed[0].span,
+                     fmt::format("'{}' is not on the left, and {}; write a reduction, such as {}(... for {})",
+                                 name, why, extremum ? "max" : "sum", name));
+  }
+  for (auto binder = binders.rbegin(); binder != binders.rend(); ++binder) {
+    value = typing_.reduce({ir::ReduceOp::Sum, binder->var, binder->domain}, value, {}, expr->span);
+    context_.budget.admit(value.expr, expr->span);
+  }
+  return value;
+}
+
+std::vector<Unbound> ExpressionChecker::take_variables() {
+  const auto first = static_cast<ptrdiff_t>(std::exchange(taken_, variables_.size()));
+  return {variables_.begin() + first, variables_.end()};
+}
+
+void ExpressionChecker::refuse_variables() {
+  for (const Unbound& variable : take_variables())
+    find_symbol(context_.scopes, variable.var->name, variable.span);
+}
+
+Value ExpressionChecker::named(const std::string& name, const Span& span) {
+  const Symbol* symbol = context_.scopes.find(name);
+  if (symbol == nullptr) {
+    return name == "inf" ? real_literal(std::numeric_limits<double>::infinity(), span)
+                         : undeclared(name, span);
+  }
+  if (const auto* value = std::get_if<Value>(&symbol->meaning))
+    return {typed(value->expr, span).expr, value->literal};
+  const auto* tensor = std::get_if<Tensor>(&symbol->meaning);
+  if (tensor == nullptr)
+    ir::kernel_error(span, fmt::format("'{}' is a 'let' function; give its indices in [ ]", name));
+  if (!tensor->buffer->shape.empty()) require_indices(name, tensor->buffer->shape.size(), 0, span);
+  if (tensor->buffer->space == ir::Space::Global) {
+    ir::kernel_error(span, fmt::format("'{}' is a tensor of rank 0; write {}[]", name, name));
+  }
+  return typed(ir::load(tensor->buffer), span);
+}
+
+Value ExpressionChecker::undeclared(const std::string& name, const Span& span) {
+  for (const Unbound& variable : variables_) {
+    if (variable.var->name == name) return typed(ir::ref(variable.var), span);
+  }
+  syntax::require_valid({name, span});
+  if (variables_.size() == kMaxUndeclaredVariables) {
+    ir::kernel_error(span,
+                     fmt::format("a statement has at most {} undeclared variables", kMaxUndeclaredVariables));
+  }
+  variables_.push_back({ir::make_var(name), span, [this, name] { return context_.scopes.suggestion(name); }});
+  return typed(ir::ref(variables_.back().var), span);
+}
+
+Value ExpressionChecker::access(const syntax::Access& access, const Span& span) {
+  // A copy, because a reduction among the indices may declare the same name.
+  const auto meaning = find_symbol(context_.scopes, access.name, span).meaning;
+  if (const auto* function = std::get_if<Function>(&meaning)) return inline_function(*function, access, span);
+  const auto* tensor = std::get_if<Tensor>(&meaning);
+  if (tensor == nullptr)
+    ir::kernel_error(span, fmt::format("'{}' is a scalar and takes no [ ]", access.name));
+  return typed(element(tensor->buffer, access.indices, span), span);
+}
+
+ir::Expr ExpressionChecker::element(const ir::Buffer& tensor, const std::vector<syntax::Expr>& indices,
+                                    const Span& span) {
+  if (const auto* sparse = std::get_if<ir::Sparse>(&tensor->storage);
+      sparse != nullptr && !sparse->has_values) {
+    ir::kernel_error(
+        span, fmt::format("'{0}' is a pattern and has no values; walk it with 'for j in {0}[i, :]', or "
+                          "declare it with an element type, as in csr<f32>",
+                          tensor->name));
+  }
+  require_indices(tensor->name, tensor->shape.size(), indices.size(), span);
+  std::vector<ir::Expr> checked;
+  for (const syntax::Expr& expr : indices) {
+    checked.push_back(index(expr, tensor, checked.size(), checked.empty() ? ir::Expr() : checked[0]));
+  }
+  return ir::load(tensor, std::move(checked), span);
+}
+
+ir::Expr ExpressionChecker::index(const syntax::Expr& expr, const ir::Buffer& tensor, size_t axis,
+                                  const ir::Expr& group) {
+  const auto* call = expr.as<syntax::Call>();
+  if (call == nullptr || (call->name != "wrap" && call->name != "clamp"))
+    return as_index(check(expr), "an index");
+  require_arguments(*call, 1, expr->span);
+  const ir::Expr position = as_index(check(call->arguments[0]), "an index");
+  return confine(call->name, position, extent_of(tensor, axis, group), tensor->name, expr->span);
+}
+
+Value ExpressionChecker::inline_function(const Function& function, const syntax::Access& access,
+                                         const Span& span) {
+  require_indices(access.name, function.parameters.size(), access.indices.size(), span);
+  std::map<ir::Var, ir::Expr> arguments;
+  for (size_t at = 0; at < access.indices.size(); ++at) {
+    arguments[function.parameters[at]] = as_index(check(access.indices[at]), "an index");
+  }
+  context_.budget.spend(function.body, span);
+  return {ir::substitute(ir::fresh_copy(function.tensors->read(function.body, context_.writes)), arguments)};
+}
+
+Value ExpressionChecker::call(const syntax::Call& call, const Span& span) {
+  const auto arguments = [&](size_t count) {
+    require_arguments(call, count, span);
+    std::vector<Value> values;
+    values.reserve(count);
+    for (const syntax::Expr& argument : call.arguments) values.push_back(check(argument));
+    return values;
+  };
+  if (const auto type = ir::type_named(call.name)) return explicit_cast(*type, arguments(1)[0], span);
+  for (const auto& [name, op] : kUnaryFunctions) {
+    if (name == call.name) return typing_.unary(op, arguments(1)[0], span);
+  }
+  if (call.name == "select") {
+    const std::vector<Value> values = arguments(3);
+    return typing_.select(values[0], values[1], values[2], span);
+  }
+  if (call.name != "min" && call.name != "max" && call.name != "ceil_div")
+    unknown_function(context_.scopes, call.name, span);
+  const std::vector<Value> values = arguments(2);
+  if (call.name == "ceil_div") return typing_.ceil_div(values[0], values[1], span);
+  return typing_.binary(call.name == "min" ? BinaryOp::Min : BinaryOp::Max, values[0], values[1], span);
+}
+
+Value ExpressionChecker::reduction(const syntax::Reduction& reduction, const Span& span) {
+  ir::Reduce node = {reduction.op};
+  Value value;
+  {
+    const Scopes::Inner scope(context_.scopes);
+    node.var = context_.scopes.declare_variable(reduction.variable);
+    value = check(reduction.value);
+    if (reduction.filter) node.filter = as_condition(check(reduction.filter), "a filter");
+  }
+  if (reduction.domain.begin) {
+    node.domain = domain(reduction.domain);
+  } else {
+    const Unbound variable = {node.var, reduction.variable.span};
+    node.domain = bind_reduction({variable}, node.op, value.expr, node.filter)[0].domain;
+  }
+  const Value empty = reduction.empty ? check(reduction.empty) : Value();
+  return typing_.reduce(std::move(node), value, empty, span);
+}
+
+ir::Domain ExpressionChecker::domain(const syntax::Domain& domain) {
+  if (!domain.end) return walk(domain.begin);
+  const ir::Expr begin = as_index(check(domain.begin), "a bound of a range");
+  return ir::range(begin, as_index(check(domain.end), "a bound of a range"));
+}
+
+ir::Walk ExpressionChecker::walk(const syntax::Expr& expr) {
+  const auto is_slice = [](const syntax::Expr& index) { return index.as<syntax::Slice>() != nullptr; };
+  const auto* access = expr.as<syntax::Access>();
+  if (access == nullptr || access->indices.size() != 2 ||
+      std::ranges::count_if(access->indices, is_slice) != 1) {
+    ir::kernel_error(expr->span, "a domain is a range such as 0..N, a row A[i, :] or a column A[:, j]");
+  }
+  const auto* tensor = std::get_if<Tensor>(&find_symbol(context_.scopes, access->name, expr->span).meaning);
+  const ir::Buffer pattern = tensor != nullptr ? pattern_of(tensor->buffer) : ir::Buffer();
+  if (!pattern) {
+    ir::kernel_error(
+        expr->span,
+        fmt::format("'{}' is not sparse, so it has no stored entries to walk; use a range such as 0..N",
+                    access->name));
+  }
+  const int axis = is_slice(access->indices[0]) ? 0 : 1;
+  return {pattern, axis, index(access->indices[1 - axis], pattern, 1 - axis, {})};
+}
+
+}  // namespace sparloom::lang

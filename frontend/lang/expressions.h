@@ -1,0 +1,55 @@
+#pragma once
+
+#include "frontend/lang/budget.h"
+#include "frontend/lang/scopes.h"
+
+namespace sparloom::lang {
+
+// What the checker knows at the current line.
+struct Context {
+  Scopes scopes;
+  Writes writes;
+  Budget budget;
+};
+
+// Checks the expressions of one statement. A name that nothing declares becomes a variable, which the
+// statement must take and bind.
+class ExpressionChecker {
+ public:
+  explicit ExpressionChecker(Context& context, Typing typing = {}) : context_(context), typing_(typing) {}
+
+  Value check(const syntax::Expr& expr);
+  // The right side of a statement: a product is summed over the variables that first appear in it.
+  Value check_summed(const syntax::Expr& expr, ir::StoreOp op = ir::StoreOp::Assign);
+  // One element of a tensor, as a Load of the stored type.
+  ir::Expr element(const ir::Buffer& tensor, const std::vector<syntax::Expr>& indices, const ir::Span& span);
+  ir::Domain domain(const syntax::Domain& domain);
+
+  // The undeclared variables met since the last call, in order of appearance.
+  std::vector<Unbound> take_variables();
+  // For a statement that binds none.
+  void refuse_variables();
+
+ private:
+  Value named(const std::string& name, const ir::Span& span);
+  Value undeclared(const std::string& name, const ir::Span& span);
+  Value access(const syntax::Access& access, const ir::Span& span);
+  Value inline_function(const Function& function, const syntax::Access& access, const ir::Span& span);
+  Value call(const syntax::Call& call, const ir::Span& span);
+  Value reduction(const syntax::Reduction& reduction, const ir::Span& span);
+  ir::Expr index(const syntax::Expr& expr, const ir::Buffer& tensor, size_t axis, const ir::Expr& group);
+  ir::Walk walk(const syntax::Expr& expr);
+
+  Context& context_;
+  Typing typing_;
+  std::vector<Unbound> variables_;
+  size_t taken_ = 0;
+};
+
+// The symbol, or an error that suggests another.
+const Symbol& find_symbol(const Scopes& scopes, const std::string& name, const ir::Span& span);
+
+// Gives each reduction a variable of its own. Inlining can put one reduction at several places.
+ir::Expr separate_reductions(const ir::Expr& expr);
+
+}  // namespace sparloom::lang

@@ -1,0 +1,151 @@
+// A kernel as it was written, in text or in C++. Names are not resolved and nothing has a type yet.
+#pragma once
+
+#include <optional>
+
+#include "ir/program.h"
+
+namespace sparloom::lang::syntax {
+
+struct Name {
+  std::string text;
+  ir::Span span;
+};
+
+// ---- Expressions
+
+struct ExprNode;
+using Expr = ir::Handle<ExprNode>;
+
+struct Integer {
+  int64_t value = 0;
+};
+struct Real {
+  double value = 0;
+};
+struct Identifier {
+  std::string name;
+};
+// The `:` of A[i, :].
+struct Slice {};
+// name[indices]
+struct Access {
+  std::string name;
+  std::vector<Expr> indices;
+};
+// name(arguments): a built-in function or a cast.
+struct Call {
+  std::string name;
+  std::vector<Expr> arguments;
+};
+struct Unary {
+  ir::UnaryOp op = ir::UnaryOp::Negate;
+  Expr operand;
+};
+// `a > b` is written down as `b < a`.
+struct Binary {
+  ir::BinaryOp op = ir::BinaryOp::Add;
+  Expr left, right;
+};
+// `begin..end`; or with no `end`, a row or column in `begin`; or with neither, left to be inferred.
+struct Domain {
+  Expr begin, end;
+};
+struct Reduction {
+  ir::ReduceOp op = ir::ReduceOp::Sum;
+  Expr value;
+  Name variable;
+  Domain domain;
+  Expr filter, empty;  // may be null
+};
+
+struct ExprNode {
+  std::variant<Integer, Real, Identifier, Slice, Access, Call, Unary, Binary, Reduction> node;
+  ir::Span span;
+  int depth = 1;
+};
+
+// Refuses an expression that is nested too deeply.
+Expr make_expr(decltype(ExprNode::node) node, ir::Span span);
+[[noreturn]] void expression_too_deep(const ir::Span& span);
+[[noreturn]] void blocks_too_deep(const ir::Span& span);
+
+// ---- Statements
+
+struct Stmt;
+using Block = std::vector<Stmt>;
+
+struct Assignment {
+  Expr target;  // an Access, or the Identifier of a local scalar
+  ir::StoreOp op = ir::StoreOp::Assign;
+  Expr value;
+};
+// `let x = e` or `const X = e`.
+struct Binding {
+  Name name;
+  Expr value;
+  bool constant = false;
+};
+// `let w[i, j] = e`.
+struct Function {
+  Name name;
+  std::vector<Name> parameters;
+  Expr value;
+};
+// `local` or `shared`.
+struct Scratch {
+  Name name;
+  ir::Space space = ir::Space::Local;
+  ir::Type type = ir::Type::F32;
+  std::vector<Expr> shape;
+};
+struct Loop {
+  Name variable;
+  Domain domain;
+  ir::LoopKind kind = ir::LoopKind::Serial;
+  Block body;
+};
+struct Branch {
+  Expr condition;
+  Block then_body, else_body;
+};
+struct Sync {
+  int width = ir::kBlockWidth;
+};
+
+struct Stmt {
+  std::variant<Assignment, Binding, Function, Scratch, Loop, Branch, Sync> node;
+  ir::Span span;
+};
+
+// ---- The kernel
+
+struct Parameter {
+  enum class Kind : uint8_t { Scalar, Dense, Sparse, Like, Ragged };
+
+  Name name;
+  ir::Role role = ir::Role::Input;
+  Kind kind = Kind::Dense;
+  ir::Type type = ir::Type::F32;
+  std::vector<Expr> shape;  // of a `like` tensor, the trailing axes
+  ir::Sparse sparse;
+  Name related;  // the matrix of a `like` tensor, or the group variable of a ragged one
+};
+
+struct Kernel {
+  Name name;
+  std::vector<Parameter> parameters;
+  Block body;
+  std::optional<ir::Schedule> cuda_schedule, cpu_schedule;
+};
+
+constexpr bool starts_name(char c) { return c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool continues_name(char c) { return starts_name(c) || is_digit(c); }
+
+// The few words that cannot be names. The others are keywords only where a name could not stand.
+bool is_reserved(std::string_view word);
+// Throws unless the text language could spell `name`.
+void require_valid(const Name& name);
+
+}  // namespace sparloom::lang::syntax
