@@ -1,2 +1,5 @@
-sparloom_folder(runtime)
+if(NOT SPARLOOM_WITH_LLVM)
+  set(needs_llvm "^cpu/")
+endif()
+sparloom_folder(runtime EXCLUDE "${needs_llvm}")
 target_link_libraries(sparloom_runtime PUBLIC sparloom_llvm Threads::Threads ${CMAKE_DL_LIBS})

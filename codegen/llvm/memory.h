@@ -1,0 +1,25 @@
+// Loads, stores and hints, for the active lanes alone.
+#pragma once
+
+#include "codegen/llvm/builder.h"
+#include "ir/nodes.h"
+
+namespace sparloom::codegen::cpu {
+
+// Where a buffer lives.
+struct Place {
+  Value* address = nullptr;
+  ir::Type type = ir::Type::F32;
+  int64_t private_elements = 0;     // the size of a Shared or Local buffer, which no other thread sees
+  bool per_lane = false;            // each lane has a copy: element e of lane l is at e * width + l
+  Value* declared_under = nullptr;  // if per lane: the bits of the mask at its declaration
+};
+
+Lanes emit_load(Builder& b, const Place& place, const Lanes& offset);
+void emit_store(Builder& b, const Place& place, const Lanes& offset, const Lanes& value, ir::StoreOp op,
+                bool atomic);
+void emit_prefetch(Builder& b, const Place& place, const Lanes& offset);
+// Counts one arrival on the first active lane's cell, and gives whether it was the last.
+Value* emit_arrival(Builder& b, const Place& place, const Lanes& offset, const Lanes& expected);
+
+}  // namespace sparloom::codegen::cpu
