@@ -75,7 +75,8 @@ const std::vector<std::pair<std::string, std::string>> kBodies = {
      "z[k] = select(n == 5, z[k], z[n * 1000000000000])"},
     {"divisors", "if r[k] != 0 { z[k] = z[k] /% i64(r[k]) + z[k] %% i64(-r[k]) }"},
     {"accumulator",
-     "local a: f32 @zeroed\n local count: i64 @zeroed\n for p in 0..n { prefetch x[r[p + 2] * 100000 + k]\n"
+     "local a: f32 @zeroed\n local count: i64 @zeroed\n for p in 0..n { prefetch x[i64(r[p + 2]) * 100000 + "
+     "k]\n"
      "if r[p] != 3 { a += x[p] * x[i64(r[p]) * 300 + k]\n count += 1 } }\n y[k] = a * f32(count)"},
     {"private array",
      "local a: f32[8] @zeroed\n for p in 0..3 unroll { a[r[k + p]] += x[k]\n if flag[k] { a[p] = 1.0 } }\n"
