@@ -14,6 +14,10 @@ add_subdirectory(codegen)
 add_subdirectory(runtime)
 add_subdirectory(frontend)
 
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(bench)
+endif()
+
 if(SPARLOOM_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

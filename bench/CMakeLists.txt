@@ -1,0 +1,5 @@
+# The benchmarks use the public API alone, and are the only code that links the peers. None is built by default.
+file(GLOB common CONFIGURE_DEPENDS common/*.cpp)
+add_library(bench_common STATIC EXCLUDE_FROM_ALL ${common})
+target_include_directories(bench_common PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(bench_common PUBLIC sparloom::sparloom fmt::fmt Threads::Threads)
