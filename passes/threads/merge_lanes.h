@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ir/launch.h"
+
+namespace sparloom::passes {
+
+// Merges an accumulator across thread.x, whose extent is a power of two, so that every thread holds the
+// result. More than a warp goes through shared memory, and needs `place_barriers` afterwards.
+ir::Stmt merge_lanes(const ir::Accumulator& accumulator, const ir::Launch& launch, const ir::Span& span);
+
+// The thread's linear id, x + Dx * (y + Dy * z).
+ir::Expr linear_thread_id(const ir::Launch& launch);
+
+}  // namespace sparloom::passes
