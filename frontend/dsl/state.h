@@ -1,3 +1,4 @@
+// What the DSL's opaque types hold: pieces of the syntax tree.
 #pragma once
 
 #include "frontend/lang/syntax.h"
@@ -5,9 +6,31 @@
 
 namespace sparloom {
 
-struct Program::State {
-  lang::syntax::Kernel kernel;
-  std::optional<ir::Program> checked;  // while `kernel` is as it was parsed
+struct Expr::State {
+  lang::syntax::Expr syntax;
 };
 
+struct Over::State {
+  lang::syntax::Reduction clause;  // all but its operator and its value
+};
+
+struct TensorType::State {
+  lang::syntax::Parameter parameter;  // all but its name, role and shape
+};
+
+struct Program::State {
+  lang::syntax::Kernel kernel;
+  std::vector<lang::syntax::Block> open_blocks;  // the bodies being recorded, innermost last
+  std::optional<ir::Program> checked;            // while `kernel` is as it was parsed
+};
+
+namespace dsl {
+
+ir::Span span_of(Location where);
+Expr make(decltype(lang::syntax::ExprNode::node) node, Location where);
+// A name or a literal takes the place of its use.
+lang::syntax::Expr syntax_of(const Operand& operand);
+lang::syntax::Name name_of(const Index& variable, Location where);
+
+}  // namespace dsl
 }  // namespace sparloom

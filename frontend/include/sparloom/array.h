@@ -37,7 +37,7 @@ class SPARLOOM_API Array {
  private:
   void require_host_type(Type type) const;
 
-  DenseView view_ = {.shape = {0}};
+  DenseView view_ = {.shape = {0}, .strides = {}, .device = {}};
   std::shared_ptr<void> owner_;
 };
 

@@ -1,23 +1,135 @@
-// A kernel's definition, before it is compiled.
+// A kernel's definition, from text or built in C++. One built in C++ is checked when it is compiled.
 #pragma once
 
-#include <memory>
+#include <functional>
+#include <optional>
 #include <string>
-#include <string_view>
+#include <vector>
 
-#include "sparloom/types.h"
+#include "sparloom/expr.h"
+#include "sparloom/kernel.h"
 
 namespace sparloom {
 
-// Copies refer to the same program.
+class Tensor;
+
+// How a tensor parameter is stored. A plain element type means dense.
+class SPARLOOM_API TensorType {
+ public:
+  TensorType(Type element);  // NOLINT(google-explicit-constructor)
+  TensorType(const TensorType&) = default;
+  TensorType& operator=(const TensorType&) = default;
+
+  struct State;
+  explicit TensorType(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  const State& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+// With no element type, a pattern.
+SPARLOOM_API TensorType csr(std::optional<Type> element = {});
+SPARLOOM_API TensorType csc(std::optional<Type> element = {});
+SPARLOOM_API TensorType coo(std::optional<Type> element = {});
+// Its shape is the trailing axes alone.
+SPARLOOM_API TensorType like(const Tensor& matrix, Type element);
+// Its extents after the first may use `group`.
+SPARLOOM_API TensorType ragged(const Index& group, Type element);
+
+// clang-format off
+enum class Loop : uint8_t {
+  plain, unroll, vector, parallel, block_x, block_y, block_z, thread_x, thread_y, thread_z
+};
+// clang-format on
+
+// Statements are added in the order of the calls. Copies refer to the same program.
 class SPARLOOM_API Program {
  public:
+  using Shape = std::vector<Expr>;
+  using Body = std::function<void()>;
+
+  explicit Program(std::string_view name, Location where = Location::current());
+  Program(const Program&) = default;
+  Program& operator=(const Program&) = default;
+
+  Tensor input(std::string_view name, const TensorType& type, const Shape& shape = {},
+               Location where = Location::current());
+  Tensor output(std::string_view name, const TensorType& type, const Shape& shape = {},
+                Location where = Location::current());
+  Tensor inout(std::string_view name, const TensorType& type, const Shape& shape = {},
+               Location where = Location::current());
+  // A parameter passed by value.
+  Expr scalar(std::string_view name, Type type, Location where = Location::current());
+
+  Tensor local(std::string_view name, Type type, const Shape& shape = {},
+               Location where = Location::current());
+  Tensor shared(std::string_view name, Type type, const Shape& shape = {},
+                Location where = Location::current());
+  Expr let(std::string_view name, const Operand& value);
+  Tensor let(std::string_view name, const std::vector<Index>& parameters, const Operand& value);
+
+  // Each calls its bodies once, at once, to record their statements.
+  void loop(const Over& domain, const Body& body) { loop(domain, Loop::plain, body); }
+  void loop(const Over& domain, Loop kind, const Body& body);
+  void when(const Operand& condition, const Body& then_body, const Body& else_body = {});
+
+  void sync_warp(Location where = Location::current());
+  void sync_block(Location where = Location::current());
+
+  // Sets the target's schedule: rewrites as `explain` prints them. The simulator's is CUDA's.
+  void schedule(Target target, std::string_view rewrites, Location where = Location::current());
+
   struct State;
   explicit Program(std::shared_ptr<State> state) : state_(std::move(state)) {}
   State& state() const { return *state_; }
 
  private:
   std::shared_ptr<State> state_;
+};
+
+// An element of a tensor. Assigning to it where it is indexed, as in `y(i) = x(i)`, adds a statement.
+class SPARLOOM_API Element : public Expr {
+ public:
+  Element(const Element&) = default;
+
+  // NOLINTBEGIN(misc-unconventional-assign-operator)
+  void operator=(const Operand& value) &&;
+  void operator=(const Element& value) &&;
+  // NOLINTEND(misc-unconventional-assign-operator)
+  void operator+=(const Operand& value) &&;
+  void max_assign(const Operand& value) &&;
+  void min_assign(const Operand& value) &&;
+
+ private:
+  friend class Tensor;
+  Element(const Program& program, const Expr& access) : Expr(access), program_(program) {}
+
+  Program program_;
+};
+
+// A tensor parameter, a `local` or `shared` array, or a `let` function.
+class SPARLOOM_API Tensor {
+ public:
+  Element operator()(Location where = Location::current()) const { return element({}, where); }
+  template <std::convertible_to<Expr>... Rest>
+  Element operator()(const Operand& first, const Rest&... rest) const {
+    return element({first, Operand(rest, first.where)...}, first.where);
+  }
+
+  // Stored entries for `over`: A[i, :] and A[:, j].
+  Expr row(const Operand& index) const;
+  Expr column(const Operand& index) const;
+
+  const std::string& name() const { return name_; }
+
+ private:
+  friend class Program;
+  Tensor(const Program& program, std::string_view name) : program_(program), name_(name) {}
+  Element element(std::initializer_list<Operand> indices, Location where) const;
+
+  Program program_;
+  std::string name_;
 };
 
 // Parses and checks a kernel in the text language. `file_name` appears in messages only.

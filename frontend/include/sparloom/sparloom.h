@@ -2,6 +2,8 @@
 #pragma once
 
 #include "sparloom/array.h"
+#include "sparloom/expr.h"
+#include "sparloom/io.h"
 #include "sparloom/kernel.h"
 #include "sparloom/program.h"
 #include "sparloom/types.h"

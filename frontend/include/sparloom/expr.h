@@ -1,0 +1,136 @@
+// The expressions of the C++ DSL. They are those of the text language, and as there, a name is an identity.
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <source_location>
+#include <string_view>
+#include <utility>
+
+#include "sparloom/types.h"
+
+namespace sparloom {
+
+using Location = std::source_location;
+
+class Operand;
+
+// NOLINTBEGIN(google-explicit-constructor): numbers and expressions convert freely, as in a formula.
+
+class SPARLOOM_API Expr {
+ public:
+  // A C++ number is a literal: it takes the type of its neighbour, whatever its own.
+  template <std::integral T>
+  Expr(T literal, Location where = Location::current())
+      : Expr(integer(static_cast<int64_t>(literal), std::unsigned_integral<T>, where)) {}
+  template <std::floating_point T>
+  Expr(T literal, Location where = Location::current()) : Expr(real(static_cast<double>(literal), where)) {}
+
+  // There are no moves, so no Expr is ever empty.
+  Expr(const Expr&) = default;
+  Expr& operator=(const Expr&) = default;
+
+  friend SPARLOOM_API Expr operator+(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator-(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator*(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator/(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator%(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator&(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator|(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator^(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator<<(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator>>(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator<(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator<=(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator>(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator>=(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator==(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator!=(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator&&(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator||(const Operand& left, const Operand& right);
+  friend SPARLOOM_API Expr operator!(const Operand& operand);
+  friend SPARLOOM_API Expr operator-(const Operand& operand);
+
+  struct State;
+  explicit Expr(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  const State& state() const { return *state_; }
+
+ private:
+  static Expr integer(int64_t value, bool is_unsigned, Location where);
+  static Expr real(double value, Location where);
+
+  std::shared_ptr<const State> state_;
+};
+
+// An expression and the place where it is used, which an operator could not otherwise learn.
+class Operand {
+ public:
+  Operand(const Expr& expr, Location where = Location::current()) : expr(expr), where(where) {}
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  Operand(T literal, Location where = Location::current()) : expr(literal, where), where(where) {}
+
+  Expr expr;
+  Location where;
+};
+
+// NOLINTEND(google-explicit-constructor)
+
+// A run-time size, taken from the arguments.
+class SPARLOOM_API Size : public Expr {
+ public:
+  explicit Size(std::string_view name, Location where = Location::current());
+};
+
+// A variable of a loop, a reduction, a `let` function or index notation.
+class SPARLOOM_API Index : public Expr {
+ public:
+  explicit Index(std::string_view name, Location where = Location::current());
+};
+
+// A variable and what it runs over: the `for j in D` of a reduction or a loop.
+class SPARLOOM_API Over {
+ public:
+  Over(const Over&) = default;
+  Over& operator=(const Over&) = default;
+
+  // For a reduction: its `if` and its `empty =`.
+  [[nodiscard]] Over where(const Operand& condition) const;
+  [[nodiscard]] Over if_empty(const Operand& value) const;
+
+  struct State;
+  explicit Over(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  const State& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+SPARLOOM_API Over over(const Index& variable, Location where = Location::current());
+SPARLOOM_API Over over(const Index& variable, const Operand& begin, const Operand& end);
+// `entries` is a Tensor's row() or column().
+SPARLOOM_API Over over(const Index& variable, const Operand& entries);
+
+SPARLOOM_API Expr sum(const Operand& value, const Over& domain);
+SPARLOOM_API Expr prod(const Operand& value, const Over& domain);
+SPARLOOM_API Expr max(const Operand& value, const Over& domain);
+SPARLOOM_API Expr min(const Operand& value, const Over& domain);
+SPARLOOM_API Expr mean(const Operand& value, const Over& domain);
+SPARLOOM_API Expr argmax(const Operand& value, const Over& domain);
+SPARLOOM_API Expr argmin(const Operand& value, const Over& domain);
+
+SPARLOOM_API Expr max(const Operand& left, const Operand& right);
+SPARLOOM_API Expr min(const Operand& left, const Operand& right);
+SPARLOOM_API Expr ceil_div(const Operand& left, const Operand& right);
+SPARLOOM_API Expr select(const Operand& condition, const Operand& if_true, const Operand& if_false);
+SPARLOOM_API Expr cast(Type type, const Operand& value);
+SPARLOOM_API Expr abs(const Operand& value);
+SPARLOOM_API Expr exp(const Operand& value);
+SPARLOOM_API Expr log(const Operand& value);
+SPARLOOM_API Expr sqrt(const Operand& value);
+SPARLOOM_API Expr tanh(const Operand& value);
+SPARLOOM_API Expr erf(const Operand& value);
+SPARLOOM_API Expr wrap(const Operand& index);
+SPARLOOM_API Expr clamp(const Operand& index);
+
+}  // namespace sparloom
