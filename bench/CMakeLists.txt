@@ -3,3 +3,5 @@ file(GLOB common CONFIGURE_DEPENDS common/*.cpp)
 add_library(bench_common STATIC EXCLUDE_FROM_ALL ${common})
 target_include_directories(bench_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(bench_common PUBLIC sparloom::sparloom fmt::fmt Threads::Threads)
+
+add_subdirectory(gpu)

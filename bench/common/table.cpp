@@ -12,11 +12,7 @@ namespace {
 std::string text_of(const Cell& cell, Column::Kind kind) {
   if (const auto* text = std::get_if<std::string>(&cell)) return *text;
   const double number = std::get<double>(cell);
-  if (std::isnan(number)) return "-";
-  if (kind != Column::Kind::Plain) return fmt::format("{:.2f}x", number);
-  const int decimals =
-      number >= 100 || number == 0 ? 0 : 2 - static_cast<int>(std::floor(std::log10(std::abs(number))));
-  return fmt::format("{:.{}f}", number, std::max(decimals, 0));
+  return kind == Column::Kind::Plain || std::isnan(number) ? figure(number) : fmt::format("{:.2f}x", number);
 }
 
 void print_line(const std::string& first, const std::vector<std::string>& rest) {
@@ -28,6 +24,12 @@ void print_line(const std::string& first, const std::vector<std::string>& rest) 
 }
 
 }  // namespace
+
+std::string figure(double number) {
+  if (std::isnan(number)) return "-";
+  const double magnitude = number == 0 ? 2 : std::floor(std::log10(std::abs(number)));
+  return fmt::format("{:.{}f}", number, static_cast<int>(std::clamp(2 - magnitude, 0.0, 4.0)));
+}
 
 Table::Table(const std::string& title, std::vector<Column> columns) : columns_(std::move(columns)) {
   fmt::print("\n### {}\n\n", title);

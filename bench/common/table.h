@@ -18,8 +18,10 @@ struct Column {
   Kind kind = Kind::Plain;
 };
 
-// A number is shown to three figures, and NaN as a dash.
 using Cell = std::variant<std::string, double>;
+
+// How a number is shown: to three figures, and NaN as a dash.
+std::string figure(double number);
 
 class Table {
  public:
