@@ -1,0 +1,159 @@
+#include "passes/barriers/hazards.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace sparloom::passes::barriers {
+namespace {
+
+using namespace ir;
+
+Stretch whole(const Outline& outline, int arm) {
+  return {arm, 0, static_cast<int>(outline.arms[arm].nodes.size())};
+}
+
+size_t common_length(const std::vector<int>& first, const std::vector<int>& second) {
+  return std::ranges::mismatch(first, second).in1 - first.begin();
+}
+
+}  // namespace
+
+std::vector<Stretch> path_of(const Outline& outline, const Hazard& hazard) {
+  const std::vector<int> from = outline.chain_to(outline.accesses[hazard.source].node);
+  const std::vector<int> to = outline.chain_to(outline.accesses[hazard.sink].node);
+  // The path leaves the arms around the source up to this level, and enters those around the sink from it.
+  size_t level = common_length(from, to);
+  if (hazard.timing.distance > 0) {
+    level = 0;
+    while (outline.arm_of(from.at(level)).depth <= hazard.timing.same_depth) ++level;
+  }
+  const Node& top_source = outline.nodes[from.at(level)];
+  const Node& top_sink = outline.nodes[to.at(level)];
+  const bool direct = hazard.timing.distance == 0 && top_source.arm == top_sink.arm;
+  if (direct) ++level;
+
+  std::vector<Stretch> path;
+  for (size_t i = from.size(); i-- > level;) {
+    const Node& node = outline.nodes[from[i]];
+    path.push_back({node.arm, node.position + 1, whole(outline, node.arm).end});
+  }
+  if (direct) path.push_back({top_source.arm, top_source.position + 1, top_sink.position});
+  if (hazard.timing.distance > 1) path.push_back(whole(outline, top_source.arm));
+  for (size_t i = level; i < to.size(); ++i) {
+    path.push_back({outline.nodes[to[i]].arm, 0, outline.nodes[to[i]].position});
+  }
+  return path;
+}
+
+bool order_matters(const Access& first, const Access& second) {
+  if (first.buffer != second.buffer || !(first.writes || second.writes)) return false;
+  if (first.sharing != second.sharing || first.sharing == Sharing::Unknown) return true;
+  return first.sharing == Sharing::Atomic && first.op != second.op;
+}
+
+Hazards::Hazards(const Outline& outline) : outline_(outline) {
+  const int count = static_cast<int>(outline.accesses.size());
+  for (int sink = 0; sink < count; ++sink) {
+    for (int source = 0; source < count; ++source) {
+      if (order_matters(outline.accesses[source], outline.accesses[sink])) add_pair(source, sink);
+    }
+  }
+  const auto rank = [](const Hazard& hazard) {
+    const Timing& timing = hazard.timing;
+    const bool carried = timing.distance > 0;
+    return std::tuple(carried, carried ? -timing.same_depth : 0, timing.distance, hazard.sink,
+                      -hazard.source);
+  };
+  std::ranges::sort(hazards_, {}, rank);
+  conflicts_.resize(hazards_.size());
+}
+
+void Hazards::add_pair(int source, int sink) {
+  const Access& first = outline_.accesses[source];
+  const Access& second = outline_.accesses[sink];
+  const std::vector<int> from = outline_.chain_to(first.node);
+  const std::vector<int> to = outline_.chain_to(second.node);
+  const size_t common = common_length(from, to);
+  int depth = 0;
+  for (size_t level = 0; level < common; ++level) {
+    const Node& node = outline_.nodes[from[level]];
+    if (!node.is_loop()) continue;
+    // Blocks are unordered, so all that one leaves to the next is its shared memory.
+    const bool carries = first.buffer->space == Space::Shared || !strides_over_blocks(node.stmt);
+    for (int distance = 1; carries && distance <= 2 && distance < node.trips.high; ++distance) {
+      hazards_.push_back({source, sink, {depth, distance, node.trips.high}});
+    }
+    ++depth;
+  }
+  if (first.node >= second.node) return;
+  const bool one_arm = outline_.nodes[from.at(common)].arm == outline_.nodes[to.at(common)].arm;
+  hazards_.push_back({source, sink, {depth, 0, 0}, one_arm ? 1 : outline_.nodes[from[common - 1]].width});
+}
+
+const Conflict& Hazards::conflict(size_t index) const {
+  std::optional<Conflict>& known = conflicts_[index];
+  if (known) return *known;
+  const Hazard& hazard = hazards_[index];
+  return known.emplace(widest_conflict(outline_.accesses[hazard.source], outline_.accesses[hazard.sink],
+                                       hazard.timing, hazard.excluded));
+}
+
+Cover::Cover(const Outline& outline)
+    : outline_(outline), widths_(outline.gaps, 1), summaries_(outline.nodes.size()) {}
+
+void Cover::set(int gap, int width) {
+  widths_[gap] = width;
+  summarise();
+}
+
+void Cover::summarise() {
+  const int count = static_cast<int>(outline_.nodes.size());
+  for (int node = count; node-- > 0;) {
+    int widest = 1;
+    for (const int index : outline_.nodes[node].arms) {
+      const Arm& arm = outline_.arms[index];
+      for (size_t gap = 0; gap <= arm.nodes.size(); ++gap)
+        widest = std::max(widest, widths_[arm.first_gap + gap]);
+      for (const int child : arm.nodes) widest = std::max(widest, summaries_[child].widest);
+    }
+    summaries_[node].widest = widest;
+  }
+  for (int node = 0; node < count; ++node) {
+    const int owner = outline_.arm_of(node).owner;
+    const bool in_opened = owner != kNone && is_opened(owner);
+    summaries_[node].opened = widest_in(node) > (in_opened ? 1 : outline_.nodes[node].width);
+  }
+  for (int node = count; node-- > 0;) summaries_[node].crossed = crossed_in(node);
+}
+
+// Both arms of an opened branch run. An opened loop may find none of its group's threads live.
+int Cover::crossed_in(int node) const {
+  if (widest_in(node) == 1) return 1;
+  const Node& self = outline_.nodes[node];
+  const int first = crossed_in(whole(outline_, self.arms[0]));
+  if (self.is_loop()) return self.trips.low > 0 && !is_opened(node) ? first : 1;
+  const int second = self.arms.size() > 1 ? crossed_in(whole(outline_, self.arms[1])) : 1;
+  return is_opened(node) ? std::max(first, second) : std::min(first, second);
+}
+
+int Cover::crossed_in(const Stretch& stretch) const {
+  const Arm& arm = outline_.arms[stretch.arm];
+  int width = widths_[arm.first_gap + stretch.end];
+  for (int position = stretch.begin; position < stretch.end; ++position) {
+    width = std::max({width, widths_[arm.first_gap + position], summaries_[arm.nodes[position]].crossed});
+  }
+  return width;
+}
+
+int Cover::crossed_by(const Hazard& hazard) const {
+  int width = 1;
+  for (const Stretch& stretch : path_of(outline_, hazard)) width = std::max(width, crossed_in(stretch));
+  return width;
+}
+
+bool Cover::covers(const Hazards& hazards, size_t index) const {
+  const int crossed = crossed_by(hazards[index]);
+  return crossed == kBlockWidth || crossed >= hazards.conflict(index).width;
+}
+
+}  // namespace sparloom::passes::barriers

@@ -1,0 +1,77 @@
+// Pairs of accesses that must be kept in order, and the paths between them.
+#pragma once
+
+#include "passes/barriers/conflicts.h"
+
+namespace sparloom::passes::barriers {
+
+// `source` and `sink` number accesses. Legalising a launch keeps those numbers, and the depths of its loops.
+struct Hazard {
+  int source = 0, sink = 0;
+  Timing timing;
+  int excluded = 1;  // threads this close cannot take the different arms that hold the two
+};
+
+// Some statements of one arm, with the gaps before, between and after them.
+struct Stretch {
+  int arm = 0;
+  int begin = 0, end = 0;  // positions
+};
+
+// What a block passes on every way from the source to the sink, in order.
+std::vector<Stretch> path_of(const Outline& outline, const Hazard& hazard);
+
+// Whether the order of the two accesses would matter if they touched one cell.
+bool order_matters(const Access& first, const Access& second);
+
+// Every pair of accesses in different statements or iterations whose order may matter. Those with the
+// shortest paths come first. Most are covered by a barrier that another needs, so widths are found on demand.
+class Hazards {
+ public:
+  explicit Hazards(const Outline& outline);
+
+  size_t size() const { return hazards_.size(); }
+  const Hazard& operator[](size_t index) const { return hazards_[index]; }
+  const Conflict& conflict(size_t index) const;
+
+ private:
+  void add_pair(int source, int sink);
+
+  const Outline& outline_;
+  std::vector<Hazard> hazards_;
+  mutable std::vector<std::optional<Conflict>> conflicts_;
+};
+
+// Barriers in the gaps of an outline, and what follows from them.
+class Cover {
+ public:
+  explicit Cover(const Outline& outline);
+
+  // 1 is no barrier.
+  void set(int gap, int width);
+  int at(int gap) const { return widths_[gap]; }
+
+  int widest_in(int node) const { return summaries_[node].widest; }
+  // Whether the node must be taken apart so that whole groups reach the barriers in it.
+  bool is_opened(int node) const { return summaries_[node].opened; }
+  // The widest barrier that is crossed on every way along the hazard's path.
+  int crossed_by(const Hazard& hazard) const;
+  bool covers(const Hazards& hazards, size_t index) const;
+
+ private:
+  struct Summary {
+    int widest = 1;
+    int crossed = 1;
+    bool opened = false;
+  };
+
+  void summarise();
+  int crossed_in(const Stretch& stretch) const;
+  int crossed_in(int node) const;
+
+  const Outline& outline_;
+  std::vector<int> widths_;
+  std::vector<Summary> summaries_;
+};
+
+}  // namespace sparloom::passes::barriers
