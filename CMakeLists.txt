@@ -1,9 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
-project(sparloom VERSION 0.1.0 LANGUAGES C CXX)
+project(sparloom VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "A JIT compiler for sparse and gather kernels on GPUs and CPUs")
 
 option(SPARLOOM_WITH_LLVM "Build the CPU back end" ON)
 option(SPARLOOM_WITH_ZIP "Read and write .npz, with libzip" ON)
-option(SPARLOOM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SPARLOOM_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(SPARLOOM_FUZZ "Build everything for libFuzzer, with ASan and UBSan; needs Clang" OFF)
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
@@ -13,6 +15,7 @@ add_subdirectory(passes)
 add_subdirectory(codegen)
 add_subdirectory(runtime)
 add_subdirectory(frontend)
+include(cmake/install.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(bench)
@@ -21,4 +24,5 @@ endif()
 if(SPARLOOM_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(examples)
 endif()

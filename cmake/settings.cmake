@@ -11,6 +11,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+if(SPARLOOM_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 # The objects of one top-level folder. Sources under `EXCLUDE`, a regular expression, are left out.
 function(sparloom_folder name)
@@ -22,4 +26,12 @@ function(sparloom_folder name)
   add_library(sparloom_${name} OBJECT ${sources})
   target_include_directories(sparloom_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(sparloom_${name} PUBLIC fmt::fmt)
+endfunction()
+
+# A test that runs in the project's root, with a kernel cache of the build's own.
+function(sparloom_test name)
+  add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set(environment SPARLOOM_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache SPARLOOM_BUILD_DIR=${PROJECT_BINARY_DIR}
+                  CXX=${CMAKE_CXX_COMPILER} CXXFLAGS=${CMAKE_CXX_FLAGS})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
 endfunction()

@@ -13,6 +13,9 @@ add_library(sparloom SHARED)
 add_library(sparloom::sparloom ALIAS sparloom)
 target_link_libraries(sparloom PRIVATE ${folders})
 target_link_options(sparloom PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed)
+target_link_options(sparloom PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(sparloom PROPERTIES VERSION ${PROJECT_VERSION}
+                                          SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_include_directories(sparloom PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_features(sparloom PUBLIC cxx_std_20)
 
