@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace sparloom::codegen::cuda {
+
+// Indented source text.
+class Lines {
+ public:
+  explicit Lines(size_t depth = 0) : depth_(depth) {}
+
+  void add(std::string_view line) {
+    text_.append(line.empty() ? 0 : 2 * depth_, ' ').append(line).append("\n");
+  }
+  void open(std::string_view head) {
+    add(head);
+    ++depth_;
+  }
+  void close(std::string_view tail = "}") {
+    --depth_;
+    add(tail);
+  }
+  // Closes one block and opens the next.
+  void turn(std::string_view middle) {
+    close(middle);
+    ++depth_;
+  }
+
+  // `head`, the items with commas between, then `tail`, on as few lines as fit a page.
+  void add_list(std::string head, const std::vector<std::string>& items, std::string_view tail) {
+    constexpr size_t kPageWidth = 110;
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (i > 0) head += ",";
+      if (2 * depth_ + head.size() + items[i].size() + tail.size() >= kPageWidth) {
+        add(head);
+        head = "    ";
+      } else if (i > 0) {
+        head += " ";
+      }
+      head += items[i];
+    }
+    add(head.append(tail));
+  }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+  size_t depth_;
+};
+
+}  // namespace sparloom::codegen::cuda

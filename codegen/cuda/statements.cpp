@@ -1,0 +1,274 @@
+#include "codegen/cuda/statements.h"
+
+#include <fmt/core.h>
+
+#include "ir/build.h"
+#include "ir/traverse.h"
+
+namespace sparloom::codegen::cuda {
+namespace {
+
+using ir::BinaryOp;
+using ir::Expr;
+using ir::Stmt;
+using ir::StoreOp;
+using ir::Type;
+
+constexpr int64_t kWidestAccess = 16;
+constexpr int64_t kMostStaticShared = int64_t{48} * 1024;
+
+int64_t padded_bytes(const ir::Buffer& buffer) {
+  const int64_t bytes = ir::element_count(buffer) * ir::size_in_bytes(buffer->type);
+  return (bytes + kWidestAccess - 1) / kWidestAccess * kWidestAccess;
+}
+
+// What a combining store leaves in a cell that held `old`.
+Expr combined(StoreOp op, const Expr& old, const Expr& value) {
+  const BinaryOp binary =
+      op == StoreOp::Add ? BinaryOp::Add : (op == StoreOp::Max ? BinaryOp::Max : BinaryOp::Min);
+  const Expr wide = ir::make_expr(ir::Binary{binary, ir::cast(value->type, old), value, true}, value->type);
+  return ir::cast(old->type, wide);
+}
+
+// Floats move as floats, so that they can stay in their registers.
+std::string_view chunk_type(Type element, int bytes) {
+  if (element == Type::F32) return bytes == 16 ? "float4" : "float2";
+  if (element == Type::F64) return "double2";
+  if (bytes == 16) return "int4";
+  if (bytes == 8) return "int2";
+  return bytes == 4 ? "int" : "short";
+}
+
+// Whether the passes have chosen how much this loop's body does at once.
+bool is_shaped_by_schedule(const Stmt& body) {
+  bool shaped = false;
+  ir::visit_stmts(body, [&](const Stmt& stmt) {
+    const auto* loop = stmt.as<ir::For>();
+    shaped =
+        shaped || stmt.as<ir::Copy>() != nullptr || (loop != nullptr && loop->kind == ir::LoopKind::Unroll);
+  });
+  return shaped;
+}
+
+// Whether evaluating it again gives the same value and has no effect.
+bool is_arithmetic(const Expr& expr) {
+  return !ir::contains_expr<ir::Load>(expr) && !ir::contains_expr<ir::Check>(expr) &&
+         !ir::contains_expr<ir::Shuffle>(expr) && !ir::contains_expr<ir::Vote>(expr);
+}
+
+}  // namespace
+
+Statements::Statements(const ir::Launch& launch, Names& names, Helpers& helpers, Expressions& expressions)
+    : names_(names), helpers_(helpers), expressions_(expressions) {
+  int64_t shared_bytes = 0;
+  ir::visit_stmts(launch.body, [&](const Stmt& stmt) {
+    if (const auto* copy = stmt.as<ir::Copy>()) copied_.insert({copy->source, copy->target});
+    const auto* memory = stmt.as<ir::Allocate>();
+    if (memory != nullptr && memory->buffer->space == ir::Space::Shared) {
+      shared_bytes += std::max(padded_bytes(memory->buffer), kWidestAccess);
+    }
+  });
+  shared_is_dynamic_ = shared_bytes > kMostStaticShared;
+}
+
+void Statements::write_scope(const Stmt& body) {
+  const size_t scope = names_.open_scope();
+  for (const Stmt& stmt : ir::statements_of(body)) ir::match(stmt, [&](const auto& node) { write(node); });
+  names_.close_scope(scope);
+}
+
+void Statements::write_nested(const std::string& head, const Stmt& body) {
+  lines_.open(head + "{");
+  write_scope(body);
+  lines_.close();
+}
+
+// ---- Definitions
+
+void Statements::write(const ir::Let& node) {
+  const std::string value = expressions_.converted(node.value).text;
+  lines_.add(fmt::format("const {} {} = {};", helpers_.type(node.var->type), names_.define(node.var), value));
+}
+
+void Statements::write_dynamic(const ir::Buffer& buffer) {
+  const std::string pointer =
+      fmt::format("({}*)&sl_shared[{}]", helpers_.type(buffer->type), dynamic_shared_bytes_);
+  const bool is_scalar = buffer->shape.empty();
+  lines_.add(fmt::format("{}{} {} = {}{};", helpers_.type(buffer->type), is_scalar ? "&" : "* const",
+                         names_.define(buffer), is_scalar ? "*" : "", pointer));
+  dynamic_shared_bytes_ += padded_bytes(buffer);
+}
+
+void Statements::write(const ir::Allocate& node) {
+  const ir::Buffer& buffer = node.buffer;
+  const bool is_shared = buffer->space == ir::Space::Shared;
+  if (buffer->space == ir::Space::Global || (is_shared && node.zeroed)) {
+    throw ir::InternalError("the allocation of '" + buffer->name + "' was not lowered");
+  }
+  if (is_shared && shared_is_dynamic_) return write_dynamic(buffer);
+  std::string text = is_shared ? "__shared__ " : "";
+  if (copied_.contains(buffer)) text += fmt::format("__align__({}) ", kWidestAccess);
+  text += helpers_.type(buffer->type) + " " + names_.define(buffer);
+  if (!buffer->shape.empty()) text += fmt::format("[{}]", std::max<int64_t>(ir::element_count(buffer), 1));
+  if (node.zeroed) text += buffer->shape.empty() ? " = 0" : " = {}";
+  lines_.add(text + ";");
+}
+
+// ---- Memory
+
+void Statements::write_assignment(const ir::Buffer& buffer, const std::vector<Expr>& indices,
+                                  const Expr& value) {
+  const std::string cell = expressions_.element(buffer, indices);
+  if (const std::string_view writer = expressions_.writer(buffer); !writer.empty()) {
+    return lines_.add(fmt::format("{}(&{}, {});", writer, cell, expressions_.converted(value).text));
+  }
+  const auto* sum = value.as<ir::Binary>();
+  if (sum != nullptr && sum->op == BinaryOp::Add &&
+      (ir::is_float(value->type) || (!sum->general && ir::is_integer(value->type))) &&
+      sum->left.as<ir::Load>() != nullptr && expressions_.exact(sum->left).text == cell) {
+    return lines_.add(fmt::format("{} += {};", cell, expressions_.converted(sum->right).text));
+  }
+  lines_.add(fmt::format("{} = {};", cell, expressions_.converted(value).text));
+}
+
+void Statements::write_atomic(const ir::Store& node) {
+  const Type type = node.buffer->type;
+  const int bytes = ir::size_in_bytes(type);
+  const std::string cell = expressions_.address(node.buffer, node.indices);
+  const std::string value = expressions_.exact(node.value).text;
+  if (bytes >= 4 && node.op == StoreOp::Add) {
+    return lines_.add(
+        fmt::format("atomicAdd({}{}, {});", type == Type::I64 ? "(unsigned long long*)" : "", cell, value));
+  }
+  if (bytes >= 4 && ir::is_integer(type)) {
+    return lines_.add(
+        fmt::format("{}({}, {});", node.op == StoreOp::Max ? "atomicMax" : "atomicMin", cell, value));
+  }
+  const std::string_view word =
+      bytes == 8 ? "unsigned long long" : (bytes == 2 ? "unsigned short" : "unsigned");
+  const size_t scope = names_.open_scope();
+  const ir::Var old = ir::make_var("old", type);
+  const ir::Var update = ir::make_var("update", node.value->type);
+  const std::string parameters = fmt::format("{} {}, {} {}", helpers_.type(old->type), names_.define(old),
+                                             helpers_.type(update->type), names_.define(update));
+  const std::string result = expressions_.exact(combined(node.op, ir::ref(old), ir::ref(update))).text;
+  names_.close_scope(scope);
+  lines_.add_list(fmt::format("{}<{}>(", helpers_.use(Helper::AtomicUpdate), word),
+                  {cell, value, fmt::format("[]({}) {{ return {}; }}", parameters, result)}, ");");
+}
+
+void Statements::write(const ir::Store& node) {
+  if (node.op == StoreOp::Assign) return write_assignment(node.buffer, node.indices, node.value);
+  if (node.sharing == ir::Sharing::Atomic && node.buffer->space != ir::Space::Local)
+    return write_atomic(node);
+  write_assignment(node.buffer, node.indices,
+                   combined(node.op, ir::load(node.buffer, node.indices), node.value));
+}
+
+void Statements::write(const ir::Copy& node) {
+  if (node.count == 1)
+    return write_assignment(node.target, node.target_indices, ir::load(node.source, node.source_indices));
+  const std::string_view chunk =
+      chunk_type(node.source->type, node.count * ir::size_in_bytes(node.source->type));
+  const std::string source =
+      fmt::format("(const {}*){}", chunk, expressions_.address(node.source, node.source_indices));
+  const std::string target =
+      fmt::format("({}*){}", chunk, expressions_.address(node.target, node.target_indices));
+  const std::string_view reader = expressions_.reader(node.source);
+  const std::string_view writer = expressions_.writer(node.target);
+  const std::string value = reader.empty() ? "*" + source : fmt::format("{}({})", reader, source);
+  lines_.add(writer.empty() ? fmt::format("*{} = {};", target, value)
+                            : fmt::format("{}({}, {});", writer, target, value));
+}
+
+void Statements::write(const ir::Prefetch& node) {
+  if (node.buffer->space != ir::Space::Global) return;
+  lines_.add(fmt::format("{}({});", helpers_.use(Helper::Prefetch),
+                         expressions_.address(node.buffer, node.indices)));
+}
+
+// ---- Control
+
+std::string Statements::loop_head(const ir::Var& var, const ir::Range& range) {
+  const std::string name = names_.define(var);
+  std::string start =
+      fmt::format("{} {} = {}", helpers_.type(var->type), name, expressions_.converted(range.begin).text);
+  const auto once = [&](const Expr& bound, const std::string& role) {
+    const Text text = expressions_.converted(bound);
+    if (is_arithmetic(bound)) return text.at(Level::Shift);
+    const std::string held = names_.fresh(name + "_" + role);
+    if (ir::size_in_bytes(bound->type) <= ir::size_in_bytes(var->type)) {
+      start += fmt::format(", {} = {}", held, text.text);
+    } else {
+      lines_.add(fmt::format("const {} {} = {};", helpers_.type(bound->type), held, text.text));
+    }
+    return held;
+  };
+  const std::string end = once(range.end, "end");
+  const std::string step = once(range.step, "step");
+  return fmt::format("for ({}; {} < {}; {}) ", start, name, end,
+                     step == "1" ? "++" + name : name + " += " + step);
+}
+
+void Statements::write(const ir::For& node) {
+  const auto* range = std::get_if<ir::Range>(&node.domain);
+  if (range == nullptr || (node.kind != ir::LoopKind::Serial && node.kind != ir::LoopKind::Unroll)) {
+    throw ir::InternalError("the loop over '" + node.var->name + "' was not lowered");
+  }
+  const auto is_held_outside = [&](const Expr& bound) {
+    return ir::size_in_bytes(bound->type) > ir::size_in_bytes(node.var->type) && !is_arithmetic(bound);
+  };
+  const bool needs_block = is_held_outside(range->end) || is_held_outside(range->step);
+  if (needs_block) lines_.open("{");
+  const size_t scope = names_.open_scope();
+  const std::string head = loop_head(node.var, *range);
+  if (node.kind == ir::LoopKind::Unroll) {
+    lines_.add("#pragma unroll");
+  } else if (is_shaped_by_schedule(node.body)) {
+    lines_.add("#pragma unroll 1");
+  }
+  write_nested(head, node.body);
+  names_.close_scope(scope);
+  if (needs_block) lines_.close();
+}
+
+void Statements::write(const ir::While& node) {
+  write_nested("while (" + expressions_.exact(node.condition).text + ") ", node.body);
+}
+
+void Statements::write(const ir::If& node) {
+  lines_.open("if (" + expressions_.exact(node.condition).text + ") {");
+  write_scope(node.then_body);
+  Stmt rest = node.else_body;
+  while (const auto* next = rest.as<ir::If>()) {
+    lines_.turn("} else if (" + expressions_.exact(next->condition).text + ") {");
+    write_scope(next->then_body);
+    rest = next->else_body;
+  }
+  if (!ir::is_empty(rest)) {
+    lines_.turn("} else {");
+    write_scope(rest);
+  }
+  lines_.close();
+}
+
+void Statements::write(const ir::Block& node) { write_nested("", ir::make_stmt(node)); }
+
+// ---- Threads
+
+void Statements::write(const ir::Barrier& node) {
+  if (node.width == 1) return;
+  const std::string call = node.width > ir::kWarpWidth
+                               ? "__syncthreads();"
+                               : "__syncwarp(" + expressions_.lane_mask(node.width) + ");";
+  lines_.add(node.reason.empty() ? call : call + "  " + comment(node.reason));
+}
+
+void Statements::write(const ir::Arrive& node) {
+  write_nested(fmt::format("if ({}({}, {})) ", helpers_.use(Helper::Arrive),
+                           expressions_.address(node.counter, node.indices),
+                           expressions_.converted(node.expected).text),
+               node.last);
+}
+
+}  // namespace sparloom::codegen::cuda

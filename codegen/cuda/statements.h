@@ -1,0 +1,48 @@
+#pragma once
+
+#include "codegen/cuda/expressions.h"
+#include "codegen/cuda/lines.h"
+
+namespace sparloom::codegen::cuda {
+
+// Writes the body of one launch.
+class Statements {
+ public:
+  Statements(const ir::Launch& launch, Names& names, Helpers& helpers, Expressions& expressions);
+
+  void write_scope(const ir::Stmt& body);
+
+  const std::string& text() const { return lines_.text(); }
+  // What the Shared buffers so far take of `sl_shared`. It is 0 if they are few enough to be static.
+  int64_t dynamic_shared_bytes() const { return dynamic_shared_bytes_; }
+
+ private:
+  void write(const ir::Let& node);
+  void write(const ir::Allocate& node);
+  void write(const ir::Store& node);
+  void write(const ir::Copy& node);
+  void write(const ir::Prefetch& node);
+  void write(const ir::For& node);
+  void write(const ir::While& node);
+  void write(const ir::If& node);
+  void write(const ir::Block& node);
+  void write(const ir::Barrier& node);
+  void write(const ir::Arrive& node);
+
+  void write_dynamic(const ir::Buffer& buffer);
+  void write_assignment(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices,
+                        const ir::Expr& value);
+  void write_atomic(const ir::Store& node);
+  void write_nested(const std::string& head, const ir::Stmt& body);
+  std::string loop_head(const ir::Var& var, const ir::Range& range);
+
+  Names& names_;
+  Helpers& helpers_;
+  Expressions& expressions_;
+  Lines lines_{1};
+  std::set<ir::Buffer> copied_;
+  bool shared_is_dynamic_ = false;
+  int64_t dynamic_shared_bytes_ = 0;
+};
+
+}  // namespace sparloom::codegen::cuda

@@ -1,0 +1,197 @@
+#include <fmt/core.h>
+
+#include "codegen/cuda/cuda.h"
+#include "frontend/backend/backend.h"
+#include "runtime/cache/weak_cache.h"
+#include "runtime/cuda/compiler.h"
+#include "runtime/cuda/faults.h"
+#include "runtime/cuda/function.h"
+#include "runtime/cuda/timing.h"
+
+namespace sparloom::backend {
+namespace {
+
+namespace cuda = runtime::cuda;
+
+// With the fault channel, these fill the 4 KB that CUDA has for a kernel's parameters.
+constexpr size_t kMostArguments = 509;
+constexpr size_t kAlignment = 64;
+
+// What the back ends that work in one context share, for as long as any of them or their kernels lives.
+struct Shared {
+  explicit Shared(const std::shared_ptr<cuda::Context>& context)
+      : context(context), faults(std::make_shared<cuda::FaultBoard>(context)) {}
+
+  static std::shared_ptr<Shared> for_device(int ordinal) {
+    static auto* const known = new runtime::WeakCache<Shared>;  // never destroyed: threads may outlive main
+    const auto context = std::make_shared<cuda::Context>(ordinal);
+    return known->find_or_make({"context", {std::to_string(context->id())}},
+                               [&] { return std::make_shared<Shared>(context); });
+  }
+
+  std::shared_ptr<cuda::Context> context;
+  std::shared_ptr<cuda::FaultBoard> faults;
+  runtime::WeakCache<cuda::Function> functions;
+};
+
+struct CudaFaultChannel final : FaultChannel {
+  void throw_if_faulted(Stream stream) override { mailbox.throw_if_faulted(stream); }
+
+  cuda::FaultMailbox mailbox;
+};
+
+class CudaExecutable final : public Executable {
+ public:
+  CudaExecutable(std::shared_ptr<Shared> shared, std::shared_ptr<const cuda::Function> function,
+                 const ir::Launch& launch)
+      : shared_(std::move(shared)),
+        function_(std::move(function)),
+        argument_count_(launch.buffers.size() + launch.scalars.size()) {
+    std::vector<ir::Expr> checks = ir::checks_of(launch);
+    if (!checks.empty()) number_ = shared_->faults->enroll(std::move(checks));
+  }
+  CudaExecutable(const CudaExecutable&) = delete;
+  CudaExecutable& operator=(const CudaExecutable&) = delete;
+  ~CudaExecutable() override {
+    if (number_ != 0 && cuda::driver_if_usable() != nullptr) shared_->faults->withdraw(number_);
+  }
+
+  void run(const Call& call) const override {
+    if (call.arguments.size() != argument_count_)
+      throw ir::InternalError("a launch got the wrong number of arguments");
+    std::array<void*, kMostArguments + 1> parameters;
+    for (size_t i = 0; i < argument_count_; ++i) parameters[i] = const_cast<uint64_t*>(&call.arguments[i]);
+    cuda::FaultParameter faults;
+    if (number_ != 0) {
+      auto* channel = dynamic_cast<CudaFaultChannel*>(call.faults);
+      if (channel == nullptr) throw ir::InternalError("a launch with checks needs a CUDA fault channel");
+      faults = channel->mailbox.parameter(shared_->faults, number_);
+      parameters[argument_count_] = &faults;
+    }
+    function_->launch(call.grid, parameters.data(), call.stream);
+  }
+
+ private:
+  std::shared_ptr<Shared> shared_;
+  std::shared_ptr<const cuda::Function> function_;
+  size_t argument_count_;
+  int64_t number_ = 0;  // on the fault board, if it has checks
+};
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(int ordinal, Allocator allocator) : ordinal_(ordinal), allocator_(std::move(allocator)) {}
+
+  void describe(ir::Options& options) const override {
+    options.backend = ir::Backend::Cuda;
+    if (has_device()) options.gpu = cuda::device(ordinal_).machine;
+  }
+
+  std::string source(std::span<const ir::Launch> launches, std::string_view stage) const override {
+    if (!stage.empty() && stage != "ptx") {
+      throw ir::UserError(ir::ErrorKind::Argument, {},
+                          fmt::format("CUDA has no stage '{}'; its last is 'ptx'", stage));
+    }
+    cuda::Compilation compilation{codegen::cuda::generate(launches).text, "kernels"};
+    if (stage.empty()) return compilation.source;
+    if (has_device()) compilation.architecture = cuda::device(ordinal_).architecture;
+    return cuda::compile_ptx(compilation);
+  }
+
+  std::shared_ptr<const Executable> load(const ir::Launch& launch) override {
+    if (const size_t count = launch.buffers.size() + launch.scalars.size(); count > kMostArguments) {
+      ir::kernel_error(launch.span,
+                       fmt::format("this needs {} arrays, sizes and strides, and a CUDA kernel can take {}",
+                                   count, kMostArguments));
+    }
+    const std::shared_ptr<Shared>& state = shared();
+    const codegen::cuda::Source source = codegen::cuda::generate({&launch, 1});
+    const codegen::cuda::Entry& entry = source.entries[0];
+    const cuda::Compilation compilation{source.text, entry.symbol, state->context->device().architecture};
+    // The source states the block's shape, so the key covers it.
+    auto function = state->functions.find_or_make(cuda::key_of(compilation), [&] {
+      const std::string image = cuda::cached_image(compilation, runtime::DiskCache::from_environment());
+      return std::make_shared<cuda::Function>(state->context, image, entry.symbol, launch.block,
+                                              entry.dynamic_shared_bytes);
+    });
+    return std::make_shared<CudaExecutable>(state, std::move(function), launch);
+  }
+
+  std::unique_ptr<FaultChannel> make_fault_channel() override { return std::make_unique<CudaFaultChannel>(); }
+
+  std::shared_ptr<void> allocate(size_t bytes, Stream stream, bool in_stream_order) override {
+    if (allocator_.allocate) return allocate_from_host(bytes, stream);
+    return in_stream_order ? context().allocate_in_stream_order(bytes, stream) : context().allocate(bytes);
+  }
+  void zero(void* memory, size_t bytes, Stream stream) override { context().zero(memory, bytes, stream); }
+  void copy(void* target, const void* source, size_t bytes, Stream stream) override {
+    context().copy(target, source, bytes, stream);
+  }
+  void upload(void* target, const void* host, size_t bytes, Stream stream) override {
+    context().upload(target, host, bytes, stream);
+  }
+  void download(void* host, const void* source, size_t bytes, Stream stream) override {
+    context().download(host, source, bytes, stream);
+  }
+  void synchronize(Stream stream) override { context().synchronize(stream); }
+
+  double measure(const std::function<void(Stream)>& work) override {
+    return cuda::median_seconds(context(), work);
+  }
+
+  std::string identity() override {
+    const cuda::Device& device = cuda::device(ordinal_);
+    return fmt::format("{} (sm_{}, {} multiprocessors), {}", device.name, device.architecture,
+                       device.machine.multiprocessors, cuda::compiler_version());
+  }
+
+ private:
+  bool has_device() const { return cuda::device_obstacle(ordinal_).empty(); }
+
+  // The first use of the GPU settles the context.
+  const std::shared_ptr<Shared>& shared() {
+    cuda::driver();
+    if (!is_open_.load(std::memory_order_acquire)) {
+      const std::lock_guard lock(mutex_);
+      if (!shared_) shared_ = Shared::for_device(ordinal_);
+      is_open_.store(true, std::memory_order_release);
+    }
+    return shared_;
+  }
+  cuda::Context& context() { return *shared()->context; }
+
+  std::shared_ptr<void> allocate_from_host(size_t bytes, Stream stream) const {
+    void* memory = allocator_.allocate(std::max<size_t>(bytes, 1), stream);
+    if (memory == nullptr) {
+      throw ir::UserError(ir::ErrorKind::OutOfMemory, {},
+                          fmt::format("out of memory: the allocator has no room for {} more bytes", bytes));
+    }
+    std::shared_ptr<void> held(memory, [release = allocator_.release, stream](void* taken) {
+      if (release) release(taken, stream);
+    });
+    if (cuda::address_of(memory) % kAlignment != 0) {
+      throw ir::UserError(ir::ErrorKind::Argument, {},
+                          "the allocator gave memory that is not aligned to 64 bytes");
+    }
+    return held;
+  }
+
+  int ordinal_;
+  Allocator allocator_;
+  std::mutex mutex_;
+  std::atomic<bool> is_open_ = false;
+  std::shared_ptr<Shared> shared_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> make_cuda_backend(int ordinal, const CompileOptions& options) {
+  return std::make_shared<CudaBackend>(ordinal, options.allocator);
+}
+
+std::string cuda_obstacle() {
+  const std::string obstacle = cuda::device_obstacle(0);
+  return obstacle.empty() ? cuda::compiler_obstacle() : obstacle;
+}
+
+}  // namespace sparloom::backend

@@ -1,0 +1,44 @@
+#include "runtime/cuda/library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <cstdlib>
+
+namespace sparloom::runtime::cuda {
+
+Library::Library(const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) {
+    handle_ = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
+    if (handle_ != nullptr) return;
+  }
+}
+
+std::string Library::path() const {
+  const link_map* map = nullptr;
+  return dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 ? map->l_name : "";
+}
+
+void* Library::find(const char* symbol) {
+  void* address = handle_ != nullptr ? dlsym(handle_, symbol) : nullptr;
+  if (address == nullptr && missing_.empty()) missing_ = symbol;
+  return address;
+}
+
+std::vector<std::string> toolkit_paths(const std::string& file) {
+  std::vector<std::string> paths = {file};
+  for (const std::string& root :
+       {environment("CUDA_HOME"), environment("CUDA_PATH"), std::string("/usr/local/cuda")}) {
+    if (root.empty()) continue;
+    for (const char* folder : {"/lib64/", "/lib/"})
+      paths.push_back(std::string(root).append(folder).append(file));
+  }
+  return paths;
+}
+
+std::string environment(const char* name) {
+  const char* value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
+}  // namespace sparloom::runtime::cuda

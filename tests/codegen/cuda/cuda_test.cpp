@@ -1,0 +1,179 @@
+#include "codegen/cuda/cuda.h"
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include "ir/parse.h"
+#include "ir/verify.h"
+#include "runtime/cuda/compiler.h"
+
+namespace sparloom::codegen::cuda {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+ir::Launch launch_of(const std::string& text) {
+  ir::Launch launch = ir::parse_launch(text);
+  ir::verify_finished(launch, ir::Backend::Cuda);
+  return launch;
+}
+
+std::string source_of(const std::string& text) { return generate(std::vector{launch_of(text)}).text; }
+
+void expect_to_compile(const std::string& source, int architecture = 90) {
+  if (const std::string obstacle = runtime::cuda::compiler_obstacle(); !obstacle.empty())
+    GTEST_SKIP() << obstacle;
+  EXPECT_FALSE(runtime::cuda::compile_image({source, "test", architecture}).empty());
+}
+
+TEST(CudaSource, ReadsLikeHandWrittenCode) {
+  const std::string source = source_of(R"(launch row_sums
+    heading "y[i] = x[i, j]"
+    var n: i32  buffer ends: i32[n]  buffer x: f32[n] @streamed  buffer y: f32[n]
+    block.x b: i32 < (n + 7) / 8
+    thread.x lane: i32 < 8
+    thread.y row: i32 < 8
+    local total: f32 @zeroed
+    for p: i32 in lane * 4..ends[b * 8 + row] step 32 {
+      local part: f32[4]
+      copy 4 part[0] = x[p]
+      for k: i32 in 0..4 unroll { total[0] += part[k] }
+    }
+    total[0] = total[0] + shuffle(total[0], 4, 8)
+    sync 8 "y is read above"
+    if lane == 0 { y[i64(b) * 8 + i64(row)] = -(total[0] - 1.0) })");
+  EXPECT_THAT(source,
+              testing::StartsWith("// row_sums: grid (n + 7) / 8, block 8 x 8\n//   y[i] = x[i, j]\n"));
+  EXPECT_EQ(source.substr(source.find("extern")), R"(extern "C" __global__ void __launch_bounds__(64)
+row_sums(const int* __restrict__ ends, const float* __restrict__ x, float* y) {
+  if (!sl_await_stream()) return;
+  const int b = blockIdx.x;
+  const int lane = threadIdx.x;
+  const int row = threadIdx.y;
+  const unsigned sl_thread = threadIdx.x + 8 * threadIdx.y;
+  const unsigned sl_lanes8 = 0xffu << (sl_thread & 24);
+  float total = 0;
+  #pragma unroll 1
+  for (int p = lane * 4, p_end = ends[b * 8 + row]; p < p_end; p += 32) {
+    __align__(16) float part[4];
+    *(float4*)&part[0] = __ldcs((const float4*)&x[p]);
+    #pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      total += part[k];
+    }
+  }
+  total += __shfl_xor_sync(sl_lanes8, total, 4);
+  __syncwarp(sl_lanes8);  // y is read above
+  if (lane == 0) {
+    y[(long long)b * 8 + row] = -(total - 1.0f);
+  }
+}
+)");
+  EXPECT_THAT(source, Not(HasSubstr("sl_check")));
+  expect_to_compile(source);
+}
+
+TEST(CudaSource, SpellsExpressionsExactly) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"a - (b - 1)", "a - (b - 1)"},
+      {"a * (b / 2)", "a * (b / 2)"},
+      {"a + b << 2 & 7", "((a + b) << 2) & 7"},
+      {"a & 1 == 0", "(a & 1) == 0"},
+      {"1 << w", "1LL << w"},
+      {"i64(a) * i64(b)", "(long long)a * b"},
+      {"min(w, 3)", "min(w, 3LL)"},
+      {"w + -9223372036854775808", "w + (-9223372036854775807LL - 1)"},
+      {"a /% b", "sl_floor_div(a, b)"},
+      {"u8(a) +% 1", "(unsigned char)((unsigned char)a + 1)"},
+      {"i8(x)", "min(max(sl_to_i32(x), -128), 127)"},
+      {"max(x, -inf)", "sl_max(x, -sl_infinity())"},
+      {"x * -0.0 + 1.0000001", "x * -0.0f + 1.0000001f"},
+      {"7.038531e-26", "0x1.5c87fap-84f"},
+      {"bf16(w)", "sl_to_bf16((double)w)"},
+      {"select(a < b, 1, 2) * w", "(a < b ? 1LL : 2) * w"},
+  };
+  for (const auto& [expression, spelled] : cases) {
+    EXPECT_THAT(
+        source_of(fmt::format("launch k var a: i32 var b: i32 var w: i64 var x: f32 let r = {}", expression)),
+        HasSubstr(fmt::format(" r = {};", spelled)));
+  }
+}
+
+TEST(CudaSource, MasksNameOnlyLanesThatExist) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"thread.x < 64 sync warp", "__syncwarp(0xffffffffu)"},
+      {"thread.x < 24 sync warp", "__syncwarp(0xffffffu)"},
+      {"thread.x < 33 sync warp", "sl_lanes32 = sl_thread < 32 ? 0xffffffffu : 0x1u;"},
+      {"thread.x < 16 thread.y < 8 sync 16", "sl_lanes16 = 0xffffu << (sl_thread & 16);"},
+      {"thread.x < 11 thread.z < 4 sync 8",
+       "sl_lanes8 = (sl_thread < 40 ? 0xffu : 0xfu) << (sl_thread & 24);"},
+  };
+  for (const auto& [text, mask] : cases)
+    EXPECT_THAT(source_of(std::string("launch k ") + text), HasSubstr(mask));
+}
+
+TEST(CudaSource, SharedMemoryPast48KbIsDynamic) {
+  const auto with = [](int floats) {
+    return generate(std::vector{
+        launch_of(fmt::format("launch k shared s: u8 shared t: f32[{}] t[1] = f32(s[0])", floats))});
+  };
+  EXPECT_EQ(with(12284).entries[0].dynamic_shared_bytes, 0);
+  EXPECT_EQ(with(12285).entries[0].dynamic_shared_bytes, 49168);
+  expect_to_compile(with(12285).text);
+}
+
+TEST(CudaSource, AnyNameAndCommentCompiles) {
+  std::string declarations;
+  std::string body;
+  for (const char* name : {"int", "int_", "threadIdx", "NULL", "max", "expf", "__device__", "sl_channel",
+                           "sl_check", "float4", "INT_MAX"}) {
+    declarations += fmt::format("var {}: f32 ", name);
+    body += fmt::format("out[check(0, 0, 1, \"\")] += exp({}) ", name);
+  }
+  std::vector<ir::Launch> launches;
+  for (const char* name :
+       {"main", "norm", "sinf", "uint4", "class", "k", "k", "\"2 words\"", "atomicExch", "WARP_SZ"}) {
+    launches.push_back(launch_of(fmt::format("launch {} buffer out: f32[1] out[0] = 1.0", name)));
+  }
+  launches.push_back(launch_of(R"(launch k heading "*/ \n #error" )" + declarations + "buffer out: f32[1] " +
+                               body + R"(sync block "\\ " let next = 1 out[next] = 0.0)"));
+  const Source source = generate(launches);
+  EXPECT_EQ(source.entries[5].symbol, "k");
+  expect_to_compile(source.text);
+}
+
+TEST(CudaSource, EveryOperatorCompilesForEveryType) {
+  const std::vector<std::string> types = {"bool", "i8", "u8", "i32", "i64", "f16", "bf16", "f32", "f64"};
+  std::string text = "launch k ";
+  for (const std::string& type : types) {
+    text += fmt::format(
+        "buffer {0}_in: {0}[16] @streamed buffer {0}_out: {0}[16] @streamed buffer {0}_both: {0}[16] "
+        "@coherent\n",
+        type);
+  }
+  text +=
+      "thread.x t: i32 < 48 prefetch f32_in[t] arrive i32_both[0] of 2 { while vote(vote(bool_both[t], 8), "
+      "1024) { } }\n";
+  for (const std::string& type : types) {
+    const ir::Type element = *ir::type_named(type);
+    const std::string wide(ir::name_of(ir::compute_type(element)));
+    const std::string x = fmt::format("{}({}_in[t])", wide, type);
+    std::vector<std::string> values = {"min(x, x)", "max(x, x)", "x +% x -% x *% x",
+                                       fmt::format("{}(shuffle({}_both[t], 1, 2))", wide, type)};
+    for (const std::string& from : types) values.push_back(fmt::format("{}({}({}_in[0]))", wide, type, from));
+    if (ir::is_float(element)) values.emplace_back("erf(tanh(sqrt(log(exp(abs(-x)))))) / nan + 1e-40");
+    if (ir::is_integer(element))
+      values.emplace_back("check(abs(-x) /% x %% x <<% x >>% x ^ x, 0, x, \"\", t)");
+    text += fmt::format("let x = {}\n", x);
+    for (const std::string& value : values) text += fmt::format("{0}_both[t] = {0}({1})\n", type, value);
+    for (const char* op : {"+=", "max=", "min="})
+      text += fmt::format("{0}_both[t] {1} x {0}_both[0] {1} x @atomic\n", type, op);
+    text += fmt::format(
+        "{0}_out[t] = {0}_in[t] copy 2 {0}_out[0] = {0}_in[0] copy 2 {0}_out[2] = {0}_both[0]\n", type);
+  }
+  for (const int architecture : {75, 90}) expect_to_compile(source_of(text), architecture);
+}
+
+}  // namespace
+}  // namespace sparloom::codegen::cuda
