@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/analysis/intervals.h"
 #include "passes/barriers/values.h"
 
 namespace sparloom::passes::barriers {
@@ -12,8 +13,5 @@ Wide floor_div(Wide dividend, Wide divisor);
 
 // Holds every result of an integer operator on operands of `type` in these intervals.
 ir::Interval bound(ir::BinaryOp op, const ir::Interval& left, const ir::Interval& right, ir::Type type);
-
-// The smallest interval that holds both.
-ir::Interval hull(const ir::Interval& left, const ir::Interval& right);
 
 }  // namespace sparloom::passes::barriers

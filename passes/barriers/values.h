@@ -11,7 +11,7 @@
 
 namespace sparloom::passes::barriers {
 
-using Wide = __int128;
+__extension__ using Wide = __int128;
 
 // By linear id.
 using Threads = std::bitset<ir::kBlockWidth>;
