@@ -93,6 +93,8 @@ class SPARLOOM_API Plan {
   std::string source() const;
   std::string explain() const;
   size_t memory_bytes() const;
+  // False once it has been moved from.
+  explicit operator bool() const { return state_ != nullptr; }
 
   struct State;
   explicit Plan(std::unique_ptr<State> state);

@@ -1,0 +1,170 @@
+#include "frontend/driver/compiler.h"
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "frontend/driver/facts.h"
+#include "frontend/driver/stopwatch.h"
+#include "frontend/lang/lang.h"
+#include "passes/pipeline.h"
+
+namespace sparloom::driver {
+namespace {
+
+constexpr size_t kMostRecentCode = 512;
+constexpr size_t kPlaceholderBytes = 256;
+
+std::shared_ptr<backend::Backend> make_backend(Target target, const CompileOptions& options) {
+  const auto refuse = [](const std::string& message) {
+    throw ir::UserError(ir::ErrorKind::Argument, {}, message);
+  };
+  if (options.threads < 0) refuse(fmt::format("the number of threads cannot be {}", options.threads));
+  if (target.ordinal < 0) refuse(fmt::format("a GPU's ordinal cannot be {}", target.ordinal));
+  if (!options.allocator.allocate != !options.allocator.release) {
+    refuse("an allocator needs both `allocate` and `release`");
+  }
+  switch (target.kind) {
+    case Target::Kind::cpu:
+      return backend::make_cpu_backend(options);
+    case Target::Kind::cuda:
+      return backend::make_cuda_backend(target.ordinal, options);
+    case Target::Kind::sim:
+      return backend::make_sim_backend(options);
+  }
+  throw ir::UserError(ir::ErrorKind::Argument, {}, "unknown target");
+}
+
+static_assert(static_cast<ir::BarrierMode>(Barriers::block) == ir::BarrierMode::Block &&
+              static_cast<ir::BarrierMode>(Barriers::manual) == ir::BarrierMode::Manual);
+
+}  // namespace
+
+Compiler::Compiler(ir::Program program, Target target, const CompileOptions& options)
+    : signature_(std::move(program)),
+      target_(target),
+      options_(options),
+      backend_(make_backend(target, options)),
+      ir_options_{.barriers = static_cast<ir::BarrierMode>(options.barriers),
+                  .checked = !options.unchecked,
+                  .deterministic = options.deterministic} {
+  backend_->describe(ir_options_);
+}
+
+size_t Compiler::FactsHash::operator()(const ir::Facts& facts) const { return hash_of(facts); }
+
+const std::optional<ir::Schedule>& Compiler::own_schedule() const {
+  const ir::Program& program = signature_.program;
+  return ir_options_.backend == ir::Backend::Cuda ? program.cuda_schedule : program.cpu_schedule;
+}
+
+Compiled Compiler::lower(const ir::Facts& facts, const std::optional<ir::Schedule>& schedule) const {
+  Compiled compiled = {.program = signature_.program, .facts = facts};
+  if (schedule) {
+    ir::Program& program = compiled.program;
+    (ir_options_.backend == ir::Backend::Cuda ? program.cuda_schedule : program.cpu_schedule) = schedule;
+  }
+  compiled.module = passes::compile(compiled.program, facts, ir_options_);
+  return compiled;
+}
+
+std::shared_ptr<const Compiled> Compiler::compile(const ir::Facts& facts,
+                                                  const std::optional<ir::Schedule>& schedule) {
+  const auto compiled = std::make_shared<Compiled>(lower(facts, schedule));
+  const ir::Module& module = compiled->module;
+  const size_t first_launch = module.setup.size();
+  Executables all(first_launch + module.launches.size());
+  in_parallel(all.size(), [&](size_t at) {
+    all[at] = backend_->load(at < first_launch ? module.setup[at] : module.launches[at - first_launch]);
+  });
+  compiled->setup.assign(all.begin(), all.begin() + std::ssize(module.setup));
+  compiled->launches.assign(all.begin() + std::ssize(module.setup), all.end());
+  keep_alive(all);
+  return compiled;
+}
+
+void Compiler::keep_alive(const Executables& executables) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& executable : executables) {
+    std::erase(recent_code_, executable);
+    recent_code_.push_back(executable);
+    if (recent_code_.size() > kMostRecentCode) recent_code_.pop_front();
+  }
+}
+
+const Compiled* Compiler::variant_for_call(const ir::Facts& facts) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = variants_.find(facts); found != variants_.end()) return found->second.get();
+  }
+  // With no lock held, so that calls whose variants are ready do not wait.
+  const Stopwatch stopwatch;
+  std::shared_ptr<const Compiled> compiled;
+  if (facts.planned || !passes::needs_inspection(signature_.program, facts, ir_options_))
+    compiled = compile(facts);
+  seconds_compiling_ += stopwatch.seconds();
+  const std::lock_guard lock(mutex_);
+  return variants_.emplace(facts, std::move(compiled)).first->second.get();
+}
+
+const Foothold& Compiler::foothold() {
+  const std::lock_guard lock(mutex_);
+  if (!foothold_.placeholder) {
+    foothold_.faults = backend_->make_fault_channel();
+    foothold_.placeholder = backend_->allocate(kPlaceholderBytes, nullptr, false);
+  }
+  return foothold_;
+}
+
+Compiler& Compiler::helper(const std::string& text) {
+  const std::lock_guard lock(mutex_);
+  std::unique_ptr<Compiler>& helper = helpers_[text];
+  if (!helper) {
+    helper = std::make_unique<Compiler>(lang::parse_program(text, "<plan>"), target_,
+                                        CompileOptions{.allocator = options_.allocator});
+  }
+  return *helper;
+}
+
+ir::Schedule schedule_of(const std::vector<ir::NestSchedule>& nests) {
+  ir::Schedule schedule;
+  for (const ir::NestSchedule& nest : nests) {
+    schedule.push_back({"nest", {nest.nest}});
+    schedule.insert(schedule.end(), nest.rewrites.begin(), nest.rewrites.end());
+  }
+  return schedule;
+}
+
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? std::max(CPU_COUNT(&cores), 1) : 1;
+}
+
+void in_parallel(size_t count, const std::function<void(size_t)>& task) {
+  std::atomic<size_t> next = 0;
+  std::vector<std::exception_ptr> errors(count);
+  const auto work = [&] {
+    for (size_t at = next++; at < count; at = next++) {
+      try {
+        task(at);
+      } catch (...) {
+        errors[at] = std::current_exception();
+      }
+    }
+  };
+  {
+    std::vector<std::jthread> helpers;
+    try {
+      while (helpers.size() + 1 < std::min<size_t>(count, usable_cores())) helpers.emplace_back(work);
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the same work
+    }
+    work();
+  }
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+}  // namespace sparloom::driver

@@ -1,0 +1,79 @@
+#include "sparloom/tools.h"
+
+#include <fmt/core.h>
+
+#include "frontend/driver/errors.h"
+#include "frontend/driver/plan.h"
+#include "runtime/cache/disk_cache.h"
+
+namespace sparloom::tools {
+namespace {
+
+constexpr int kMostGpus = 64;
+
+// What the back end runs on, or why it cannot.
+template <class Make>
+std::string status_of(const Make& make_backend, bool& usable) {
+  try {
+    usable = true;
+    return make_backend()->identity();
+  } catch (const ir::UserError& error) {
+    usable = false;
+    return "unavailable: " + error.message;
+  }
+}
+
+std::string gpu_lines() {
+  if (const std::string obstacle = backend::cuda_obstacle(); !obstacle.empty()) {
+    return fmt::format("cuda: unavailable: {}\n", obstacle);
+  }
+  std::string text;
+  bool usable = true;
+  for (int ordinal = 0; usable && ordinal < kMostGpus; ++ordinal) {
+    const std::string status = status_of([&] { return backend::make_cuda_backend(ordinal, {}); }, usable);
+    if (usable || ordinal == 0) text += fmt::format("cuda {}: {}\n", ordinal, status);
+  }
+  return text;
+}
+
+}  // namespace
+
+double measure(const Kernel& kernel, const std::function<void(Stream)>& work) {
+  return guarded([&] { return kernel.state().compiler.backend().measure(work); });
+}
+
+SetUpTimes set_up_times(const Plan& plan) { return driver::core_of(plan).times(); }
+
+double compile_seconds(const Kernel& kernel) { return kernel.state().compiler.seconds_compiling_for_calls(); }
+
+std::string info() {
+  return guarded([] {
+    bool usable = false;
+    std::string text = fmt::format("sparloom {}\n", version());
+    text += fmt::format("cpu: {}\n", status_of([] { return backend::make_cpu_backend({}); }, usable));
+    text += gpu_lines();
+    text += fmt::format("sim: {}\n", status_of([] { return backend::make_sim_backend({}); }, usable));
+    const CacheUsage cache = cache_usage();
+    if (cache.folder.empty()) return text + "cache: off\n";
+    return text + fmt::format("cache: {}, {} entries, {:.1f} of {} MB\n", cache.folder, cache.entries,
+                              static_cast<double>(cache.bytes) / (1 << 20), cache.limit_bytes >> 20);
+  });
+}
+
+CacheUsage cache_usage() {
+  return guarded([] {
+    const runtime::DiskCache cache = runtime::DiskCache::from_environment();
+    CacheUsage usage = {.folder = cache.folder(), .limit_bytes = cache.limit_bytes()};
+    for (const runtime::CacheEntry& entry : cache.list()) {
+      ++usage.entries;
+      usage.bytes += entry.bytes;
+    }
+    return usage;
+  });
+}
+
+void clear_cache() {
+  guarded([] { runtime::DiskCache::from_environment().clear(); });
+}
+
+}  // namespace sparloom::tools
