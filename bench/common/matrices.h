@@ -31,7 +31,8 @@ Matrix pruned_layer(int64_t rows, int64_t columns, double sparsity);
 constexpr int64_t kLayerRows = 3072;
 constexpr int64_t kLayerColumns = 768;
 constexpr int64_t kLayerWidth = 1024;
-constexpr std::array kLayerSparsities = {0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99};
+inline constexpr std::array<double, 12> kLayerSparsities = {0.0, 0.1, 0.2, 0.3, 0.4,  0.5,
+                                                            0.6, 0.7, 0.8, 0.9, 0.95, 0.99};
 
 // An m x k matrix times a k x n one.
 struct GemmShape {

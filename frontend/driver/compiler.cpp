@@ -42,11 +42,12 @@ static_assert(static_cast<ir::BarrierMode>(Barriers::block) == ir::BarrierMode::
 
 }  // namespace
 
-Compiler::Compiler(ir::Program program, Target target, const CompileOptions& options)
+Compiler::Compiler(ir::Program program, Target target, const CompileOptions& options,
+                   std::shared_ptr<backend::Backend> backend)
     : signature_(std::move(program)),
       target_(target),
       options_(options),
-      backend_(make_backend(target, options)),
+      backend_(backend ? std::move(backend) : make_backend(target, options)),
       ir_options_{.barriers = static_cast<ir::BarrierMode>(options.barriers),
                   .checked = !options.unchecked,
                   .deterministic = options.deterministic} {

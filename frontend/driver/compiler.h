@@ -30,7 +30,9 @@ struct Foothold {
 // Makes and keeps the variants of one program for one target. Thread-safe.
 class Compiler {
  public:
-  Compiler(ir::Program program, Target target, const CompileOptions& options);
+  // A test may give a back end in place of the target's own.
+  Compiler(ir::Program program, Target target, const CompileOptions& options,
+           std::shared_ptr<backend::Backend> backend = nullptr);
 
   const Signature& signature() const { return signature_; }
   Target target() const { return target_; }
