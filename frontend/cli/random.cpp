@@ -97,7 +97,7 @@ int64_t number_of_values_from_zero(Type type) {
 std::optional<int64_t> index_limit(const Kernel& kernel, const tools::IndexUse& use, Arguments known) {
   std::optional<int64_t> limit = use.fixed_extent;
   for (const auto& [tensor, axis] : use.axes) {
-    const int64_t extent = kernel.shape_of(tensor, known)[axis];
+    const int64_t extent = tools::declared_shape(kernel, tensor, known)[axis];
     limit = std::min(extent, limit.value_or(extent));
   }
   return limit;
@@ -106,9 +106,12 @@ std::optional<int64_t> index_limit(const Kernel& kernel, const tools::IndexUse& 
 Value make(const Program& program, const Kernel& kernel, const Parameter& parameter,
            std::optional<int64_t> count, Arguments known) {
   Dice dice(parameter.name);
+  if (is_matrix(parameter)) {
+    return matrix(dice, parameter, tools::declared_shape(kernel, parameter.name, known),
+                  count.value_or(kEntriesInARow));
+  }
   const bool is_scalar = parameter.kind == Parameter::Kind::scalar;
   const Extents shape = is_scalar ? Extents() : kernel.shape_of(parameter.name, known);
-  if (is_matrix(parameter)) return matrix(dice, parameter, shape, count.value_or(kEntriesInARow));
   if (is_float(parameter.type) || parameter.type == boolean) {
     if (count)
       throw UsageError(fmt::format("'{}' holds no integers, so it takes plain 'random'", parameter.name));

@@ -213,6 +213,16 @@ Extents view_shape(const Signature& signature, const Binding& binding, int param
   return view.shape;
 }
 
+Extents declared_shape(const Signature& signature, const Binding& binding, int parameter) {
+  Extents shape;
+  for (const ir::Expr& declared : signature.program.parameters[parameter].tensor->shape) {
+    const int64_t extent = extent_of(signature, binding, parameter, declared);
+    if (extent < 0) signature.refuse(parameter, fmt::format("would have the negative extent {}", extent));
+    shape.push_back(extent);
+  }
+  return shape;
+}
+
 void refuse_open_size(const Signature& signature, const ir::Var& var) {
   if (const int parameter = signature.find_parameter(var->name); parameter >= 0) {
     signature.refuse(parameter, "has no argument, and a shape depends on it");

@@ -14,6 +14,8 @@ bool is_known(const ir::Expr& expr, const ir::Environment& environment);
 // The shape that the view of a dense, sparse or `like` parameter must have. Throws if something leaves it
 // open.
 Extents view_shape(const Signature& signature, const Binding& binding, int parameter);
+// For a matrix, its rows and columns.
+Extents declared_shape(const Signature& signature, const Binding& binding, int parameter);
 
 // `var` is a size or an integer scalar.
 [[noreturn]] void refuse_open_size(const Signature& signature, const ir::Var& var);

@@ -4,6 +4,7 @@
 
 #include "frontend/driver/errors.h"
 #include "frontend/driver/plan.h"
+#include "frontend/driver/sizes.h"
 #include "runtime/cache/disk_cache.h"
 
 namespace sparloom::tools {
@@ -74,6 +75,17 @@ CacheUsage cache_usage() {
 
 void clear_cache() {
   guarded([] { runtime::DiskCache::from_environment().clear(); });
+}
+
+Extents declared_shape(const Kernel& kernel, std::string_view parameter, Arguments arguments) {
+  return guarded([&] {
+    const driver::Signature& signature = kernel.state().compiler.signature();
+    const int found = signature.require_parameter(parameter);
+    if (!signature.program.parameters[found].tensor)
+      signature.refuse(found, "is a scalar, so it has no shape");
+    return driver::declared_shape(signature, driver::bind_arguments(signature, arguments, std::nullopt),
+                                  found);
+  });
 }
 
 }  // namespace sparloom::tools

@@ -56,6 +56,9 @@ struct Work {
 // Takes every parameter.
 SPARLOOM_API Work work_of(const Kernel& kernel, Arguments arguments);
 
+// The shape in a dense or sparse parameter's declaration, for these arguments.
+SPARLOOM_API Extents declared_shape(const Kernel& kernel, std::string_view parameter, Arguments arguments);
+
 // What an integer parameter's values index, so that valid ones can be made up.
 struct IndexUse {
   std::vector<std::pair<std::string, int>> axes;  // of parameters
