@@ -54,14 +54,21 @@ char separator_of(std::string_view line) {
   return kBlanks;
 }
 
+bool is_comment(std::string_view line) {
+  // A spreadsheet's error in the first cell must not hide its row.
+  for (const std::string_view error : {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}) {
+    if (line.starts_with(error)) return false;
+  }
+  return line.starts_with('#') || line.starts_with('%') || line.starts_with("sep=");
+}
+
 std::optional<std::string_view> next_row(Input& input) {
   while (const std::optional<std::string_view> line = input.next_line()) {
     const std::string_view text = trimmed(*line);
     if (text.starts_with('%') && lower_case(text).find("%matrixmarket") != std::string::npos) {
       input.fail("the Matrix Market banner must be the first line of the file");
     }
-    const bool is_comment = text.starts_with('#') || text.starts_with('%') || text.starts_with("sep=");
-    if (!is_comment && text.find_first_not_of(",;|\" \t") != std::string_view::npos) return line;
+    if (!is_comment(text) && text.find_first_not_of(",;|\" \t") != std::string_view::npos) return line;
   }
   return std::nullopt;
 }
@@ -97,9 +104,12 @@ Layout layout_under(const Input& input, const Fields& headings, bool needs_weigh
   };
   const std::optional<size_t> from = named_or_next(source);
   const std::optional<size_t> to = named_or_next(target);
-  const bool weight_is_open = needs_weight && !weight && unnamed.size() > 1;
+  const bool has_times = column_named(headings, {"time", "timestamp", "date"}).has_value();
+  const bool weight_is_open = needs_weight && !weight && (unnamed.size() > 1 || has_times);
   if (!from || !to || weight_is_open || (!(source && target) && unnamed.size() > (weight ? 0 : 1))) {
-    input.fail("cannot tell the columns from this heading; name them source, target and weight");
+    input.fail(
+        "cannot tell the columns from this heading; name them source, target and weight, or start a title "
+        "with #");
   }
   return {.count = headings.size(), .source = *from, .target = *to, .weight = named_or_next(weight)};
 }
@@ -124,8 +134,8 @@ Layout read_layout(Input& input, std::optional<std::string_view>& row, bool need
   Layout layout = {.separator = separator == '\t' ? kBlanks : separator};
   split(first, layout.separator, fields);
   if (fields.size() != 2 && fields.size() != 3) {
-    input.fail(fmt::format("an edge is a source, a target and perhaps a weight, but this line has {} fields",
-                           fields.size()));
+    input.fail(fmt::format(
+        "an edge is a source, a target and perhaps a weight, but the number of fields is {}", fields.size()));
   }
   layout.count = fields.size();
   if (fields.size() == 3) layout.weight = 2;
@@ -144,7 +154,8 @@ ReadMatrix read_edge_list(Input& input, const ReadOptions& options) {
   for (Fields fields; row; row = next_row(input)) {
     split(*row, layout.separator, fields);
     if (fields.size() < needed || fields.size() > layout.count) {
-      input.fail(fmt::format("this line has {} fields, but the first has {}", fields.size(), layout.count));
+      input.fail(
+          fmt::format("the first line has {} fields, but this one has {}", layout.count, fields.size()));
     }
     const int64_t source = read_integer(input, fields[layout.source], "the source", 0, kLargestSize - 1);
     const int64_t target = read_integer(input, fields[layout.target], "the target", 0, kLargestSize - 1);
