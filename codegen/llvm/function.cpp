@@ -36,6 +36,8 @@ Value* read_argument(Builder& b, Value* arguments, size_t index, llvm::Type* typ
   return b.CreateLoad(type, b.CreateConstGEP1_64(b.getInt64Ty(), arguments, index), name);
 }
 
+bool bypasses_cache(const ir::LaunchBuffer& argument) { return argument.streamed && argument.written; }
+
 // The buffers through which tasks may see each other's stores.
 std::set<ir::Buffer> exchanged_buffers(const ir::Launch& launch) {
   std::set<ir::Buffer> exchanged;
@@ -61,7 +63,9 @@ void bind_arguments(Builder& b, const ir::Launch& launch, llvm::Function* functi
     llvm::Argument* address = function->getArg(kFirstBuffer + index++);
     address->setName(argument.buffer->name);
     if (!exchanged.contains(argument.buffer)) address->addAttr(llvm::Attribute::NoAlias);
-    expressions.bind(argument.buffer, {address, argument.buffer->type});
+    expressions.bind(
+        argument.buffer,
+        {.address = address, .type = argument.buffer->type, .bypasses_cache = bypasses_cache(argument)});
   }
   for (const ir::Var& var : launch.scalars) {
     Value* value =
@@ -99,7 +103,11 @@ void define_entry(const ir::Launch& launch, const Target& target, llvm::Function
     values.push_back(
         read_argument(b, entry->getArg(kArguments), index, b.getPtrTy(), launch.buffers[index].buffer->name));
   }
-  b.CreateRet(b.CreateCall(tasks, values));
+  Value* outcome = b.CreateCall(tasks, values);
+  // Nothing weaker orders stores that bypass the cache before the news that the tasks are done.
+  if (std::ranges::any_of(launch.buffers, bypasses_cache))
+    b.CreateFence(llvm::AtomicOrdering::SequentiallyConsistent);
+  b.CreateRet(outcome);
 }
 
 }  // namespace

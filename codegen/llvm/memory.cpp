@@ -53,17 +53,14 @@ class Cells {
 
   void write_lanes(Value* values) const {
     if (!are_consecutive()) return scatter(values);
-    // Lanes that did not declare a local never read it.
-    const bool others_are_dead = place_.per_lane && place_.declared_under == b_.mask.bits;
-    if (b_.mask.is_full() || others_are_dead) {
-      write(first_address(), values);
-    } else if (all_exist()) {
-      write(first_address(), b_.CreateSelect(b_.mask.bits, values, read_whole(first_address())));
-    } else if (can_mask()) {
-      b_.CreateMaskedStore(values, first_address(), alignment_, b_.mask.bits);
-    } else {
-      b_.branch(b_.all(b_.mask), [&] { write(first_address(), values); }, [&] { scatter(values); });
-    }
+    const bool fills_lines = b_.width * alignment_.value() % kCacheLine == 0;
+    if (!place_.bypasses_cache || !fills_lines) return write_consecutive(values);
+    Value* first = first_address();
+    Value* starts_line =
+        b_.CreateIsNull(b_.CreateAnd(b_.CreatePtrToInt(first, b_.getInt64Ty()), kCacheLine - 1));
+    b_.branch(
+        b_.CreateAnd(starts_line, b_.all(b_.mask)), [&] { write_lines(first, values); },
+        [&] { write_consecutive(values); });
   }
 
   // Calls `emit` with the address and the value of each active lane, in order.
@@ -98,6 +95,28 @@ class Cells {
   llvm::Type* vector() const { return b_.lanes_of(element_); }
   Value* zeros() const { return llvm::Constant::getNullValue(vector()); }
   Value* read_whole(Value* address) const { return b_.CreateAlignedLoad(vector(), address, alignment_); }
+
+  void write_lines(Value* first, Value* values) const {
+    llvm::StoreInst* store = b_.CreateAlignedStore(values, first, llvm::Align(kCacheLine));
+    store->setMetadata(llvm::LLVMContext::MD_nontemporal,
+                       llvm::MDNode::get(b_.getContext(), llvm::ConstantAsMetadata::get(b_.getInt32(1))));
+    // Otherwise LLVM merges this store with the ordinary one, and drops the hint.
+    b_.CreateFence(AtomicOrdering::SequentiallyConsistent, llvm::SyncScope::SingleThread);
+  }
+
+  void write_consecutive(Value* values) const {
+    // Lanes that did not declare a local never read it.
+    const bool others_are_dead = place_.per_lane && place_.declared_under == b_.mask.bits;
+    if (b_.mask.is_full() || others_are_dead) {
+      write(first_address(), values);
+    } else if (all_exist()) {
+      write(first_address(), b_.CreateSelect(b_.mask.bits, values, read_whole(first_address())));
+    } else if (can_mask()) {
+      b_.CreateMaskedStore(values, first_address(), alignment_, b_.mask.bits);
+    } else {
+      b_.branch(b_.all(b_.mask), [&] { write(first_address(), values); }, [&] { scatter(values); });
+    }
+  }
 
   Value* staging(Value* values) const {
     Value* slot = b_.stack_slot(values->getType(), "staged", llvm::Align(8));

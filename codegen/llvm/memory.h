@@ -13,6 +13,7 @@ struct Place {
   int64_t private_elements = 0;     // the size of a Shared or Local buffer, which no other thread sees
   bool per_lane = false;            // each lane has a copy: element e of lane l is at e * width + l
   Value* declared_under = nullptr;  // if per lane: the bits of the mask at its declaration
+  bool bypasses_cache = false;      // whole cache lines are stored without being fetched first
 };
 
 Lanes emit_load(Builder& b, const Place& place, const Lanes& offset);

@@ -188,6 +188,19 @@ TEST_P(Lanes, AccumulatorsStayInRegistersOfFullWidth) {
   EXPECT_THAT(launch.source("asm"), HasSubstr(widest.at(GetParam())));
 }
 
+TEST_P(Lanes, StreamedStoresBypassTheCacheAtAnyAlignment) {
+  const CpuLaunch launch(R"(launch stream
+    buffer y: f32[16] @streamed
+    for k in 0..16 vector { y[k] = f32(k) })",
+                         GetParam());
+  EXPECT_THAT(launch.source("asm"), HasSubstr("movnt"));
+  for (int start = 0; start < 16; ++start) {
+    alignas(64) std::array<float, 32> y = {};
+    launch({{"y", &y[start]}});
+    EXPECT_EQ(y[start + 15], 15);
+  }
+}
+
 TEST(CpuLoops, ACounterStopsShortOfOverflow) {
   std::vector<int64_t> trips(1);
   CpuLaunch(R"(launch near_the_top
