@@ -5,3 +5,4 @@ target_include_directories(bench_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(bench_common PUBLIC sparloom::sparloom fmt::fmt Threads::Threads)
 
 add_subdirectory(gpu)
+add_subdirectory(cpu)

@@ -1,0 +1,356 @@
+#include "bench/cpu/workloads.h"
+
+#include <fmt/core.h>
+#include <sparloom/sparloom.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <numeric>
+
+#include "bench/common/data.h"
+#include "bench/common/table.h"
+#include "bench/cpu/race.h"
+
+namespace bench {
+namespace {
+
+namespace sl = sparloom;
+using Kind = Column::Kind;
+
+constexpr double kTurnSeconds = 0.008;
+
+// Aligned to a cache line, as PyTorch's tensors are.
+template <class T>
+class Tensor {
+ public:
+  Tensor(const sl::Extents& shape, uint64_t seed, double high = 1)
+      : shape_(shape), size_(std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies<>())) {
+    memory_.reset(static_cast<T*>(std::aligned_alloc(64, size_ * sizeof(T) / 64 * 64 + 64)));
+    if (!memory_) throw std::bad_alloc();
+    fill_random(elements(), seed, 0, high);
+  }
+
+  T* data() const { return memory_.get(); }
+  std::span<T> elements() const { return {data(), size_}; }
+  sl::DenseView view() const { return sl::view(data(), shape_); }
+
+ private:
+  sl::Extents shape_;
+  size_t size_;
+  std::unique_ptr<T, decltype(&std::free)> memory_{nullptr, &std::free};
+};
+
+template <class T>
+sl::SparseView csr_view(const Matrix& a, const std::vector<T>& values) {
+  return {sl::Format::csr,
+          a.rows,
+          a.columns,
+          sl::view(a.offsets.data(), {a.rows + 1}),
+          sl::view(a.indices.data(), {a.entries()}),
+          sl::view(values.data(), {a.entries()})};
+}
+
+sl::Program example(const std::string& name) { return sl::load(SPARLOOM_EXAMPLES "/" + name + ".loom"); }
+
+struct Planned {
+  Call call;
+  double milliseconds = 0;  // to inspect and compile
+};
+
+Planned planned(const Setting& setting, const sl::Program& program, std::vector<sl::Argument> arguments,
+                const std::vector<std::string>& constants = {}) {
+  std::shared_ptr<sl::Plan> plan;
+  const double seconds = seconds_of([&] {
+    const sl::Kernel kernel = sl::compile(program, sl::Target::cpu(), {.threads = setting.threads});
+    plan = std::make_shared<sl::Plan>(kernel.plan(arguments, {.constant = constants, .tune = setting.tune}));
+  });
+  std::erase_if(arguments,
+                [&](const sl::Argument& given) { return std::ranges::count(constants, given.name) > 0; });
+  return {[plan, arguments] { plan->run(arguments); }, 1e3 * seconds};
+}
+
+// Throws unless every call leaves in `result` what the first does.
+template <class T>
+void require_agreement(const std::vector<Call>& calls, const Tensor<T>& result) {
+  std::vector<T> wanted;
+  for (const Call& call : calls) {
+    std::ranges::fill(result.elements(), NAN);
+    call();
+    if (wanted.empty()) wanted.assign(result.elements().begin(), result.elements().end());
+    require_close(std::span<const T>(result.elements()), wanted, sizeof(T) == 4 ? 1e-4 : 1e-12);
+  }
+}
+
+template <class T>
+std::vector<double> checked_race(const Setting& setting, const std::vector<Call>& calls,
+                                 const Tensor<T>& result) {
+  require_agreement(calls, result);
+  return race(calls, setting.rounds, kTurnSeconds);
+}
+
+std::string title(const Setting& setting, std::string_view workload) {
+  return fmt::format("{}; {} thread{}; milliseconds", workload, setting.threads,
+                     setting.threads == 1 ? "" : "s");
+}
+
+std::vector<Column> library_columns(const Setting& setting, const std::vector<Column>& more = {}) {
+  std::vector<Column> columns = {{"Plan"}, {"Sparloom"}};
+  for (const Library& library : setting.libraries) columns.push_back({library.name});
+  columns.push_back({"Gain on the faster", Kind::Gain});
+  columns.insert(columns.end(), more.begin(), more.end());
+  return columns;
+}
+
+// The calls of `ours` and of each library, in the order of `library_columns`.
+std::vector<Call> contenders(const Setting& setting, const Planned& ours,
+                             const std::function<Call(const Library&)>& peer) {
+  std::vector<Call> calls = {ours.call};
+  for (const Library& library : setting.libraries) calls.push_back(peer(library));
+  return calls;
+}
+
+std::vector<Cell> library_cells(const Setting& setting, const Planned& ours, std::span<const double> times) {
+  const std::span<const double> peers = times.subspan(1, setting.libraries.size());
+  std::vector<Cell> cells = {ours.milliseconds, times[0]};
+  cells.insert(cells.end(), peers.begin(), peers.end());
+  cells.emplace_back(std::ranges::min(peers) / times[0]);
+  return cells;
+}
+
+Planned planned_spmm(const Setting& setting, const Matrix& a, const sl::DenseView& b,
+                     const Tensor<float>& c) {
+  return planned(setting, example("spmm"), {{"A", csr_view(a, a.values)}, {"B", b}, {"C", c.view()}}, {"A"});
+}
+
+int spmm(const Setting& setting) {
+  Table table(title(setting, "SpMM f32"), library_columns(setting));
+  for (const Matrix& a : setting.matrices) {
+    for (const int64_t width : {32, 128}) {
+      table.add_row(fmt::format("{}, width {}", a.name, width), [&] {
+        const Tensor<float> b({a.columns, width}, 1), c({a.rows, width}, 2);
+        const Planned ours = planned_spmm(setting, a, b.view(), c);
+        const auto peer = [&](const Library& library) { return library.spmm(a, b.data(), c.data(), width); };
+        return library_cells(setting, ours, checked_race(setting, contenders(setting, ours, peer), c));
+      });
+    }
+  }
+  return table.finish();
+}
+
+std::vector<float> densified(const Matrix& a) {
+  std::vector<float> dense(a.rows * a.columns);
+  for (int64_t row = 0; row < a.rows; ++row) {
+    for (int64_t p = a.offsets[row]; p < a.offsets[row + 1]; ++p)
+      dense[row * a.columns + a.indices[p]] = a.values[p];
+  }
+  return dense;
+}
+
+int pruned(const Setting& setting) {
+  Table table(title(setting, "The pruned layer"),
+              library_columns(setting, {{"Sparloom, B transposed"}, {"Dense sgemm, the faster"}}));
+  const Tensor<float> b({kLayerColumns, kLayerWidth}, 1), c({kLayerRows, kLayerWidth}, 2);
+  const Tensor<float> stored({kLayerWidth, kLayerColumns}, 3);
+  for (int64_t k = 0; k < kLayerColumns * kLayerWidth; ++k) {
+    stored.data()[k % kLayerWidth * kLayerColumns + k / kLayerWidth] = b.data()[k];
+  }
+  const sl::DenseView transposed = sl::view(stored.data(), {kLayerColumns, kLayerWidth}, {1, kLayerColumns});
+  for (const double sparsity : kLayerSparsities) {
+    table.add_row(fmt::format("sparsity {}", sparsity), [&] {
+      const Matrix a = pruned_layer(kLayerRows, kLayerColumns, sparsity);
+      const std::vector<float> dense = densified(a);
+      const Planned ours = planned_spmm(setting, a, b.view(), c);
+      std::vector<Call> calls = contenders(setting, ours, [&](const Library& library) {
+        return library.spmm(a, b.data(), c.data(), kLayerWidth);
+      });
+      const size_t extras = calls.size();
+      calls.push_back(planned_spmm(setting, a, transposed, c).call);
+      for (const Library& library : setting.libraries) {
+        calls.push_back(
+            library.gemm({kLayerRows, kLayerColumns, kLayerWidth}, dense.data(), b.data(), c.data()));
+      }
+      const std::vector<double> times = checked_race(setting, calls, c);
+      std::vector<Cell> cells = library_cells(setting, ours, times);
+      cells.insert(cells.end(), {times[extras], std::ranges::min(std::span(times).subspan(extras + 1))});
+      return cells;
+    });
+  }
+  return table.finish();
+}
+
+int spmv(const Setting& setting, bool transposed) {
+  Table table(title(setting, transposed ? "Transposed SpMV f64" : "SpMV f64"), library_columns(setting));
+  for (const Matrix& a : setting.matrices) {
+    table.add_row(a.name, [&] {
+      const std::vector<double> values(a.values.begin(), a.values.end());
+      const Tensor<double> x({transposed ? a.rows : a.columns}, 1), y({transposed ? a.columns : a.rows}, 2);
+      const Planned ours = planned(setting, example(transposed ? "spmv_transposed" : "spmv"),
+                                   {{"A", csr_view(a, values)}, {"x", x.view()}, {"y", y.view()}}, {"A"});
+      const auto peer = [&](const Library& library) {
+        return library.spmv(a, values.data(), transposed, x.data(), y.data());
+      };
+      return library_cells(setting, ours, checked_race(setting, contenders(setting, ours, peer), y));
+    });
+  }
+  return table.finish();
+}
+
+int gather(const Setting& setting) {
+  constexpr int64_t kSide = 2000;
+  const Tensor<float> source({kSide, kSide}, 1), out({kSide, kSide}, 2);
+  const Tensor<int64_t> index({kSide, kSide}, 3, kSide);
+  const std::vector<sl::Argument> arguments = {
+      {"src", source.view()}, {"index", index.view()}, {"out", out.view()}};
+  const sl::Program loops = sl::parse(R"(kernel gather(src: f32[R, N], index: i64[M, N]) -> (out: f32[M, N]) {
+    for i in 0..M {
+      for j in 0..N {
+        out[i, j] = src[index[i, j], j]
+      }
+    }
+  })");
+  Table table(
+      title(setting, "Gather"),
+      {{"Sparloom"}, {"A plain loop"}, {"Gain", Kind::Gain}, {"Written as two loops"}, {"Cost", Kind::Cost}});
+  table.add_row("2000 x 2000", [&]() -> std::vector<Cell> {
+    const std::vector<double> times =
+        checked_race(setting,
+                     {planned(setting, example("gather"), arguments).call,
+                      plain_gather(setting.threads, kSide, source.data(), index.data(), out.data()),
+                      planned(setting, loops, arguments).call},
+                     out);
+    return {times[0], times[1], times[1] / times[0], times[2], times[2] / times[0]};
+  });
+  return table.finish();
+}
+
+int grouped_gemm(const Setting& setting) {
+  const std::vector<GemmShape> shapes = small_gemms();
+  std::vector<int64_t> m, k, n;
+  for (const GemmShape& shape : shapes) {
+    m.push_back(shape.m);
+    k.push_back(shape.k);
+    n.push_back(shape.n);
+  }
+  const auto cells = [](const auto& rows, const auto& columns) {
+    return std::inner_product(rows.begin(), rows.end(), columns.begin(), int64_t{0});
+  };
+  const Tensor<float> a({cells(m, k)}, 1), b({cells(k, n)}, 2), c({cells(m, n)}, 3);
+  const auto loop_of_calls = [&](const Library& library) -> Call {
+    std::vector<Call> calls;
+    std::array<float*, 3> next = {a.data(), b.data(), c.data()};
+    for (const GemmShape& shape : shapes) {
+      calls.push_back(library.gemm(shape, next[0], next[1], next[2]));
+      next = {next[0] + shape.m * shape.k, next[1] + shape.k * shape.n, next[2] + shape.m * shape.n};
+    }
+    return [calls] { std::ranges::for_each(calls, &Call::operator()); };
+  };
+  Table table(title(setting, "Small GEMMs, against a loop of sgemm calls"), library_columns(setting));
+  table.add_row(fmt::format("{} products", shapes.size()), [&] {
+    const auto extents = [](const std::vector<int64_t>& sizes) {
+      return sl::view(sizes.data(), {std::ssize(sizes)});
+    };
+    const Planned ours = planned(setting, example("grouped_gemm"),
+                                 {{"m", extents(m)},
+                                  {"k", extents(k)},
+                                  {"n", extents(n)},
+                                  {"A", a.view()},
+                                  {"B", b.view()},
+                                  {"C", c.view()}},
+                                 {"m", "k", "n"});
+    return library_cells(setting, ours, checked_race(setting, contenders(setting, ours, loop_of_calls), c));
+  });
+  return table.finish();
+}
+
+// What gcn and ge_spmm must give, from a library's SpMM with other values.
+Call reweighted(const Setting& setting, Matrix a, const float* column_weights, const Tensor<float>& b,
+                const Tensor<float>& c, int64_t width) {
+  for (int64_t p = 0; p < a.entries(); ++p) a.values[p] = column_weights ? column_weights[a.indices[p]] : 1;
+  return [=, &setting, &b, &c] { setting.libraries[0].spmm(a, b.data(), c.data(), width)(); };
+}
+
+std::vector<Cell> gcn_cells(const Setting& setting, const Matrix& a, int64_t width) {
+  const Tensor<float> h({a.rows, width}, 1), y({a.rows, width}, 2), scale({a.rows}, 3), bias({width}, 4);
+  const Call fused = planned(setting, example("gcn"),
+                             {{"A", csr_view(a, a.values)},
+                              {"scale", scale.view()},
+                              {"H", h.view()},
+                              {"bias", bias.view()},
+                              {"Y", y.view()}},
+                             {"A"})
+                         .call;
+  const Call reference = [&, sums = reweighted(setting, a, scale.data(), h, y, width)] {
+    sums();
+    for (int64_t k = 0; k < a.rows * width; ++k) {
+      y.data()[k] = std::max(0.0F, bias.data()[k % width] + scale.data()[k / width] * y.data()[k]);
+    }
+  };
+  require_agreement({reference, fused}, y);
+  const std::vector<double> times =
+      race({fused, planned_spmm(setting, a, h.view(), y).call}, setting.rounds, kTurnSeconds);
+  return {times[0], times[1], times[0] / times[1]};
+}
+
+std::vector<Cell> ge_spmm_cells(const Setting& setting, const Matrix& a, int64_t width) {
+  const Tensor<float> b({a.columns, width}, 1), c({a.rows, width}, 2);
+  const sl::SparseView sparse = csr_view(a, a.values);
+  const Call loops =
+      planned(
+          setting, example("ge_spmm"),
+          {{"indptr", sparse.offsets}, {"indices", sparse.indices}, {"feat", b.view()}, {"out", c.view()}})
+          .call;
+  require_agreement({reweighted(setting, a, nullptr, b, c, width), loops}, c);
+  const std::vector<double> times =
+      race({loops, planned_spmm(setting, a, b.view(), c).call}, setting.rounds, kTurnSeconds);
+  return {times[0], times[1], times[0] / times[1]};
+}
+
+int beside_spmm(const Setting& setting, const std::string& name, bool needs_square,
+                std::vector<Cell> (*cells)(const Setting&, const Matrix&, int64_t)) {
+  Table table(title(setting, name + " beside Sparloom's SpMM, width 128"),
+              {{name}, {"SpMM"}, {"Cost", Kind::Cost}});
+  for (const Matrix& a : setting.matrices) {
+    if (!needs_square || a.rows == a.columns) table.add_row(a.name, [&] { return cells(setting, a, 128); });
+  }
+  return table.finish();
+}
+
+int overheads(const Setting& setting) {
+  const Matrix a = {"", 3, 3, {0, 2, 2, 3}, {0, 2, 1}, {1, 2, 3}};
+  const Tensor<float> b({3, 3}, 1), c({3, 3}, 2), wide_b({3, 128}, 1), wide_c({3, 128}, 2);
+  Table table(title(setting, "Overheads of SpMM on a 3 x 3 matrix"), {{"Time"}});
+  table.add_row("Parse, compile and first direct call, width 128", [&]() -> std::vector<Cell> {
+    const Call compile = [&] {
+      sl::compile(example("spmm"), sl::Target::cpu(), {.threads = setting.threads})
+          .run({{"A", csr_view(a, a.values)}, {"B", wide_b.view()}, {"C", wide_c.view()}});
+    };
+    return {race({compile}, setting.rounds, kTurnSeconds)[0]};
+  });
+  table.add_row("A thousand planned calls, width 3", [&]() -> std::vector<Cell> {
+    const Call call = planned_spmm(setting, a, b.view(), c).call;
+    require_agreement({setting.libraries[0].spmm(a, b.data(), c.data(), 3), call}, c);
+    return {1000 * race({call}, setting.rounds, kTurnSeconds)[0]};
+  });
+  return table.finish();
+}
+
+}  // namespace
+
+const std::vector<std::pair<std::string, Workload>>& workloads() {
+  static const std::vector<std::pair<std::string, Workload>> all = {
+      {"spmm", spmm},
+      {"pruned", pruned},
+      {"spmv", [](const Setting& setting) { return spmv(setting, false); }},
+      {"spmv_transposed", [](const Setting& setting) { return spmv(setting, true); }},
+      {"gather", gather},
+      {"grouped_gemm", grouped_gemm},
+      {"gcn", [](const Setting& setting) { return beside_spmm(setting, "gcn", true, gcn_cells); }},
+      {"ge_spmm",
+       [](const Setting& setting) { return beside_spmm(setting, "ge_spmm", false, ge_spmm_cells); }},
+      {"overheads", overheads},
+  };
+  return all;
+}
+
+}  // namespace bench

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "bench/cpu/peers.h"
+
+namespace bench {
+
+struct Setting {
+  const std::vector<Matrix>& matrices;
+  int threads = 1;
+  int rounds = 3;
+  bool tune = false;
+  std::vector<Library> libraries;
+};
+
+// Prints one table, and gives how many of its rows failed.
+using Workload = std::function<int(const Setting&)>;
+
+// In the order in which they run.
+const std::vector<std::pair<std::string, Workload>>& workloads();
+
+}  // namespace bench
