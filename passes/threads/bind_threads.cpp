@@ -225,7 +225,7 @@ class Binder {
   Stmt stride_over(const For& loop, const Stmt& body, const Span& span) const {
     const size_t axis = axis_of(loop.kind);
     const Var index = counts_from_zero(loop) ? loop.var : make_var(loop.var->name + "_index");
-    const Range strides{index_on(axis), trip_count(std::get<Range>(loop.domain)), extents_[axis]};
+    const Range strides{index_on(axis), signed_trip_count(std::get<Range>(loop.domain)), extents_[axis]};
     return ir::loop(index, strides, LoopKind::Free, at_iteration(loop, ref(index), body), span);
   }
 

@@ -73,7 +73,7 @@ class Survey {
 
   void record(const Stmt& stmt, const For& loop) {
     for (const Stmt& outer : enclosing_) check_nesting(outer, stmt);
-    const Expr count = trip_count(std::get<Range>(loop.domain));
+    const Expr count = signed_trip_count(std::get<Range>(loop.domain));
     BoundLoop bound{stmt, on_host(count), ranges_.interval(count), count_outputs(stmt) == outputs_};
     if (bound.extents.low == bound.extents.high) bound.extent = integer(bound.extents.low);
     if (is_thread_loop(loop.kind)) widen_block(bound);
@@ -224,7 +224,7 @@ class CopyCheck {
 
 }  // namespace
 
-Expr trip_count(const Range& range) {
+Expr signed_trip_count(const Range& range) {
   const Expr length = range.end - range.begin;
   if (as_integer(range.step) == 1) return length;
   return binary(BinaryOp::Div, length + (range.step - 1), range.step, /*general=*/true);

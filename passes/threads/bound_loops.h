@@ -36,6 +36,6 @@ struct BoundLoops {
 BoundLoops find_bound_loops(const ir::Stmt& nest);
 
 // The number of iterations, or a number below one if there are none.
-ir::Expr trip_count(const ir::Range& range);
+ir::Expr signed_trip_count(const ir::Range& range);
 
 }  // namespace sparloom::passes

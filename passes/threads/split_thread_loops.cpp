@@ -197,7 +197,7 @@ class Splitter {
     const Var first = make_var(counted.var->name + "_first", type);
     const Var step = make_var(counted.var->name + "_step", type);
     const Var turn = make_var(counted.var->name + "_turn", type);
-    const Range turns = range(integer(0, type), trip_count({ref(first), domain.end, ref(step)}));
+    const Range turns = range(integer(0, type), signed_trip_count({ref(first), domain.end, ref(step)}));
     const Stmt body = sequence({let(counted.var, ref(first) + ref(turn) * ref(step)), counted.body});
     return sequence(
         {let(first, domain.begin), let(step, domain.step), loop(turn, turns, LoopKind::Serial, body, span)});

@@ -1,0 +1,198 @@
+#include "passes/analysis/loops.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "ir/build.h"
+#include "ir/effects.h"
+#include "ir/traverse.h"
+#include "passes/analysis/linear.h"
+#include "passes/lower/simplify.h"
+
+namespace sparloom::passes {
+namespace {
+
+using namespace ir;
+
+void define_reductions(const Expr& root, Ranges& ranges) {
+  visit_exprs(root, [&](const Expr& expr) {
+    if (const auto* node = expr.as<Reduce>()) ranges.define(node->var, node->domain);
+  });
+}
+
+// Decides whether an index takes different values in different iterations of one loop.
+class IndexTest {
+ public:
+  IndexTest(const For& tested, const Ranges& ranges)
+      : loop_(tested), ranges_(ranges), written_(effects_of(tested.body).writes) {
+    constexpr size_t kMostInlinedLets = 16;
+    const std::set<Var> outer = free_vars(tested.body);
+    visit_exprs(tested.body, [&](const Expr& expr) {
+      if (const Var var = as_var(expr); var && !outer.contains(var)) inner_.insert(var);
+    });
+    visit_stmts(tested.body, [&](const Stmt& stmt) {
+      const auto* binding = stmt.as<Let>();
+      if (binding != nullptr && is_integer(binding->var->type) && !contains_expr<Load>(binding->value) &&
+          lets_.size() < kMostInlinedLets) {
+        lets_[binding->var] = plain(binding->value);
+      }
+    });
+  }
+
+  Expr plain(const Expr& index) const {
+    const Expr unchecked = rewrite_exprs(
+        index, [](const Expr& expr) { return expr.as<Check>() != nullptr ? expr.as<Check>()->value : expr; });
+    return substitute(unchecked, lets_);
+  }
+
+  bool distinguishes(const Buffer& buffer, const Expr& index) const {
+    // A walk may meet one coordinate twice, but never one entry.
+    if (std::holds_alternative<Walk>(loop_.domain)) {
+      return !std::holds_alternative<Dense>(buffer->storage) &&
+             !std::holds_alternative<Ragged>(buffer->storage) && as_var(index) == loop_.var;
+    }
+    if (as_var(index) == loop_.var) return true;
+    const Linear form = linear_form(simplify(index, ranges_));
+    Expr stride;
+    Linear rest;
+    for (const Linear::Term& term : form.terms) {
+      if (uses(term.atom, loop_.var)) {
+        if (stride || !stride_in(term.atom)) return false;
+        stride = stride_in(term.atom) * std::abs(term.factor);
+      } else if (!is_invariant(term.atom)) {
+        rest.terms.push_back(term);
+      }
+    }
+    if (!stride || form.overflowed) return false;
+    const Expr offset = rest.to_expr();
+    const int64_t lowest = ranges_.interval(offset).low;
+    return lowest > range_of(Type::I32).low && ranges_.proves_less(offset, stride + lowest);
+  }
+
+ private:
+  bool is_invariant(const Expr& expr) const {
+    return !uses(expr, loop_.var) &&
+           std::ranges::none_of(free_vars(expr), [&](const Var& var) { return inner_.contains(var); }) &&
+           std::ranges::none_of(effects_of(expr).reads,
+                                [&](const Buffer& read) { return written_.contains(read); });
+  }
+
+  // What `atom` multiplies the loop's variable by, or null.
+  Expr stride_in(const Expr& atom) const {
+    if (as_var(atom) == loop_.var) return integer(1);
+    const auto* product = atom.as<Binary>();
+    if (product == nullptr || product->op != BinaryOp::Mul || product->general) return {};
+    if (as_var(product->left) == loop_.var && is_invariant(product->right)) return product->right;
+    return as_var(product->right) == loop_.var && is_invariant(product->left) ? product->left : Expr();
+  }
+
+  const For& loop_;
+  const Ranges& ranges_;
+  std::set<Buffer> written_;
+  std::set<Var> inner_;
+  std::map<Var, Expr> lets_;
+};
+
+}  // namespace
+
+Stmt StoreNest::around(const Stmt& body) const {
+  Stmt nest = body;
+  for (const For& outer : std::views::reverse(loops))
+    nest = loop(outer.var, outer.domain, outer.kind, nest, store->span);
+  return nest;
+}
+
+std::optional<StoreNest> as_store_nest(const Stmt& root) {
+  StoreNest nest = {.store = root};
+  while (const auto* outer = nest.store.as<For>()) {
+    if (outer->kind != LoopKind::Free) return std::nullopt;
+    nest.loops.push_back(*outer);
+    nest.store = nest.loops.back().body;
+  }
+  return nest.store.as<Store>() != nullptr ? std::optional(nest) : std::nullopt;
+}
+
+bool has_bound_loops(const Stmt& root) {
+  bool found = false;
+  visit_stmts(root, [&](const Stmt& stmt) {
+    found = found || (stmt.as<For>() != nullptr && stmt.as<For>()->kind >= LoopKind::BlockX);
+  });
+  return found;
+}
+
+std::vector<Expr> exprs_of(const Domain& domain) {
+  if (const auto* bounds = std::get_if<Range>(&domain)) return {bounds->begin, bounds->end, bounds->step};
+  return {std::get<Walk>(domain).fixed};
+}
+
+bool same_domain(const Domain& left, const Domain& right) {
+  const auto* a = std::get_if<Walk>(&left);
+  const auto* b = std::get_if<Walk>(&right);
+  if (a != nullptr && b != nullptr && (a->pattern != b->pattern || a->axis != b->axis)) return false;
+  return same_exprs(exprs_of(left), exprs_of(right));
+}
+
+bool covers(const Domain& domain, const Expr& extent) {
+  const auto* bounds = std::get_if<Range>(&domain);
+  return bounds != nullptr && as_integer(bounds->begin) == 0 && as_integer(bounds->step) == 1 &&
+         same_expr(bounds->end, extent);
+}
+
+Expr trip_count(const Range& bounds) {
+  const Expr span = maximum(bounds.end, bounds.begin) - bounds.begin;
+  return simplify(as_integer(bounds.step) == 1 ? span : (span + (bounds.step - 1)) / bounds.step);
+}
+
+std::set<Buffer> allocated_in(const Stmt& root) {
+  std::set<Buffer> buffers;
+  visit_stmts(root, [&](const Stmt& stmt) {
+    if (const auto* memory = stmt.as<Allocate>()) buffers.insert(memory->buffer);
+  });
+  return buffers;
+}
+
+bool touches(const Effects& effects, const Buffer& buffer) {
+  return effects.reads.contains(buffer) || effects.writes.contains(buffer);
+}
+
+bool may_fault(const Expr& expr) { return contains_expr<Check>(expr); }
+
+Ranges ranges_within(const Stmt& root, Ranges ranges) {
+  visit_stmts(root, [&](const Stmt& stmt) {
+    for_each_child(stmt, [&](const Expr& expr) { define_reductions(expr, ranges); }, [](const Stmt&) {});
+    if (const auto* binding = stmt.as<Let>()) ranges.define(binding->var, binding->value);
+    if (const auto* inner = stmt.as<For>()) ranges.define(inner->var, inner->domain);
+  });
+  return ranges;
+}
+
+bool has_independent_iterations(const For& loop, const Ranges& ranges) {
+  const Effects effects = effects_of(loop.body);
+  if (effects.collective) return false;
+  const std::set<Buffer> private_buffers = allocated_in(loop.body);
+  std::map<Buffer, std::vector<std::vector<Expr>>> accesses;
+  const auto note = [&](const Buffer& buffer, const std::vector<Expr>& indices) {
+    if (effects.writes.contains(buffer) && !private_buffers.contains(buffer))
+      accesses[buffer].push_back(indices);
+  };
+  visit_exprs(loop.body, [&](const Expr& expr) {
+    if (const auto* node = expr.as<Load>()) note(node->buffer, node->indices);
+  });
+  visit_stmts(loop.body, [&](const Stmt& stmt) {
+    if (const auto* node = stmt.as<Store>()) note(node->buffer, node->indices);
+  });
+
+  const IndexTest test(loop, ranges);
+  return std::ranges::all_of(accesses, [&](const auto& entry) {
+    for (size_t axis = 0; axis < entry.first->shape.size(); ++axis) {
+      const Expr first = test.plain(entry.second[0][axis]);
+      const auto agrees = [&](const std::vector<Expr>& indices) {
+        return same_expr(test.plain(indices[axis]), first);
+      };
+      if (std::ranges::all_of(entry.second, agrees) && test.distinguishes(entry.first, first)) return true;
+    }
+    return false;
+  });
+}
+
+}  // namespace sparloom::passes

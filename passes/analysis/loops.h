@@ -1,0 +1,39 @@
+// Questions about the loops of a nest.
+#pragma once
+
+#include <set>
+
+#include "ir/effects.h"
+#include "passes/analysis/ranges.h"
+
+namespace sparloom::passes {
+
+// Free loops, each the whole body of the one before, around one Store: what index notation gives.
+struct StoreNest {
+  std::vector<ir::For> loops;
+  ir::Stmt store;
+
+  const ir::Store& node() const { return *store.as<ir::Store>(); }
+  // The same loops around another body.
+  ir::Stmt around(const ir::Stmt& body) const;
+};
+std::optional<StoreNest> as_store_nest(const ir::Stmt& root);
+
+bool has_bound_loops(const ir::Stmt& root);
+bool same_domain(const ir::Domain& left, const ir::Domain& right);
+std::vector<ir::Expr> exprs_of(const ir::Domain& domain);
+// Whether the domain is 0..extent.
+bool covers(const ir::Domain& domain, const ir::Expr& extent);
+// Never negative.
+ir::Expr trip_count(const ir::Range& bounds);
+std::set<ir::Buffer> allocated_in(const ir::Stmt& root);
+bool touches(const ir::Effects& effects, const ir::Buffer& buffer);
+bool may_fault(const ir::Expr& expr);
+
+// Knows every variable that the tree defines, and none of its conditions.
+Ranges ranges_within(const ir::Stmt& root, Ranges ranges = {});
+
+// Whether no iteration touches a cell that another writes. `ranges` knows the variables in and around it.
+bool has_independent_iterations(const ir::For& loop, const Ranges& ranges);
+
+}  // namespace sparloom::passes

@@ -1,0 +1,467 @@
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <utility>
+
+#include "ir/build.h"
+#include "ir/traverse.h"
+#include "passes/analysis/linear.h"
+#include "passes/analysis/loops.h"
+#include "passes/lower/simplify.h"
+#include "passes/lower/unroll.h"
+
+namespace sparloom::passes {
+namespace {
+
+using namespace ir;
+
+constexpr int kWidestAccess = 16;
+
+// What differs between the iterations of a loop.
+class Variation {
+ public:
+  explicit Variation(const For& outer) : vars_{outer.var} {
+    for (size_t known = 0; known != vars_.size() + buffers_.size();) {
+      known = vars_.size() + buffers_.size();
+      scan(outer.body, nullptr);
+    }
+  }
+
+  bool varies(const Buffer& buffer) const { return buffers_.contains(buffer); }
+  bool varies(const Expr& root) const {
+    bool found = false;
+    visit_exprs(root, [&](const Expr& expr) {
+      found = found || vars_.contains(as_var(expr)) ||
+              (expr.as<Load>() != nullptr && varies(expr.as<Load>()->buffer));
+    });
+    return found;
+  }
+
+ private:
+  // `control` is the innermost statement that only some iterations enter.
+  void scan(const Stmt& stmt, const StmtNode* control) {
+    bool operand_varies = false;
+    for_each_child(
+        stmt, [&](const Expr& expr) { operand_varies = operand_varies || varies(expr); }, [](const Stmt&) {});
+    const auto written = [&](const Buffer& buffer, bool value_varies) {
+      const auto declared = control_of_.find(buffer);
+      if (declared != control_of_.end() && (value_varies || declared->second != control))
+        buffers_.insert(buffer);
+    };
+    if (const auto* memory = stmt.as<Allocate>()) control_of_[memory->buffer] = control;
+    if (const auto* binding = stmt.as<Let>(); binding != nullptr && operand_varies)
+      vars_.insert(binding->var);
+    if (const auto* node = stmt.as<Store>()) written(node->buffer, operand_varies);
+    if (const auto* copy = stmt.as<Copy>()) written(copy->target, operand_varies || varies(copy->source));
+    const bool diverges = operand_varies && stmt.as<Arrive>() == nullptr;
+    for_each_child(
+        stmt, [](const Expr&) {}, [&](const Stmt& child) { scan(child, diverges ? child.get() : control); });
+    if (const auto* inner = stmt.as<For>(); inner != nullptr && operand_varies) vars_.insert(inner->var);
+  }
+
+  std::set<Var> vars_;
+  std::set<Buffer> buffers_;
+  std::map<Buffer, const StmtNode*> control_of_;
+};
+
+class Interleaver {
+ public:
+  Interleaver(const For& outer, Ranges& ranges, bool copies)
+      : lane_(outer.var),
+        count_(*constant_extent(outer)),
+        copies_(copies),
+        variation_(outer),
+        ranges_(ranges),
+        written_(effects_of(outer.body).writes) {
+    const std::set<Buffer> own = allocated_in(outer.body);
+    // A reduction passes its state from one iteration to the next, wherever that state has been put.
+    if (!outer.accumulators.empty())
+      std::ranges::set_difference(written_, own, std::inserter(carried_, carried_.end()));
+    ranges_.define(lane_, outer.domain);
+  }
+
+  // `active` says which iterations run the statement; null means all.
+  Stmt sink(const Stmt& body, const Expr& active) {
+    Scope scope = {active};
+    for (const Stmt& stmt : statements_of(body)) add(stmt, scope);
+    if (!scope.deferred.empty()) scope.done.push_back(each_lane(sequence(scope.deferred), active));
+    Stmt result = sequence(scope.done);
+    if (!active || !scope.has_common_work) return result;
+    Expr any = boolean(false);
+    for (int64_t lane = 0; lane < count_; ++lane) any = either(any, at_lane(active, lane));
+    return branch(any, result);
+  }
+
+ private:
+  struct Scope {
+    Expr active;
+    std::vector<Stmt> done;
+    std::vector<Stmt> deferred;  // run last, one iteration after the other
+    std::set<Var> deferred_vars;
+    std::set<Buffer> deferred_buffers;
+    std::vector<std::pair<Expr, Expr>> loaded;
+    bool has_common_work = false;
+  };
+
+  Expr at_lane(const Expr& expr, int64_t lane) const { return substitute(expr, {{lane_, integer(lane)}}); }
+  bool varies(const Expr& rewritten) const { return uses(rewritten, lane_); }
+
+  Stmt each_lane(const Stmt& body, const Expr& active) const {
+    const Var each = make_var(*lane_);
+    return loop(each, range(integer(0), integer(count_)), LoopKind::Unroll,
+                substitute(active ? branch(active, body) : body, {{lane_, ref(each)}}), body->span);
+  }
+
+  void add_lane_index(Buffer& buffer, std::vector<Expr>& indices) const {
+    const auto found = expanded_.find(buffer);
+    if (found == expanded_.end()) return;
+    buffer = found->second;
+    indices.insert(indices.begin(), ref(lane_));
+  }
+
+  // In terms of the lane, and of the arrays that hold what varies.
+  Expr rewritten(const Expr& root) const {
+    return rewrite_exprs(root, [&](const Expr& expr) {
+      if (const auto found = values_.find(as_var(expr)); found != values_.end()) return found->second;
+      if (expr.as<Load>() == nullptr || !expanded_.contains(expr.as<Load>()->buffer)) return expr;
+      Load node = *expr.as<Load>();
+      add_lane_index(node.buffer, node.indices);
+      return load(node.buffer, node.indices, expr->span);
+    });
+  }
+
+  Stmt rewritten(const Stmt& stmt) const {
+    auto node = map_children(
+                    stmt, [&](const Expr& expr) { return rewritten(expr); },
+                    [&](const Stmt& child) { return rewritten(child); })
+                    ->node;
+    if (auto* target = std::get_if<Store>(&node)) add_lane_index(target->buffer, target->indices);
+    if (auto* copy = std::get_if<Copy>(&node)) {
+      add_lane_index(copy->target, copy->target_indices);
+      add_lane_index(copy->source, copy->source_indices);
+    }
+    return make_stmt(std::move(node), stmt->span);
+  }
+
+  // How many lanes one access can serve: at least 2, or 0.
+  int access_width(const Buffer& buffer, const std::vector<Expr>& indices, const Scope& scope) const {
+    if (!copies_ || scope.active || buffer->space == Space::Local || indices.empty() ||
+        std::ranges::any_of(indices, may_fault))
+      return 0;
+    // The barrier pass takes a Copy to run along the last axis.
+    if (written_.contains(buffer) && buffer->space == Space::Shared && !varies(indices.back())) return 0;
+    const std::vector<Expr> strides = strides_of(buffer);
+    Expr offset = integer(0);
+    for (size_t axis = 0; axis < indices.size(); ++axis) offset = offset + indices[axis] * strides[axis];
+    const auto form = affine_in(offset, lane_);
+    if (!form || form->factor != 1) return 0;
+    const int size = size_in_bytes(buffer->type);
+    const int64_t aligned =
+        std::gcd(std::gcd<int64_t>(std::min(buffer->alignment, kWidestAccess) / size, count_),
+                 ranges_.divisor(form->base));
+    return aligned > 1 ? static_cast<int>(aligned) : 0;
+  }
+
+  std::vector<Expr> at_lane(std::vector<Expr> indices, int64_t lane) const {
+    for (Expr& index : indices) index = at_lane(index, lane);
+    return indices;
+  }
+
+  // Computes `value` for each lane into a new array, and gives the lane's element.
+  Expr spread(const std::string& name, const Expr& value, const Span& span, Scope& scope) {
+    const Buffer array =
+        make_buffer({.name = name,
+                     .type = value->type,
+                     .space = Space::Local,
+                     .shape = {integer(count_)},
+                     .values = is_integer(value->type) ? ranges_.interval(value) : Interval()});
+    scope.done.push_back(allocate(array));
+    const auto* source = value.as<Load>();
+    const int width = source != nullptr ? access_width(source->buffer, source->indices, scope) : 0;
+    for (int64_t lane = 0; width > 0 && lane < count_; lane += width) {
+      scope.done.push_back(make_stmt(
+          Copy{array, {integer(lane)}, source->buffer, at_lane(source->indices, lane), width}, value->span));
+    }
+    if (width == 0) scope.done.push_back(each_lane(store(array, {ref(lane_)}, value, span), scope.active));
+    return load(array, {ref(lane_)});
+  }
+
+  // Gives what stands for a rewritten value from here on.
+  Expr define(const Var& var, const Expr& value, const Span& span, Scope& scope) {
+    const bool is_arithmetic = !contains_expr<Load>(value) && !may_fault(value) &&
+                               !contains_expr<Shuffle>(value) && !contains_expr<Vote>(value);
+    const auto form = value->type == Type::I64 && is_arithmetic ? affine_in(value, lane_) : std::nullopt;
+    if (varies(value) && !form) {
+      const bool is_element =
+          value.as<Load>() != nullptr && value.as<Load>()->buffer->space == Space::Local &&
+          !written_.contains(value.as<Load>()->buffer) && !is_expansion(value.as<Load>()->buffer);
+      return is_element ? value : spread(var->name, value, span, scope);
+    }
+    const Var common = varies(value) ? make_var(*var) : var;
+    const Expr base = varies(value) ? form->base : value;
+    ranges_.define(common, base);
+    scope.done.push_back(let(common, base, span));
+    scope.has_common_work = scope.has_common_work || !is_arithmetic;
+    return varies(value) ? Linear{{{ref(common)}, {ref(lane_), form->factor}}}.to_expr() : ref(common);
+  }
+
+  bool must_wait(const Expr& expr, const Scope& scope) const {
+    return std::ranges::any_of(effects_of(expr).reads,
+                               [&](const Buffer& read) {
+                                 return carried_.contains(read) || scope.deferred_buffers.contains(read);
+                               }) ||
+           std::ranges::any_of(free_vars(expr),
+                               [&](const Var& var) { return scope.deferred_vars.contains(var); });
+  }
+
+  // Gives the loads and checks that a rewritten expression always evaluates steps of their own, so that all
+  // the lanes issue one load before any waits for it.
+  Expr with_loads_first(const Expr& expr, Scope& scope, bool is_root = false) {
+    const auto* node = expr.as<Binary>();
+    bool lazy = false;
+    Expr result = map_children(expr, [&](const Expr& child) {
+      return std::exchange(lazy,
+                           expr.as<Select>() != nullptr || (node != nullptr && node->op >= BinaryOp::And))
+                 ? child
+                 : with_loads_first(child, scope);
+    });
+    const auto* source = result.as<Load>();
+    const bool is_step =
+        (source != nullptr && source->buffer->space != Space::Local) || result.as<Check>() != nullptr;
+    if (!is_step || is_root || must_wait(result, scope)) return result;
+    for (const auto& [known, value] : scope.loaded) {
+      if (same_expr(known, result)) return value;
+    }
+    Expr value = define(make_var(source != nullptr ? source->buffer->name + "_item" : "index", result->type),
+                        result, result->span, scope);
+    if (std::ranges::none_of(effects_of(result).reads, [&](const Buffer& read) {
+          return written_.contains(read) || is_expansion(read);
+        }))
+      scope.loaded.emplace_back(result, value);
+    return value;
+  }
+
+  bool is_expansion(const Buffer& buffer) const {
+    return std::ranges::any_of(expanded_, [&](const auto& entry) { return entry.second == buffer; });
+  }
+
+  // A bound on the position that falls between two tiles is the same for all the lanes of a tile.
+  Expr without_lane(const Expr& condition) const {
+    const auto* test = condition.as<Binary>();
+    const auto form =
+        test != nullptr && test->op == BinaryOp::Less && test->left->type == Type::I64 && !varies(test->right)
+            ? affine_in(test->left, lane_)
+            : std::nullopt;
+    if (!form || form->factor < 1) return condition;
+    const int64_t tile = form->factor * count_;
+    return ranges_.divisor(form->base) % tile == 0 && ranges_.divisor(test->right) % tile == 0
+               ? less(form->base, test->right)
+               : condition;
+  }
+
+  void add_branch(const If& choice, Expr condition, const Span& span, Scope& scope) {
+    condition = without_lane(condition);
+    if (!varies(condition)) {
+      const Stmt then_body = sink(choice.then_body, scope.active);
+      scope.done.push_back(branch(condition, then_body, sink(choice.else_body, scope.active), span));
+      scope.has_common_work = true;
+      return;
+    }
+    if (contains_expr<Load>(condition) || may_fault(condition))
+      condition = spread("taken", condition, span, scope);
+    const auto within = [&](const Expr& test) { return scope.active ? both(scope.active, test) : test; };
+    scope.done.push_back(sink(choice.then_body, within(condition)));
+    scope.done.push_back(sink(choice.else_body, within(negation(condition))));
+  }
+
+  void add_store(const Stmt& stmt, Scope& scope) {
+    const Store& node = *stmt.as<Store>();
+    const bool is_wide =
+        node.op == StoreOp::Assign &&
+        (node.sharing == Sharing::Disjoint || varies(node.indices.empty() ? Expr() : node.indices.back()));
+    const int width = is_wide ? access_width(node.buffer, node.indices, scope) : 0;
+    if (width == 0) {
+      const bool is_common = own_common_.contains(node.buffer);
+      scope.done.push_back(is_common ? stmt : each_lane(stmt, scope.active));
+      scope.has_common_work = scope.has_common_work || is_common;
+      return;
+    }
+    const auto* ready = node.value.as<Load>();
+    const bool is_ready = ready != nullptr && ready->buffer->space == Space::Local &&
+                          ready->indices.size() == 1 && as_var(ready->indices[0]) == lane_;
+    const Buffer source =
+        (is_ready ? node.value : spread(node.buffer->name + "_items", node.value, stmt->span, scope))
+            .as<Load>()
+            ->buffer;
+    for (int64_t lane = 0; lane < count_; lane += width) {
+      scope.done.push_back(make_stmt(
+          Copy{node.buffer, at_lane(node.indices, lane), source, {integer(lane)}, width, node.sharing},
+          stmt->span));
+    }
+  }
+
+  void add_memory(const Allocate& memory, Scope& scope) {
+    Buffer buffer = memory.buffer;
+    if (variation_.varies(buffer) || !carried_.empty() || buffer->space == Space::Shared) {
+      BufferNode node = *buffer;
+      node.shape.insert(node.shape.begin(), integer(count_));
+      buffer = expanded_[memory.buffer] = make_buffer(std::move(node));
+    } else {
+      own_common_.insert(buffer);
+    }
+    scope.done.push_back(allocate(buffer, memory.zeroed));
+  }
+
+  bool must_defer(const Stmt& stmt, const Scope& scope) const {
+    const Effects effects = effects_of(stmt);
+    const auto is_touched = [&](const Buffer& buffer) { return touches(effects, buffer); };
+    return std::ranges::any_of(carried_, is_touched) ||
+           std::ranges::any_of(scope.deferred_buffers, is_touched) ||
+           std::ranges::any_of(free_vars(stmt),
+                               [&](const Var& var) { return scope.deferred_vars.contains(var); });
+  }
+
+  void defer(const Stmt& stmt, Scope& scope) const {
+    if (const auto* binding = stmt.as<Let>()) scope.deferred_vars.insert(binding->var);
+    const Effects effects = effects_of(stmt);
+    for (const Buffer& read : effects.reads) {
+      if (is_expansion(read)) scope.deferred_buffers.insert(read);
+    }
+    scope.deferred_buffers.insert(effects.writes.begin(), effects.writes.end());
+    scope.deferred.push_back(stmt);
+  }
+
+  void add(const Stmt& original, Scope& scope) {
+    if (const auto* memory = original.as<Allocate>()) return add_memory(*memory, scope);
+    const bool is_leaf = original.as<Let>() != nullptr || original.as<Store>() != nullptr;
+    Stmt stmt = rewritten(original);
+    if (is_leaf || original.as<If>() != nullptr) {
+      stmt = map_children(
+          stmt,
+          [&](const Expr& expr) { return with_loads_first(expr, scope, original.as<Let>() != nullptr); },
+          [](const Stmt& child) { return child; });
+    }
+    bool operand_varies = false;
+    for_each_child(
+        stmt, [&](const Expr& expr) { operand_varies = operand_varies || varies(expr); }, [](const Stmt&) {});
+    if (const auto* choice = stmt.as<If>();
+        choice != nullptr && scope.deferred.empty() && !must_wait(choice->condition, scope)) {
+      add_branch(*original.as<If>(), choice->condition, stmt->span, scope);
+    } else if (must_defer(stmt, scope)) {
+      defer(stmt, scope);
+    } else if (const auto* binding = stmt.as<Let>()) {
+      values_[binding->var] = define(binding->var, binding->value, stmt->span, scope);
+    } else if (stmt.as<Store>() != nullptr) {
+      add_store(stmt, scope);
+    } else if (const auto* arrive = stmt.as<Arrive>();
+               arrive != nullptr && !varies(arrive->expected) && has_common_counter(*arrive)) {
+      scope.done.push_back(make_stmt(Arrive{arrive->counter, at_lane(arrive->indices, 0), arrive->expected,
+                                            sink(original.as<Arrive>()->last, scope.active)},
+                                     stmt->span));
+      scope.has_common_work = true;
+    } else if (operand_varies || stmt.as<Arrive>() != nullptr ||
+               (stmt.as<Copy>() != nullptr && !own_common_.contains(stmt.as<Copy>()->target))) {
+      scope.done.push_back(each_lane(stmt, scope.active));
+    } else {
+      scope.done.push_back(map_children(
+          original, [&](const Expr& expr) { return rewritten(expr); },
+          [&](const Stmt& child) { return sink(child, scope.active); }));
+      scope.has_common_work = true;
+    }
+  }
+
+  // Whether the lanes are different elements of one piece, rather than different pieces.
+  bool has_common_counter(const Arrive& arrive) const {
+    return !varies(arrive.indices[0]) &&
+           std::ranges::any_of(arrive.indices, [&](const Expr& index) { return varies(index); });
+  }
+
+  Var lane_;
+  int64_t count_;
+  bool copies_;
+  Variation variation_;
+  Ranges& ranges_;
+  std::set<Buffer> written_, carried_, own_common_;
+  std::map<Var, Expr> values_;
+  std::map<Buffer, Buffer> expanded_;
+};
+
+// The same loop, from 0 in steps of 1.
+For normalised(For outer) {
+  const Range bounds = std::get<Range>(outer.domain);
+  const int64_t count = *constant_extent(outer);
+  if (covers(bounds, integer(count))) return outer;
+  const Var turn = make_var(outer.var->name + "_turn");
+  outer.body = sequence({let(outer.var, bounds.begin + ref(turn) * bounds.step), outer.body});
+  outer.var = turn;
+  outer.domain = range(integer(0), integer(count));
+  return outer;
+}
+
+// Lets that read a whole row of a table, one field after the other, get it in one access.
+Stmt load_rows_at_once(const Stmt& stmt) {
+  const auto field_of = [](const Stmt& part) -> const Load* {
+    const auto* binding = part.as<Let>();
+    if (binding == nullptr) return nullptr;
+    const auto* widened = binding->value.as<Cast>();
+    const auto* node = (widened != nullptr ? widened->operand : binding->value).as<Load>();
+    return node != nullptr && node->buffer->space == Space::Global && node->buffer->strides.empty() &&
+                   node->indices.size() == 2
+               ? node
+               : nullptr;
+  };
+  if (stmt.as<Block>() == nullptr) return stmt;
+  std::vector<Stmt> parts = statements_of(stmt);
+  for (size_t at = 0; at < parts.size(); ++at) {
+    const Load* start = field_of(parts[at]);
+    if (start == nullptr) continue;
+    const Load first = *start;
+    const auto count = static_cast<size_t>(as_integer(first.buffer->shape[1]).value_or(0));
+    bool whole = count > 1 && std::has_single_bit(count) &&
+                 count * size_in_bytes(first.buffer->type) <= static_cast<size_t>(first.buffer->alignment) &&
+                 at + count <= parts.size();
+    for (size_t field = 0; whole && field < count; ++field) {
+      const Load* next = field_of(parts[at + field]);
+      whole = next != nullptr && next->buffer == first.buffer &&
+              same_exprs(next->indices, {first.indices[0], integer(static_cast<int64_t>(field))});
+    }
+    if (!whole) continue;
+    const Buffer row = make_buffer({.name = "fields",
+                                    .type = first.buffer->type,
+                                    .space = Space::Local,
+                                    .shape = {first.buffer->shape[1]},
+                                    .values = first.buffer->values});
+    for (size_t field = 0; field < count; ++field) {
+      const Var var = parts[at + field].as<Let>()->var;
+      parts[at + field] = let(var, cast(var->type, load(row, {integer(static_cast<int64_t>(field))})));
+    }
+    parts[at] =
+        sequence({allocate(row),
+                  make_stmt(Copy{row, {integer(0)}, first.buffer, first.indices, static_cast<int>(count)}),
+                  parts[at]});
+  }
+  return sequence(parts);
+}
+
+}  // namespace
+
+Launch interleave_loops(Launch launch, bool on_gpu) {
+  if (on_gpu) launch.body = rewrite_stmts(launch.body, load_rows_at_once);
+  // Vector loops go first, so that their index is the last of every array and Copies stay contiguous.
+  for (const LoopKind kind : {LoopKind::Vector, LoopKind::Interleave, LoopKind::Unroll}) {
+    if (!on_gpu && kind != LoopKind::Interleave) continue;
+    Ranges ranges = ranges_within(launch.body, Ranges(launch));
+    launch.body = rewrite_stmts(launch.body, [&](const Stmt& stmt) {
+      const auto* outer = stmt.as<For>();
+      if (outer == nullptr || outer->kind != kind ||
+          (kind == LoopKind::Unroll && outer->accumulators.empty()))
+        return stmt;
+      const For counted = normalised(*outer);
+      return Interleaver(counted, ranges, kind == LoopKind::Vector).sink(counted.body, {});
+    });
+    launch = simplify(std::move(launch));
+  }
+  return launch;
+}
+
+}  // namespace sparloom::passes

@@ -1,0 +1,132 @@
+#include "passes/lower/unroll.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "ir/build.h"
+#include "ir/traverse.h"
+#include "passes/analysis/linear.h"
+#include "passes/analysis/loops.h"
+
+namespace sparloom::passes {
+namespace {
+
+using namespace ir;
+
+// `let x = base + factor * var; if x < limit { body }`, the whole body of a loop that a split made.
+struct GuardedTile {
+  Stmt binding;
+  Affine position;
+  Expr limit;
+  Stmt body;
+};
+
+std::optional<GuardedTile> as_guarded_tile(const For& tile) {
+  const std::vector<Stmt> parts = statements_of(tile.body);
+  if (parts.size() != 2 || parts[0].as<Let>() == nullptr || parts[1].as<If>() == nullptr ||
+      parts[1].as<If>()->else_body)
+    return std::nullopt;
+  const Let& binding = *parts[0].as<Let>();
+  const auto* test = parts[1].as<If>()->condition.as<Binary>();
+  const auto position = binding.var->type == Type::I64 ? affine_in(binding.value, tile.var) : std::nullopt;
+  const auto extent = constant_extent(tile);
+  if (test == nullptr || test->op != BinaryOp::Less || as_var(test->left) != binding.var || !position ||
+      position->factor < 1 || !extent || !covers(tile.domain, integer(*extent)) ||
+      uses(test->right, tile.var) || uses(test->right, binding.var)) {
+    return std::nullopt;
+  }
+  const Expr both_sides = position->base + test->right;
+  if (contains_expr<Load>(both_sides) || may_fault(both_sides)) return std::nullopt;
+  return GuardedTile{parts[0], *position, test->right, parts[1].as<If>()->then_body};
+}
+
+Stmt stop_early(const Stmt& stmt) {
+  For tile = *stmt.as<For>();
+  const auto guarded = tile.kind <= LoopKind::Free ? as_guarded_tile(tile) : std::nullopt;
+  if (!guarded || guarded->position.factor != 1 || has_bound_loops(tile.body)) return stmt;
+  auto& bounds = std::get<Range>(tile.domain);
+  bounds.end = minimum(bounds.end, guarded->limit - guarded->position.base);
+  tile.body = sequence({guarded->binding, guarded->body});
+  return make_stmt(std::move(tile), stmt->span);
+}
+
+Stmt peel_last_round(const Stmt& stmt, bool on_gpu) {
+  For outer = *stmt.as<For>();
+  const auto* tile = outer.body.as<For>();
+  if (tile == nullptr || outer.kind > LoopKind::Free || tile->kind < LoopKind::Unroll ||
+      tile->kind > LoopKind::Vector)
+    return stmt;
+  const auto guarded = as_guarded_tile(*tile);
+  Range bounds = std::get<Range>(outer.domain);
+  const int64_t extent = constant_extent(*tile).value_or(0);
+  if (!guarded || as_var(guarded->position.base) != outer.var || !same_expr(guarded->limit, bounds.end) ||
+      contains_expr<Load>(bounds.begin) || as_integer(bounds.step) != extent * guarded->position.factor ||
+      has_bound_loops(tile->body) || contains_stmt<Arrive>(tile->body)) {
+    return stmt;
+  }
+  For last = *tile;
+  if (last.kind == LoopKind::Unroll || on_gpu) last.domain = range(integer(0), integer(extent - 1));
+  bounds.end = bounds.end - (extent - 1) * guarded->position.factor;
+  const Var start = make_var(outer.var->name + "_last");
+  const Stmt tail = sequence(
+      {let(start, bounds.begin + trip_count(bounds) * bounds.step),
+       branch(less(ref(start), guarded->limit),
+              substitute(fresh_copy(make_stmt(last, outer.body->span)), {{outer.var, ref(start)}}))});
+  For full = *tile;
+  full.body = sequence({guarded->binding, guarded->body});
+  outer.body = make_stmt(std::move(full), outer.body->span);
+  outer.domain = bounds;
+  return sequence({make_stmt(std::move(outer), stmt->span), tail});
+}
+
+// The number of nodes once the loops that are expanded have been.
+int64_t expanded_size(const Stmt& stmt) {
+  int64_t size = 1;
+  for_each_child(
+      stmt, [&](const Expr& expr) { visit_exprs(expr, [&](const Expr&) { ++size; }); },
+      [&](const Stmt& child) { size += expanded_size(child); });
+  const auto* outer = stmt.as<For>();
+  if (outer == nullptr || (outer->kind != LoopKind::Unroll && outer->kind != LoopKind::Interleave))
+    return size;
+  constexpr int64_t kMostUnrolledNodes = 100'000;
+  if (constant_extent(*outer).value_or(1) > kMostUnrolledNodes / size) {
+    kernel_error(stmt->span, fmt::format("unrolling '{}' would make more than {} operations",
+                                         outer->var->name, kMostUnrolledNodes));
+  }
+  return size * constant_extent(*outer).value_or(1);
+}
+
+}  // namespace
+
+Stmt separate_tails(const Stmt& root, bool on_gpu) {
+  return rewrite_stmts(root, [&](const Stmt& stmt) {
+    return stmt.as<For>() != nullptr ? peel_last_round(stop_early(stmt), on_gpu) : stmt;
+  });
+}
+
+Launch make_tasks(Launch launch) {
+  launch.body = rewrite_stmts(launch.body, [&](const Stmt& stmt) {
+    const auto* outer = stmt.as<For>();
+    if (outer == nullptr || outer->kind != LoopKind::Parallel) return stmt;
+    const auto& bounds = std::get<Range>(outer->domain);
+    launch.grid[0] = trip_count(bounds);
+    launch.block_vars[0] = make_var("task");
+    return sequence({let(outer->var, bounds.begin + ref(launch.block_vars[0]) * bounds.step), outer->body});
+  });
+  return launch;
+}
+
+Launch settle_loops(Launch launch) {
+  launch.body = rewrite_stmts(launch.body, [](const Stmt& stmt) {
+    const auto* outer = stmt.as<For>();
+    if (outer == nullptr) return stmt;
+    return loop(outer->var, outer->domain, outer->kind == LoopKind::Free ? LoopKind::Serial : outer->kind,
+                outer->body, stmt->span);
+  });
+  return launch;
+}
+
+void check_expansion(const Stmt& root) { expanded_size(root); }
+
+}  // namespace sparloom::passes

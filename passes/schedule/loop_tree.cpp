@@ -1,0 +1,96 @@
+#include "passes/schedule/loop_tree.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/build.h"
+#include "ir/traverse.h"
+#include "passes/analysis/loops.h"
+
+namespace sparloom::passes {
+
+using namespace ir;
+
+std::string name_loop(Nest& nest, const std::string& hint, const Var& var) {
+  std::string name = hint;
+  for (int number = 2; !nest.loops.try_emplace(name, var).second; ++number)
+    name = fmt::format("{}_{}", hint, number);
+  return name;
+}
+
+std::vector<Stmt> path_to(const Stmt& root, const Var& var) {
+  if (root.as<For>() != nullptr && root.as<For>()->var == var) return {root};
+  std::vector<Stmt> path;
+  for_each_child(
+      root, [](const Expr&) {},
+      [&](const Stmt& child) {
+        if (path.empty()) path = path_to(child, var);
+      });
+  if (!path.empty()) path.insert(path.begin(), root);
+  return path;
+}
+
+Stmt replace_stmt(const Stmt& root, const Stmt& old_stmt, const Stmt& new_stmt) {
+  if (root.same_as(old_stmt)) return new_stmt;
+  return map_children(
+      root, [](const Expr& expr) { return expr; },
+      [&](const Stmt& child) { return replace_stmt(child, old_stmt, new_stmt); });
+}
+
+const Stmt& Layer::inside() const { return loop() != nullptr ? loop()->body : last.as<If>()->then_body; }
+
+Stmt Layer::around(const Stmt& body) const {
+  auto node = last->node;
+  (loop() != nullptr ? std::get<For>(node).body : std::get<If>(node).then_body) = body;
+  return sequence({sequence(prefix), make_stmt(std::move(node), last->span)});
+}
+
+std::optional<Layer> as_layer(const Stmt& body) {
+  Layer layer = {statements_of(body)};
+  if (layer.prefix.empty()) return std::nullopt;
+  layer.last = layer.prefix.back();
+  layer.prefix.pop_back();
+  const auto* choice = layer.last.as<If>();
+  if (layer.loop() == nullptr && (choice == nullptr || choice->else_body)) return std::nullopt;
+  const Stmt preparation = layer.around(sequence({}));
+  const Effects before = effects_of(preparation);
+  const Effects after = effects_of(layer.inside());
+  const std::set<Buffer> own = allocated_in(preparation);
+  const bool disturbed = std::ranges::any_of(after.writes, [&](const Buffer& buffer) {
+    return touches(before, buffer) || (own.contains(buffer) && buffer->space == Space::Local);
+  });
+  if (before.collective || disturbed || !std::ranges::includes(own, before.writes)) return std::nullopt;
+  return layer;
+}
+
+std::vector<Layer> layers_of(const Stmt& body) {
+  std::vector<Layer> layers;
+  for (auto layer = as_layer(body); layer; layer = as_layer(layers.back().inside())) layers.push_back(*layer);
+  return layers;
+}
+
+bool is_unordered(const For& loop) {
+  return loop.kind != LoopKind::Serial && loop.kind != LoopKind::Unroll && loop.accumulators.empty();
+}
+
+bool is_on_spine(const Stmt& root, const Stmt& loop) {
+  for (const Layer& layer : layers_of(root)) {
+    if (layer.last.same_as(loop)) return true;
+    if (layer.loop() != nullptr && !is_unordered(*layer.loop())) return false;
+  }
+  return false;
+}
+
+Stmt name_bounds(Range& bounds) {
+  std::vector<Stmt> lets;
+  for (const auto& [name, bound] : {std::pair("begin", &bounds.begin), std::pair("end", &bounds.end)}) {
+    if (!contains_expr<Load>(*bound) && !may_fault(*bound)) continue;
+    const Var var = make_var(name, (*bound)->type);
+    lets.push_back(let(var, std::exchange(*bound, ref(var))));
+  }
+  return sequence(lets);
+}
+
+}  // namespace sparloom::passes

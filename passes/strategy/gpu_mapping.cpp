@@ -1,0 +1,293 @@
+#include "passes/strategy/gpu_mapping.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/build.h"
+
+namespace sparloom::passes {
+namespace {
+
+using namespace ir;
+
+constexpr int kAccessBytes = 16;
+constexpr int64_t kResidentThreads = 2048;  // on one multiprocessor
+
+int widest_vector(const Shape& shape, const Axis& axis) {
+  const Access* heaviest = nullptr;
+  for (const Access& access : shape.accesses) {
+    if (access.along(axis) != Stride::Unit) continue;
+    const auto rank = [](const Access& each) { return std::pair(each.count, -each.element_bytes()); };
+    if (heaviest == nullptr || rank(access) > rank(*heaviest)) heaviest = &access;
+  }
+  return heaviest != nullptr ? shape.vector_width(axis, std::min(kAccessBytes / heaviest->element_bytes(), 8))
+                             : 1;
+}
+
+double extent_of(const Shape& shape, const std::vector<size_t>& axes) {
+  double count = 1;
+  for (const size_t at : axes) count *= static_cast<double>(shape.free[at].extent);
+  return count;
+}
+
+// Whether the reduction's bounds change along the axis.
+bool is_row(const Shape& shape, const Axis& axis) {
+  if (!shape.reduction || shape.reduction->is_static) return false;
+  if (shape.reduction->walk && as_var(shape.reduction->walk->line) == axis.var) return true;
+  return std::ranges::any_of(shape.accesses, [&](const Access& access) {
+    return access.in_reduction && access.along(*shape.reduction) == Stride::Unit &&
+           access.along(axis) == Stride::Gathered;
+  });
+}
+
+void divide_axes(const Shape& shape, GpuMapping& mapping) {
+  for (size_t at = 0; at < shape.free.size(); ++at)
+    (is_row(shape, shape.free[at]) ? mapping.rows : mapping.columns).push_back(at);
+  if (mapping.columns.empty()) return;
+  const auto traffic = [&](size_t at) { return shape.traffic_along(shape.free[at]); };
+  const auto best = std::min_element(mapping.columns.rbegin(), mapping.columns.rend(),
+                                     [&](size_t a, size_t b) { return traffic(a) < traffic(b); });
+  std::rotate(best.base() - 1, best.base(), mapping.columns.end());
+  if (shape.reduction && shape.reduction->extent > 1 &&
+      shape.traffic_along(*shape.reduction) < traffic(mapping.columns.back())) {
+    mapping.rows.insert(mapping.rows.end(), mapping.columns.begin(), mapping.columns.end());
+    mapping.columns.clear();
+    std::ranges::sort(mapping.rows);
+  }
+}
+
+// The bytes of the operands that the reduction gathers, for each column.
+double gathered_bytes_per_column(const Shape& shape, const Axis& column, const Compilation& compilation) {
+  double bytes = 0;
+  for (const Access& access : shape.accesses) {
+    if (access.along(*shape.reduction) != Stride::Gathered || access.along(column) != Stride::Unit) continue;
+    double rows = access.element_bytes();
+    for (size_t axis = 0; axis < access.gathered.size(); ++axis) {
+      if (access.gathered[axis])
+        rows *= static_cast<double>(compilation.estimate(access.buffer->shape[axis]));
+    }
+    bytes += rows;
+  }
+  return bytes;
+}
+
+void choose_columns(const Shape& shape, const Compilation& compilation, GpuMapping& mapping) {
+  const Axis& contiguous = shape.free[mapping.columns.back()];
+  const double columns = extent_of(shape, mapping.columns);
+  const double filled = static_cast<double>(compilation.options.gpu.multiprocessors) * kResidentThreads;
+  mapping.vector = widest_vector(shape, contiguous);
+  if (mapping.rows.empty()) {
+    // With few points, threads matter more than wide accesses.
+    if (shape.reduction && !shape.can_cut && shape.points() < filled) mapping.vector = 1;
+    mapping.threads = 256;
+    mapping.column_lanes = power_of_two(columns / mapping.vector, 1, mapping.threads);
+    if (!shape.reduction && mapping.vector == 1 && columns > 4 * filled) mapping.column_repeats = 4;
+    return;
+  }
+  const int64_t narrow = std::max(32 / mapping.vector, 8);
+  const double tile_bytes = gathered_bytes_per_column(shape, contiguous, compilation);
+  const auto cache = static_cast<double>(compilation.options.gpu.l2_bytes);
+  const bool tiles_fit =
+      tile_bytes * columns > cache / 2 && tile_bytes * static_cast<double>(narrow * mapping.vector) < cache;
+  mapping.column_lanes = power_of_two(columns / mapping.vector, 1, tiles_fit ? narrow : 32);
+  if (mapping.vector < 4 && columns > 16) {
+    mapping.column_lanes = columns > 64 * mapping.vector ? 32 : 16;
+    mapping.column_repeats = std::min<int64_t>(
+        static_cast<int64_t>(std::ceil(columns / mapping.vector / static_cast<double>(mapping.column_lanes))),
+        4 / mapping.vector);
+  }
+}
+
+void choose_reduction(const Shape& shape, const Compilation& compilation, GpuMapping& mapping) {
+  const Axis& reduction = *shape.reduction;
+  const auto length = static_cast<double>(reduction.extent);
+  const double filled = static_cast<double>(compilation.options.gpu.multiprocessors) * kResidentThreads;
+  const double outputs = shape.points() / mapping.vector / static_cast<double>(mapping.column_repeats);
+  const bool is_leaf = shape.inner_reductions.empty();
+  mapping.batch = !is_leaf ? 1 : mapping.column_repeats > 1 || mapping.vector > 4 || length < 4 ? 4 : 8;
+  if (mapping.columns.empty() || (mapping.column_lanes < 8 && shape.inner_free.empty())) {
+    mapping.reduction_vector = mapping.columns.empty() && is_leaf ? widest_vector(shape, reduction) : 1;
+    const double accesses = length / mapping.reduction_vector;
+    const double wanted =
+        std::max(accesses / 4, std::min({accesses, reduction.walk ? filled / outputs / 2 : 8.0}));
+    const bool takes_block = outputs < 64 && mapping.column_lanes == 1 && !reduction.walk;
+    mapping.reduction_lanes = power_of_two(wanted, 1, takes_block ? 512 : kWarpWidth / mapping.column_lanes);
+    mapping.threads = std::max(mapping.threads, mapping.reduction_lanes);
+    mapping.batch = is_leaf ? 4 : 1;
+  }
+  if (!shape.can_cut) return;
+  const auto lanes = static_cast<double>(mapping.reduction_lanes * mapping.reduction_vector);
+  if (!reduction.walk) {
+    // The last piece merges alone, so there must not be many.
+    const double pieces = std::min(
+        {filled / outputs / static_cast<double>(mapping.reduction_lanes), length / lanes / 4, 128.0});
+    if (pieces >= 4) mapping.limit = power_of_two(length / pieces, 16, 1 << 30);
+    return;
+  }
+  const Grouping& grouping = reduction.walk->grouping;
+  const double longest = grouping.statistics ? static_cast<double>(grouping.statistics->longest)
+                                             : static_cast<double>(compilation.estimate(grouping.entries));
+  // A thread's share of the work bounds a useful piece from above, and the merge of the longest line from
+  // below.
+  const double share = length * outputs / filled;
+  const double balanced = grouping.statistics ? std::sqrt(longest * lanes) / 2 : 32;
+  mapping.limit = power_of_two(std::max({share, balanced, 8 * lanes}), 16, static_cast<int64_t>(256 * lanes));
+  const bool uneven = !grouping.statistics || grouping.statistics->deviation > length / 2;
+  if (grouping.inspected && uneven) mapping.window = 1 << 30;
+  if (longest <= static_cast<double>(mapping.limit) * (mapping.window > 0 ? 0 : 2)) mapping.limit = 0;
+}
+
+std::vector<std::string> names_of(const Shape& shape, const std::vector<size_t>& axes) {
+  std::vector<std::string> names;
+  names.reserve(axes.size());
+  for (const size_t at : axes) names.push_back(shape.free[at].name);
+  return names;
+}
+
+std::string describe(const Shape& shape, const GpuMapping& mapping) {
+  std::string reason;
+  const auto say = [&](const std::string& part) { reason += (reason.empty() ? "" : "; ") + part; };
+  if (!mapping.columns.empty()) {
+    say(fmt::format("{} threads lie along {}, which touches the least memory, {} at a time",
+                    mapping.column_lanes, shape.free[mapping.columns.back()].name,
+                    mapping.vector * mapping.column_repeats));
+  }
+  if (mapping.reduction_lanes > 1)
+    say(fmt::format("{} lanes share the reduction over {}, about {} long", mapping.reduction_lanes,
+                    shape.reduction->name, shape.reduction->extent));
+  if (mapping.limit > 0)
+    say(fmt::format("pieces of at most {} keep the threads evenly loaded{}", mapping.limit,
+                    mapping.window > 0 ? ", longest first" : ""));
+  if (mapping.batch > 1) say(fmt::format("{} loads are in flight", mapping.batch));
+  return reason.empty() ? "a thread for each point" : reason;
+}
+
+void write_reduction(ScheduleWriter& writer, const Axis& reduction, const GpuMapping& mapping) {
+  const auto wide = writer.split(reduction.name, mapping.reduction_vector, reduction.name, "group", "item");
+  if (mapping.reduction_lanes > 1)
+    writer.apply("lanes", wide.outer, {mapping.reduction_lanes, writer.fresh(reduction.name + "_lane")});
+  writer.apply("vector", wide.inner);
+  const auto exact = as_integer(reduction.bounds.end);
+  const int64_t round = mapping.reduction_vector * mapping.reduction_lanes;
+  if (exact && as_integer(reduction.bounds.begin) == 0 && mapping.limit == 0 && *exact % round == 0 &&
+      *exact / round <= mapping.batch) {
+    writer.apply("unroll", wide.outer);
+  } else {
+    writer.apply("unroll", writer.split(wide.outer, mapping.batch, reduction.name, "batch", "next").inner);
+  }
+}
+
+}  // namespace
+
+GpuMapping choose_mapping(const Shape& shape, const Compilation& compilation) {
+  GpuMapping mapping;
+  divide_axes(shape, mapping);
+  if (!mapping.columns.empty()) choose_columns(shape, compilation, mapping);
+  if (shape.reduction) choose_reduction(shape, compilation, mapping);
+  return mapping;
+}
+
+std::vector<GpuMapping> nearby_mappings(const GpuMapping& best, const Shape& shape) {
+  std::vector<GpuMapping> found = {best};
+  const auto vary = [&](size_t of_first, auto GpuMapping::* field, const std::vector<int64_t>& values) {
+    for (size_t at = 0, count = std::min(of_first, found.size()); at < count; ++at) {
+      for (const int64_t value : values) {
+        GpuMapping other = found[at];
+        other.*field = static_cast<std::remove_reference_t<decltype(other.*field)>>(value);
+        if (other.limit == 0) other.window = 0;
+        const bool fits = other.column_lanes * other.reduction_lanes <= other.threads &&
+                          other.column_lanes > 0 && other.reduction_lanes > 0;
+        if (fits && std::ranges::find(found, other) == found.end()) found.push_back(other);
+      }
+    }
+  };
+  constexpr size_t kAll = 64;
+  const double columns = extent_of(shape, best.columns) / best.vector;
+  if (!best.rows.empty() && best.column_repeats == 1 && columns > 8)
+    vary(1, &GpuMapping::column_lanes, {8, power_of_two(columns, 8, 32), 16});
+  if (best.rows.empty() && !shape.reduction) vary(1, &GpuMapping::column_repeats, {1, 2, 4});
+  if (shape.reduction) {
+    if (best.columns.empty() || best.column_lanes <= 8)
+      vary(1, &GpuMapping::reduction_lanes,
+           {best.reduction_lanes * 2, best.reduction_lanes / 2,
+            std::min<int64_t>(best.reduction_lanes * 4, 32)});
+    if (best.batch > 1) vary(kAll, &GpuMapping::batch, {4, 8});
+    if (shape.can_cut) {
+      const int64_t limit = best.limit > 0
+                                ? best.limit
+                                : power_of_two(static_cast<double>(shape.reduction->extent), 16, 1 << 20);
+      vary(kAll, &GpuMapping::limit, {limit, limit * 2, std::max<int64_t>(limit / 2, 8), limit * 4, 0});
+      if (shape.reduction->walk) vary(kAll, &GpuMapping::window, {0, 1 << 30});
+    } else if (best.columns.empty() && shape.reduction->is_static) {
+      vary(kAll, &GpuMapping::row_repeats, {1, 2, 4});
+    }
+  }
+  found.erase(found.begin());
+  return found;
+}
+
+Choice write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMapping& mapping) {
+  std::vector<std::string> rows = names_of(shape, mapping.rows);
+  std::vector<std::string> columns = names_of(shape, mapping.columns);
+  std::string slices;  // the pieces of a reduction that is the same for every point
+  if (mapping.limit > 0) {
+    const std::string piece = writer.fresh("piece");
+    std::vector<Rewrite::Argument> arguments = {mapping.limit, piece};
+    if (mapping.window > 0) arguments.emplace_back(mapping.window);
+    writer.apply("pieces", shape.reduction->name, arguments);
+    if (shape.reduction->walk) {
+      std::ranges::replace(
+          rows, std::ranges::find(shape.free, as_var(shape.reduction->walk->line), &Axis::var)->name, piece);
+    } else {
+      slices = piece;
+    }
+  }
+  std::vector<size_t> order = mapping.rows;
+  order.insert(order.end(), mapping.columns.begin(), mapping.columns.end());
+  if (!std::ranges::is_sorted(order)) {
+    std::vector<std::string> names = rows;
+    names.insert(names.end(), columns.begin(), columns.end());
+    writer.reorder(names);
+  }
+  std::string items;
+  const std::string column_stem = columns.empty() ? "" : columns.back();
+  if (!columns.empty()) {
+    const auto parts = writer.split(columns.back(), mapping.vector, column_stem, "group", "item");
+    columns.back() = parts.outer;
+    items = parts.inner;
+  }
+  const std::string row = writer.fuse(rows);
+  const std::string column = writer.fuse(columns);
+  const auto tiles = writer.split(column, mapping.column_lanes * mapping.column_repeats, column_stem, "tile",
+                                  mapping.column_repeats > 1 ? "part" : "lane");
+  const auto lanes = mapping.column_repeats > 1
+                         ? writer.split(tiles.inner, mapping.column_lanes, column_stem, "repeat", "lane")
+                         : ScheduleWriter::Parts{"", tiles.inner};
+  const int64_t slots =
+      std::clamp<int64_t>(mapping.threads / mapping.column_lanes / mapping.reduction_lanes, 1,
+                          mapping.reduction_lanes > 1 && !lanes.inner.empty() ? 64 : kBlockWidth);
+  const auto blocks =
+      writer.split(row, slots * mapping.row_repeats, row, "block", mapping.row_repeats > 1 ? "part" : "slot");
+  const auto slot = mapping.row_repeats > 1
+                        ? writer.split(blocks.inner, mapping.row_repeats, row, "slot", "repeat")
+                        : ScheduleWriter::Parts{blocks.inner, ""};
+  if (!row.empty() || mapping.column_repeats > 1)
+    writer.reorder({tiles.outer, blocks.outer, slot.outer, lanes.inner, slot.inner, lanes.outer, items});
+
+  const auto bind_in_turn = [&](std::string_view level, const std::vector<std::string>& loops, char axis) {
+    for (const std::string& name : loops) {
+      if (!name.empty()) writer.apply("bind", name, {fmt::format("{}.{}", level, axis++)});
+    }
+  };
+  bind_in_turn("block", {blocks.outer, tiles.outer, slices}, 'x');
+  bind_in_turn("thread", {lanes.inner, slot.outer}, mapping.reduction_lanes > 1 ? 'y' : 'x');
+  writer.apply("unroll", slot.inner);
+  writer.apply("unroll", lanes.outer);
+  writer.apply("vector", items);
+  if (shape.reduction) write_reduction(writer, *shape.reduction, mapping);
+  return {writer.schedule(), describe(shape, mapping)};
+}
+
+}  // namespace sparloom::passes

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "passes/strategy/shape.h"
+
+namespace sparloom::passes {
+
+// How a nest whose free axes form a box is spread over a GPU's threads.
+//
+// The axes fall into rows and columns. Neighbouring threads take neighbouring columns; a block holds several
+// rows; tiles of columns are outermost, so that what a tile gathers stays in L2. A reduction may be shared
+// by lanes, and cut into pieces.
+struct GpuMapping {
+  std::vector<size_t> rows, columns;  // positions in Shape::free; the last column is the contiguous one
+  int vector = 1;                     // columns in one access
+  int64_t column_lanes = 1;
+  int64_t column_repeats = 1;  // accesses of one thread, a lane count apart
+  int64_t row_repeats = 1;
+  int64_t reduction_lanes = 1;
+  int reduction_vector = 1;
+  int64_t batch = 1;   // iterations of the reduction whose loads are in flight together
+  int64_t limit = 0;   // of a piece; 0 leaves the reduction whole
+  int64_t window = 0;  // in which pieces are sorted by length
+  int64_t threads = 128;
+
+  bool operator==(const GpuMapping&) const = default;
+};
+
+GpuMapping choose_mapping(const Shape& shape, const Compilation& compilation);
+// Mappings near `best`, likeliest first.
+std::vector<GpuMapping> nearby_mappings(const GpuMapping& best, const Shape& shape);
+Choice write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMapping& mapping);
+
+}  // namespace sparloom::passes
