@@ -21,6 +21,7 @@ struct Installation {
   std::string version;
   std::string build;
   std::vector<int> architectures;
+  bool has_own_cache = false;
   std::string obstacle;
 };
 
@@ -54,6 +55,7 @@ std::string install(Installation& found) {
   int minor = 0;
   found.api.version(&major, &minor);
   found.version = fmt::format("NVRTC {}.{}", major, minor);
+  found.has_own_cache = std::pair(major, minor) >= std::pair(12, 9);
 
   // NVRTC opens this by name alone, which fails where its folder is not on the loader's path.
   const std::string path = library.path();
@@ -128,6 +130,8 @@ class Program {
     const std::string target = fmt::format("--gpu-architecture={}_{}", kind, architecture);
     std::vector<const char*> options(kOptions.begin(), kOptions.end());
     options.push_back(target.c_str());
+    // It would store each kernel a second time, out of the reach of our settings.
+    if (nvrtc().has_own_cache) options.push_back("--no-cache");
     const PlainLocale locale;
     const Status status = api_.compile(handle_, static_cast<int>(options.size()), options.data());
     if (status == kNvrtcOutOfMemory) throw std::bad_alloc();
