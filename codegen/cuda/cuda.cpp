@@ -1,128 +1,13 @@
 #include "codegen/cuda/cuda.h"
 
-#include <fmt/core.h>
-
-#include "codegen/cuda/statements.h"
-#include "ir/build.h"
-#include "ir/effects.h"
-#include "ir/print.h"
-#include "ir/traverse.h"
+#include "codegen/cuda/kernels.h"
 
 namespace sparloom::codegen::cuda {
-namespace {
 
-// "a x b", without the axes of 1 at the end.
-std::string shape_text(std::vector<std::string> extents) {
-  while (extents.size() > 1 && extents.back() == "1") extents.pop_back();
-  std::string text;
-  for (const std::string& extent : extents) {
-    const bool needs_parentheses = extents.size() > 1 && extent.find(' ') != std::string::npos;
-    text += (text.empty() ? "" : " x ") + (needs_parentheses ? "(" + extent + ")" : extent);
-  }
-  return text;
-}
-
-// A grid's extent is for people to read, so all of it is made i64 and it goes without casts.
-std::string extent_text(const ir::Expr& extent) {
-  std::map<ir::Var, ir::Expr> widened;
-  for (const ir::Var& var : ir::free_vars(extent)) widened[var] = ir::ref(ir::make_var(var->name));
-  return ir::print(ir::rewrite_exprs(extent, [&](const ir::Expr& expr) {
-    if (const auto* cast = expr.as<ir::Cast>()) return cast->operand;
-    if (const ir::Var var = ir::as_var(expr)) return widened.at(var);
-    return ir::is_integer(expr->type) ? ir::make_expr(expr->node, ir::Type::I64) : expr;
-  }));
-}
-
-std::string summary(const std::string& symbol, const ir::Launch& launch) {
-  std::vector<std::string> grid;
-  std::vector<std::string> block;
-  for (int axis = 0; axis < 3; ++axis) {
-    grid.push_back(launch.grid[axis] ? extent_text(launch.grid[axis]) : "1");
-    block.push_back(std::to_string(launch.block[axis]));
-  }
-  std::string text =
-      comment(fmt::format("{}: grid {}, block {}", symbol, shape_text(grid), shape_text(block))) + "\n";
-  for (const std::string& line : launch.heading) text += comment("  " + line) + "\n";
-  return text;
-}
-
-class KernelWriter {
- public:
-  KernelWriter(const ir::Launch& launch, Helpers& helpers)
-      : launch_(launch),
-        helpers_(helpers),
-        expressions_(launch, names_, helpers),
-        body_(launch, names_, helpers, expressions_) {}
-
-  std::string write(Entry& entry, Linkage linkage) {
-    Lines head;
-    head.add(fmt::format("{}__global__ void __launch_bounds__({})",
-                         linkage == Linkage::C ? "extern \"C\" " : "", launch_.threads()));
-    head.add_list(entry.symbol + "(", parameters(), ") {");
-    Lines prologue(1);
-    prologue.add(fmt::format("if (!{}()) return;", helpers_.use(Helper::Await)));
-    const std::set<ir::Var> used = ir::free_vars(launch_.body);
-    declare_indices("blockIdx", launch_.block_vars, used, prologue);
-    declare_indices("threadIdx", launch_.thread_vars, used, prologue);
-    body_.write_scope(launch_.body);
-    for (const std::string& line : expressions_.mask_declarations()) prologue.add(line);
-    entry.reports_faults = expressions_.reports_faults();
-    entry.dynamic_shared_bytes = body_.dynamic_shared_bytes();
-    if (entry.dynamic_shared_bytes > 0) {
-      prologue.add(fmt::format("extern __shared__ __align__(16) char sl_shared[];  // {} bytes",
-                               entry.dynamic_shared_bytes));
-    }
-    return head.text() + prologue.text() + body_.text() + "}\n";
-  }
-
- private:
-  std::vector<std::string> parameters() {
-    // `restrict` would let the compiler keep a value across the point where another thread changes it.
-    const bool threads_meet =
-        ir::effects_of(launch_.body).collective || ir::contains_stmt<ir::Arrive>(launch_.body);
-    std::vector<std::string> list;
-    for (const ir::LaunchBuffer& argument : launch_.buffers) {
-      list.push_back(fmt::format(
-          "{}{}* {}{}", argument.written ? "" : "const ", helpers_.type(argument.buffer->type),
-          argument.written && threads_meet ? "" : "__restrict__ ", names_.define(argument.buffer)));
-    }
-    for (const ir::Var& var : launch_.scalars)
-      list.push_back(helpers_.type(var->type) + " " + names_.define(var));
-    if (expressions_.reports_faults()) list.push_back(helpers_.use(Helper::Faults) + " sl_channel");
-    return list;
-  }
-
-  void declare_indices(std::string_view built_in, const std::array<ir::Var, 3>& vars,
-                       const std::set<ir::Var>& used, Lines& lines) {
-    for (int axis = 0; axis < 3; ++axis) {
-      const ir::Var& var = vars[axis];
-      if (!used.contains(var)) continue;
-      lines.add(fmt::format("const {} {} = {}.{};", helpers_.type(var->type), names_.define(var), built_in,
-                            "xyz"[axis]));
-    }
-  }
-
-  const ir::Launch& launch_;
-  Helpers& helpers_;
-  Names names_;
-  Expressions expressions_;
-  Statements body_;
-};
-
-}  // namespace
-
-Source generate(std::span<const ir::Launch> launches, Linkage linkage) {
+Source generate(std::span<const ir::Launch> launches) {
   Helpers helpers;
-  Names symbols;
-  Source source;
-  std::string kernels;
-  for (const ir::Launch& launch : launches) {
-    Entry& entry = source.entries.emplace_back(Entry{symbols.fresh(function_hint(launch.name))});
-    kernels += (kernels.empty() ? "" : "\n") + KernelWriter(launch, helpers).write(entry, linkage);
-    source.text += summary(entry.symbol, launch);
-  }
-  source.text += "\n" + helpers.definitions() + kernels;
-  return source;
+  Kernels kernels = write_kernels(launches, helpers, Linkage::C);
+  return {kernels.summary + "\n" + helpers.definitions() + kernels.text, std::move(kernels.entries)};
 }
 
 }  // namespace sparloom::codegen::cuda

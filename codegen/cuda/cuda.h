@@ -20,8 +20,6 @@ struct Source {
   std::vector<Entry> entries;  // one for each launch
 };
 
-enum class Linkage : uint8_t { C, Cpp };
-
-Source generate(std::span<const ir::Launch> launches, Linkage linkage = Linkage::C);
+Source generate(std::span<const ir::Launch> launches);
 
 }  // namespace sparloom::codegen::cuda

@@ -243,7 +243,11 @@ std::string Helpers::type(Type type) {
 
 std::string Helpers::definitions() const {
   std::string text;
-  for (const auto& [helper, type] : used_) text += instantiate(definition_of(helper, type), type) + "\n\n";
+  for (const auto& [helper, type] : used_) {
+    if (side_ == Side::HostAndDevice && helper >= Helper::Add && helper <= Helper::FloorMod)
+      text += "__host__ ";
+    text += instantiate(definition_of(helper, type), type) + "\n\n";
+  }
   return text;
 }
 

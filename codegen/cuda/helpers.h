@@ -38,6 +38,11 @@ enum class Helper : uint8_t {
 // The helpers that one source file uses.
 class Helpers {
  public:
+  // Where integer arithmetic is needed. A host computes grids with it.
+  enum class Side : uint8_t { Device, HostAndDevice };
+
+  explicit Helpers(Side side = Side::Device) : side_(side) {}
+
   // The helper's name. `type` picks an overload.
   std::string use(Helper helper, ir::Type type = ir::Type::I32);
   // The C++ name of a type.
@@ -46,6 +51,7 @@ class Helpers {
   std::string definitions() const;
 
  private:
+  Side side_;
   std::set<std::pair<Helper, ir::Type>> used_;
 };
 

@@ -13,9 +13,10 @@ class Lines {
   void add(std::string_view line) {
     text_.append(line.empty() ? 0 : 2 * depth_, ' ').append(line).append("\n");
   }
+  void indent() { ++depth_; }
   void open(std::string_view head) {
     add(head);
-    ++depth_;
+    indent();
   }
   void close(std::string_view tail = "}") {
     --depth_;
@@ -24,7 +25,7 @@ class Lines {
   // Closes one block and opens the next.
   void turn(std::string_view middle) {
     close(middle);
-    ++depth_;
+    indent();
   }
 
   // `head`, the items with commas between, then `tail`, on as few lines as fit a page.

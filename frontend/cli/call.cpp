@@ -16,6 +16,9 @@ namespace {
 using Kind = Parameter::Kind;
 using Role = Parameter::Role;
 
+// For the sizes of a standalone program that nothing fixes.
+constexpr int64_t kSampleSize = 32;
+
 template <class T>
 std::optional<T> parse_whole_word(std::string_view word) {
   if (word.starts_with('+') && !word.starts_with("+-")) word.remove_prefix(1);
@@ -142,14 +145,20 @@ Call::Call(const Program& program, Kernel kernel, const Request& request) : kern
   std::multimap<int, std::pair<const Parameter*, std::optional<int64_t>>> to_make;
   for (const Parameter& parameter : kernel_.parameters()) {
     const Binding* input = find(request.inputs, parameter.name);
-    if (input == nullptr) continue;
-    if (is_random(input->value)) {
+    if (input == nullptr) {
+      if (request.standalone && !tools::can_be_left_out(parameter)) {
+        to_make.insert({making_order(parameter), {&parameter, std::nullopt}});
+      }
+    } else if (is_random(input->value)) {
       to_make.insert({making_order(parameter), {&parameter, random_count(*input)}});
     } else {
       read(parameter, input->value);
     }
   }
   refuse_rearranged_patterns(request);
+  if (request.standalone) {
+    while (const auto name = tools::first_open_size(kernel_, arguments())) sizes_[*name] = kSampleSize;
+  }
   for (const auto& [order, wish] : to_make) {
     const Parameter& parameter = *wish.first;
     Value value = random_value(program, kernel_, parameter, wish.second, arguments());

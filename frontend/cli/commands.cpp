@@ -54,12 +54,16 @@ class Job {
   }
 
   void emit() const {
-    const tools::Variant chosen = variant();
+    const Call call(program_, kernel_, request_);
+    const tools::Variant chosen = variant(call);
     report_warnings(chosen);
-    print(chosen.source(request_.standalone ? "standalone" : request_.stage));
+    print(request_.standalone ? chosen.standalone(call.arguments()) : chosen.source(request_.stage));
   }
 
-  void explain() const { print(request_.json ? variant().explain_json() : variant().explain()); }
+  void explain() const {
+    const tools::Variant chosen = variant(Call(program_, kernel_, request_));
+    print(request_.json ? chosen.explain_json() : chosen.explain());
+  }
 
   void run() const {
     Call call = complete_call();
@@ -91,8 +95,7 @@ class Job {
     return options;
   }
 
-  tools::Variant variant() const {
-    Call call(program_, kernel_, request_);
+  tools::Variant variant(const Call& call) const {
     if (request_.inputs.empty()) return tools::Variant::direct(kernel_, call.arguments());
     return request_.no_plan ? tools::Variant::direct(kernel_, call.arguments())
                             : tools::Variant::planned(kernel_, call.arguments(), plan_options(call));

@@ -20,6 +20,9 @@ class SPARLOOM_API Variant {
 
   // CUDA C++ or LLVM IR; or what one of `stages()` gives.
   std::string source(std::string_view stage = {}) const;
+  // A CUDA program that runs one call and prints the sum of each output. It holds the arguments, which must
+  // be those that the variant was made for, and must fix every size.
+  std::string standalone(Arguments arguments) const;
   std::string explain() const;
   std::string explain_json() const;
   // Each is a whole report, "file:line:column: warning: ...", with no final newline.
@@ -32,6 +35,11 @@ class SPARLOOM_API Variant {
  private:
   std::shared_ptr<const State> state_;
 };
+
+// Whether a standalone program can do without this argument: an output, or a tensor of floats.
+SPARLOOM_API bool can_be_left_out(const Parameter& parameter);
+// A size that the arguments do not fix, if there is one.
+SPARLOOM_API std::optional<std::string> first_open_size(const Kernel& kernel, Arguments arguments);
 
 // The median seconds that one call of `work` takes on the kernel's target. `work` must run on the stream that
 // it is given, which a GPU captures in a graph, and must have run once before.

@@ -1,0 +1,120 @@
+// Takes every example through every pass, and its CUDA through NVRTC.
+#include <elf.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+
+#include "codegen/cuda/cuda.h"
+#include "frontend/driver/explain.h"
+#include "ir/parse.h"
+#include "ir/print.h"
+#include "ir/verify.h"
+#include "passes/pipeline.h"
+#include "runtime/cuda/compiler.h"
+#include "sparloom/program.h"
+
+namespace sparloom {
+namespace {
+
+std::vector<std::string> example_names() {
+  std::vector<std::string> names;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("examples", ignored)) {
+    if (entry.path().extension() == ".loom") names.push_back(entry.path().stem());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+class Example : public ::testing::TestWithParam<std::string> {
+ protected:
+  // The direct variant and the planned one, for typical arguments.
+  static std::vector<driver::Report> variants(Target target) {
+    const Kernel kernel = compile(load("examples/" + GetParam() + ".loom"), target);
+    return {tools::Variant::direct(kernel).state().report,
+            tools::Variant::planned(kernel, {}).state().report};
+  }
+};
+
+std::vector<ir::Launch> launches_of(const ir::Module& module) {
+  std::vector<ir::Launch> launches = module.setup;
+  launches.insert(launches.end(), module.launches.begin(), module.launches.end());
+  return launches;
+}
+
+template <class Tree>
+void expect_sound(std::string_view pass, const Tree& tree, Tree (*parse)(std::string_view)) {
+  SCOPED_TRACE(pass);
+  ir::verify(tree);
+  const std::string text = ir::print(tree);
+  const Tree read = parse(text);
+  ir::verify(read);
+  EXPECT_EQ(ir::print(read), text);
+}
+
+TEST_P(Example, VerifiesAndRoundTripsAfterEveryPass) {
+  std::vector<Target> targets = {Target::cuda()};
+#ifdef SPARLOOM_WITH_LLVM
+  targets.push_back(Target::cpu());
+#endif
+  for (const Target target : targets) {
+    for (const driver::Report& report : variants(target)) {
+      int seen = 0;
+      const passes::Observer observer = {[&](std::string_view pass, const ir::Stmt& tree) {
+                                           expect_sound(pass, tree, ir::parse_stmt), ++seen;
+                                         },
+                                         [&](std::string_view pass, const ir::Launch& launch) {
+                                           expect_sound(pass, launch, ir::parse_launch), ++seen;
+                                         }};
+      const ir::Module module =
+          passes::compile(report.compiled->program, report.compiled->facts, report.options, observer);
+      EXPECT_GT(seen, 2);
+      for (const ir::Launch& launch : launches_of(module))
+        ir::verify_finished(launch, report.options.backend);
+    }
+  }
+}
+
+template <class T>
+T read_at(const std::string& bytes, size_t offset) {
+  T value = {};
+  std::memcpy(&value, bytes.substr(offset, sizeof value).data(), sizeof value);
+  return value;
+}
+
+// How many of an sm_90 CUBIN's kernels wait for the stream before their first load from global memory.
+size_t kernels_that_wait_first(const std::string& cubin) {
+  constexpr int kOpcodeBits = 0xfff, kWait = 0x82e, kLoad = 0x981, kInstructionBytes = 16;
+  const auto file = read_at<Elf64_Ehdr>(cubin, 0);
+  size_t count = 0;
+  for (size_t index = 0; index < file.e_shnum; ++index) {
+    const auto section = read_at<Elf64_Shdr>(cubin, file.e_shoff + index * file.e_shentsize);
+    if ((section.sh_flags & SHF_EXECINSTR) == 0) continue;
+    int opcode = 0;
+    for (size_t at = 0; at < section.sh_size && opcode != kWait && opcode != kLoad; at += kInstructionBytes) {
+      opcode = read_at<uint16_t>(cubin, section.sh_offset + at) & kOpcodeBits;
+    }
+    count += opcode == kWait ? 1 : 0;
+  }
+  return count;
+}
+
+TEST_P(Example, CompilesWithNvrtcAndLoadsNothingBeforeItWaits) {
+  if (const std::string obstacle = runtime::cuda::compiler_obstacle(); !obstacle.empty())
+    GTEST_SKIP() << obstacle;
+  std::vector<ir::Launch> launches;
+  for (const driver::Report& report : variants(Target::cuda())) {
+    for (ir::Launch& launch : launches_of(report.compiled->module)) launches.push_back(std::move(launch));
+  }
+  const std::string cubin =
+      runtime::cuda::compile_image({codegen::cuda::generate(launches).text, GetParam(), 90});
+  EXPECT_EQ(kernels_that_wait_first(cubin), launches.size());
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Example, ::testing::ValuesIn(example_names()),
+                         [](const auto& info) { return info.param; });
+
+}  // namespace
+}  // namespace sparloom
