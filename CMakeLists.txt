@@ -4,6 +4,7 @@ project(sparloom VERSION 0.1.0 LANGUAGES C CXX
 
 option(SPARLOOM_WITH_LLVM "Build the CPU back end" ON)
 option(SPARLOOM_WITH_ZIP "Read and write .npz, with libzip" ON)
+option(SPARLOOM_WITH_PYTHON "Build the Python package; needs nanobind" OFF)
 option(SPARLOOM_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(SPARLOOM_FUZZ "Build everything for libFuzzer, with ASan and UBSan; needs Clang" OFF)
 

@@ -32,6 +32,6 @@ endfunction()
 function(sparloom_test name)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set(environment SPARLOOM_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache SPARLOOM_BUILD_DIR=${PROJECT_BINARY_DIR}
-                  CXX=${CMAKE_CXX_COMPILER} CXXFLAGS=${CMAKE_CXX_FLAGS})
+                  CXX=${CMAKE_CXX_COMPILER} CXXFLAGS=${CMAKE_CXX_FLAGS} PYTHONPATH=${PROJECT_BINARY_DIR}/python)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
 endfunction()

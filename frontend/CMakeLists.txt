@@ -24,3 +24,6 @@ add_library(sparloom_internals STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(sparloom_internals PUBLIC ${folders})
 
 add_subdirectory(cli)
+if(SPARLOOM_WITH_PYTHON)
+  add_subdirectory(python)
+endif()

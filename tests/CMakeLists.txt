@@ -2,6 +2,8 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support})
+target_link_libraries(test_support PUBLIC sparloom_internals GTest::gmock)
 
 # One program for each folder, from its *_test.cpp files and the helpers beside them.
 foreach(folder ir passes codegen runtime frontend)
@@ -10,12 +12,40 @@ foreach(folder ir passes codegen runtime frontend)
     list(FILTER sources EXCLUDE REGEX "/tests/(codegen/llvm|runtime/cpu)/")
   endif()
   if(sources)
-    add_executable(${folder}_tests ${sources} ${support})
-    target_link_libraries(${folder}_tests PRIVATE sparloom_internals GTest::gmock_main)
+    add_executable(${folder}_tests ${sources})
+    target_link_libraries(${folder}_tests PRIVATE test_support GTest::gmock_main)
     target_link_options(${folder}_tests PRIVATE LINKER:--gc-sections LINKER:--as-needed)
     sparloom_test(${folder} ${folder}_tests)
   endif()
 endforeach()
+
+# These skip unless SPARLOOM_HUGE_TESTS is set: they take gigabytes or minutes.
+sparloom_test(huge frontend_tests --gtest_filter=*Huge*)
+set_tests_properties(huge PROPERTIES LABELS huge SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
+
+# These use the shared library as a host would.
+if(SPARLOOM_WITH_LLVM)
+  file(GLOB programs CONFIGURE_DEPENDS compat/*.c compat/*.cpp)
+  foreach(source ${programs})
+    cmake_path(GET source STEM name)
+    add_executable(compat_${name} ${source})
+    target_link_libraries(compat_${name} PRIVATE sparloom::sparloom)
+    sparloom_test(compat_${name} compat_${name})
+  endforeach()
+
+  add_executable(another_llvm host/another_llvm.c)
+  target_include_directories(another_llvm PRIVATE ${PROJECT_SOURCE_DIR}/frontend/include)
+  target_link_libraries(another_llvm PRIVATE ${CMAKE_DL_LIBS})
+  if(TARGET LLVM)
+    foreach(order before after)
+      sparloom_test(another_llvm_${order} another_llvm $<TARGET_FILE:sparloom> $<TARGET_FILE:LLVM> ${order})
+    endforeach()
+  endif()
+
+  if(SPARLOOM_WITH_PYTHON)
+    sparloom_test(python python3 -m pytest -q -rs -p no:cacheprovider tests/python tests/compat)
+  endif()
+endif()
 
 # These use the built command and the installed package as a user would. They need .ci/requirements.txt.
 foreach(folder cli install)

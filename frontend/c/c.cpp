@@ -1,0 +1,282 @@
+// The C interface, on top of the public C++ one.
+#include "sparloom/c.h"
+
+#include <algorithm>
+#include <cstring>
+#include <memory_resource>
+
+#include "sparloom/program.h"
+
+// NOLINTBEGIN(readability-identifier-naming)
+struct sparloom_kernel {
+  sparloom::Kernel kernel;
+};
+struct sparloom_plan {
+  sparloom::Plan plan;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace sparloom {
+namespace {
+
+static_assert(static_cast<Type>(SPARLOOM_F64) == f64 && static_cast<Type>(SPARLOOM_I32) == i32 &&
+              static_cast<Format>(SPARLOOM_COO) == Format::coo &&
+              static_cast<Barriers>(SPARLOOM_BARRIERS_MANUAL) == Barriers::manual &&
+              static_cast<int>(Error::Kind::internal) + 1 == SPARLOOM_ERROR_INTERNAL);
+
+struct LastError {
+  std::string copy;
+  const char* text = "";
+};
+
+LastError& last_error() {
+  thread_local LastError error;
+  return error;
+}
+
+sparloom_status fail(sparloom_status status, const char* report) noexcept {
+  LastError& error = last_error();
+  try {
+    error.text = error.copy.assign(report).c_str();
+  } catch (const std::bad_alloc&) {
+    error.text = "error: out of memory on the host";
+  }
+  return status;
+}
+
+template <class Body>
+sparloom_status status_of(const Body& body) noexcept {
+  try {
+    body();
+    return SPARLOOM_OK;
+  } catch (const Error& error) {
+    return fail(static_cast<sparloom_status>(static_cast<int>(error.kind()) + 1), error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(SPARLOOM_ERROR_OUT_OF_MEMORY, "error: out of memory on the host");
+  } catch (const std::exception& error) {
+    return fail(SPARLOOM_ERROR_INTERNAL, error.what());
+  } catch (...) {
+    return fail(SPARLOOM_ERROR_INTERNAL, "internal error: an unknown exception");
+  }
+}
+
+[[noreturn]] void refuse(const std::string& message) {
+  throw Error(Error::Kind::argument, "error: " + message);
+}
+
+template <class T>
+T* given(T* pointer, const char* name) {
+  if (pointer == nullptr) refuse(std::string(name) + " is null");
+  return pointer;
+}
+
+// Clears the result first, so that a failure leaves it null.
+template <class T, class Make>
+sparloom_status produce(T** result, const Make& make) noexcept {
+  return status_of([&] {
+    *given(result, "the place for the result") = nullptr;
+    *result = make();
+  });
+}
+
+char* copy_of(const std::string& text) {
+  char* copy = new char[text.size() + 1];
+  std::memcpy(copy, text.c_str(), text.size() + 1);
+  return copy;
+}
+
+template <class Enum>
+Enum enumerator(int32_t value, int32_t last, const char* name, const char* what) {
+  if (value < 0 || value > last)
+    refuse(std::string(name) + " has the unknown " + what + " " + std::to_string(value));
+  return static_cast<Enum>(value);
+}
+
+// Options from an older header lack the later fields, and a newer one may set fields that this library lacks.
+template <class Options>
+Options widened(const Options* options) {
+  Options result = {};
+  if (options == nullptr) return result;
+  if (options->size < sizeof(options->size)) refuse("the options' `size` must be their sizeof");
+  std::memcpy(&result, options, std::min(options->size, sizeof(Options)));
+  const auto* bytes = reinterpret_cast<const char*>(options);
+  for (size_t at = sizeof(Options); at < options->size; ++at) {
+    if (bytes[at] != 0) refuse("the options set a field that this version of Sparloom does not have");
+  }
+  return result;
+}
+
+DenseView view_of(const sparloom_dense& dense, const char* name) {
+  const auto rank = enumerator<size_t>(dense.rank, kMaxRank, name, "rank");
+  if (rank > 0 && dense.shape == nullptr) refuse(std::string(name) + " has no shape");
+  return {dense.data,
+          enumerator<Type>(dense.type, SPARLOOM_F64, name, "type"),
+          Extents(std::span(dense.shape, rank)),
+          Extents(std::span(dense.strides, dense.strides != nullptr ? rank : 0)),
+          Device{enumerator<int>(dense.device, INT32_MAX, name, "device") - 1},
+          dense.read_only != 0};
+}
+
+Argument argument_of(const sparloom_argument& argument) {
+  const char* name = given(argument.name, "an argument's name");
+  const auto kind = enumerator<int>(argument.kind, SPARLOOM_REAL, name, "kind");
+  if (kind == SPARLOOM_INTEGER) return {name, argument.value.integer};
+  if (kind == SPARLOOM_REAL) return {name, argument.value.real};
+  if (kind == SPARLOOM_DENSE) return {name, view_of(argument.value.dense, name)};
+  const sparloom_sparse& matrix = argument.value.sparse;
+  return {name, SparseView{enumerator<Format>(matrix.format, SPARLOOM_COO, name, "format"), matrix.rows,
+                           matrix.columns, view_of(matrix.offsets, name), view_of(matrix.indices, name),
+                           view_of(matrix.values, name)}};
+}
+
+// On the stack unless they are very many, because a planned run allocates nothing.
+class ArgumentList {
+ public:
+  ArgumentList(const sparloom_argument* arguments, size_t count) {
+    if (count > 0) given(arguments, "the list of arguments");
+    list_.reserve(count);
+    for (size_t at = 0; at < count; ++at) list_.push_back(argument_of(arguments[at]));
+  }
+
+  Arguments all() const { return {list_.data(), list_.size()}; }
+
+ private:
+  static constexpr size_t kOnTheStack = 32;
+
+  alignas(Argument) std::array<std::byte, kOnTheStack * sizeof(Argument)> storage_;
+  std::pmr::monotonic_buffer_resource memory_{storage_.data(), storage_.size()};
+  std::pmr::vector<Argument> list_{&memory_};
+};
+
+CompileOptions options_of(const sparloom_compile_options& from) {
+  CompileOptions options = {
+      enumerator<Barriers>(from.barriers, SPARLOOM_BARRIERS_MANUAL, "an option", "barrier mode"),
+      from.unchecked != 0, from.deterministic != 0, from.threads};
+  if (from.allocate != nullptr) {
+    options.allocator.allocate = [from](size_t bytes, Stream stream) {
+      return from.allocate(from.context, bytes, stream);
+    };
+  }
+  if (from.release != nullptr) {
+    options.allocator.release = [from](void* memory, Stream stream) {
+      from.release(from.context, memory, stream);
+    };
+  }
+  if (from.parallel_for != nullptr) {
+    using Task = std::function<void(int)>;
+    options.parallel_for = [from](int count, const Task& task) {
+      from.parallel_for(
+          from.context, count, [](void* closure, int n) { (*static_cast<Task*>(closure))(n); },
+          const_cast<Task*>(&task));
+    };
+  }
+  return options;
+}
+
+PlanOptions options_of(const sparloom_plan_options& from) {
+  PlanOptions options = {.tune = from.tune != 0, .stream = from.stream};
+  for (size_t at = 0; at < from.constant_count; ++at) {
+    options.constant.emplace_back(
+        given(given(from.constant, "the list of constants")[at], "a constant's name"));
+  }
+  if (from.tune_seconds != 0) options.tune_seconds = from.tune_seconds;
+  if (from.tuning_file != nullptr) options.tuning_file = from.tuning_file;
+  return options;
+}
+
+Target target_of(int32_t device) {
+  if (device == SPARLOOM_SIMULATOR) return Target::sim();
+  const auto place = enumerator<int>(device, INT32_MAX, "the kernel", "device");
+  return place == SPARLOOM_HOST ? Target::cpu() : Target::cuda(place - 1);
+}
+
+const Kernel& kernel_of(const sparloom_kernel* handle) { return given(handle, "the kernel")->kernel; }
+
+template <class Handle>
+auto& plan_of(Handle* handle) {
+  return given(handle, "the plan")->plan;
+}
+
+}  // namespace
+}  // namespace sparloom
+
+using namespace sparloom;  // NOLINT(google-build-using-namespace)
+
+const char* sparloom_version(void) { return version(); }
+
+const char* sparloom_last_error(void) { return last_error().text; }
+
+int32_t sparloom_best_device(void) {
+  int32_t device = SPARLOOM_HOST;
+  status_of([&] { device = Target::best().device().ordinal + 1; });
+  return device;
+}
+
+sparloom_status sparloom_compile(const char* text, int32_t device, const sparloom_compile_options* options,
+                                 sparloom_kernel** kernel) {
+  return produce(kernel, [&] {
+    return new sparloom_kernel{
+        compile(parse(given(text, "the text")), target_of(device), options_of(widened(options)))};
+  });
+}
+
+sparloom_status sparloom_kernel_run(const sparloom_kernel* kernel, const sparloom_argument* arguments,
+                                    size_t count, void* stream) {
+  return status_of([&] { kernel_of(kernel).run(ArgumentList(arguments, count).all(), stream); });
+}
+
+sparloom_status sparloom_kernel_check(const sparloom_kernel* kernel, void* stream) {
+  return status_of([&] { kernel_of(kernel).check(stream); });
+}
+
+sparloom_status sparloom_kernel_plan(const sparloom_kernel* kernel, const sparloom_argument* arguments,
+                                     size_t count, const sparloom_plan_options* options,
+                                     sparloom_plan** plan) {
+  return produce(plan, [&] {
+    return new sparloom_plan{
+        kernel_of(kernel).plan(ArgumentList(arguments, count).all(), options_of(widened(options)))};
+  });
+}
+
+sparloom_status sparloom_kernel_source(const sparloom_kernel* kernel, const sparloom_argument* arguments,
+                                       size_t count, char** text) {
+  return produce(text,
+                 [&] { return copy_of(kernel_of(kernel).source(ArgumentList(arguments, count).all())); });
+}
+
+sparloom_status sparloom_kernel_explain(const sparloom_kernel* kernel, const sparloom_argument* arguments,
+                                        size_t count, char** text) {
+  return produce(text,
+                 [&] { return copy_of(kernel_of(kernel).explain(ArgumentList(arguments, count).all())); });
+}
+
+sparloom_status sparloom_plan_run(sparloom_plan* plan, const sparloom_argument* arguments, size_t count,
+                                  void* stream) {
+  return status_of([&] { plan_of(plan).run(ArgumentList(arguments, count).all(), stream); });
+}
+
+sparloom_status sparloom_plan_check(sparloom_plan* plan, void* stream) {
+  return status_of([&] { plan_of(plan).check(stream); });
+}
+
+sparloom_status sparloom_plan_set_values(sparloom_plan* plan, const char* name, const sparloom_dense* values,
+                                         void* stream) {
+  return status_of([&] {
+    given(name, "the name");
+    plan_of(plan).set_values(name, view_of(*given(values, "the view of the values"), name), stream);
+  });
+}
+
+sparloom_status sparloom_plan_source(const sparloom_plan* plan, char** text) {
+  return produce(text, [&] { return copy_of(plan_of(plan).source()); });
+}
+
+sparloom_status sparloom_plan_explain(const sparloom_plan* plan, char** text) {
+  return produce(text, [&] { return copy_of(plan_of(plan).explain()); });
+}
+
+void sparloom_kernel_free(sparloom_kernel* kernel) { delete kernel; }
+
+void sparloom_plan_free(sparloom_plan* plan) { delete plan; }
+
+void sparloom_text_free(char* text) { delete[] text; }  // NOLINT(readability-non-const-parameter)

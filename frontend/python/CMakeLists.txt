@@ -1,0 +1,38 @@
+# Leaves the package in python/ under the build folder. This folder also builds alone, against an installed Sparloom
+# or against -DSPARLOOM_LIBRARY=path/to/libsparloom.so of the same version.
+if(NOT TARGET sparloom::sparloom)
+  cmake_minimum_required(VERSION 3.25)
+  project(sparloom_python LANGUAGES CXX)
+  if(SPARLOOM_LIBRARY)
+    add_library(sparloom::sparloom SHARED IMPORTED)
+    set_target_properties(sparloom::sparloom PROPERTIES IMPORTED_LOCATION ${SPARLOOM_LIBRARY})
+    target_include_directories(sparloom::sparloom INTERFACE ../include)
+  else()
+    find_package(sparloom REQUIRED)
+  endif()
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind 3 CONFIG REQUIRED)
+
+set(package ${PROJECT_BINARY_DIR}/python/sparloom)
+nanobind_add_module(sparloom_python NB_STATIC NB_DOMAIN sparloom NOMINSIZE NB_SUPPRESS_WARNINGS arguments.cpp module.cpp)
+target_compile_features(sparloom_python PRIVATE cxx_std_20)
+target_link_libraries(sparloom_python PRIVATE sparloom::sparloom)
+set_target_properties(sparloom_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+
+file(GLOB sources CONFIGURE_DEPENDS sparloom/*.py sparloom/*.pyi sparloom/py.typed)
+foreach(source ${sources})
+  cmake_path(GET source FILENAME name)
+  configure_file(${source} ${package}/${name} COPYONLY)
+endforeach()
+
+# A wheel carries the library beside the extension, as one file.
+if(SKBUILD AND TARGET sparloom)
+  get_target_property(soversion sparloom SOVERSION)
+  set_target_properties(sparloom PROPERTIES VERSION ${soversion})
+  set_target_properties(sparloom_python PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(TARGETS sparloom sparloom_python LIBRARY DESTINATION sparloom COMPONENT python NAMELINK_SKIP)
+endif()

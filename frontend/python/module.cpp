@@ -1,0 +1,163 @@
+// The native half of the Python package, which sparloom/_native.pyi describes.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "arguments.h"
+#include "sparloom/array.h"
+#include "sparloom/program.h"
+
+namespace nb = nanobind;
+
+namespace sparloom::python {
+namespace {
+
+constexpr std::array kErrorKinds = {"kernel",        "argument", "data",    "unavailable",
+                                    "out_of_memory", "device",   "internal"};
+constexpr std::array kRoles = {"input", "output", "inout"};
+constexpr std::array kKinds = {"scalar", "dense", "sparse", "pattern", "like", "ragged"};
+
+struct PlanOfKernel {
+  Kernel kernel;
+  Plan plan;
+};
+
+Stream stream_at(uintptr_t address) {
+  return reinterpret_cast<Stream>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+void raise_as_python(const std::exception_ptr& thrown, void* error_type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const std::string_view report = error.what();
+    const nb::handle type = static_cast<PyObject*>(error_type);
+    const nb::object instance =
+        type(nb::steal(PyUnicode_DecodeUTF8(report.data(), std::ssize(report), "replace")));
+    instance.attr("kind") = kErrorKinds.at(static_cast<size_t>(error.kind()));
+    PyErr_SetObject(type.ptr(), instance.ptr());
+  }
+}
+
+nb::ndarray<nb::array_api> zeros(std::string_view type_name, const std::vector<int64_t>& shape, int ordinal) {
+  Type type = Type::boolean;
+  while (type < Type::f64 && name_of(type) != type_name) type = static_cast<Type>(static_cast<int>(type) + 1);
+  auto array = std::make_unique<Array>(type, Extents(shape), Device{ordinal});
+  void* data = array->data();
+  const nb::capsule owner(array.release(), [](void* held) noexcept { delete static_cast<Array*>(held); });
+  const std::vector<size_t> extents(shape.begin(), shape.end());
+  return {data,
+          extents.size(),
+          extents.data(),
+          owner,
+          nullptr,
+          dlpack_type(type),
+          ordinal < 0 ? nb::device::cpu::value : nb::device::cuda::value,
+          std::max(ordinal, 0)};
+}
+
+Kernel compile_for(const Program& program, int kind, int ordinal, int barriers, bool unchecked,
+                   bool deterministic, int threads) {
+  return without_gil([&] {
+    return compile(program, {static_cast<Target::Kind>(kind), ordinal},
+                   {static_cast<Barriers>(barriers), unchecked, deterministic, threads});
+  });
+}
+
+auto describe_parameters(const Kernel& kernel) {
+  std::vector<std::tuple<std::string, const char*, const char*, const char*>> list;
+  for (const Parameter& parameter : kernel.parameters()) {
+    list.emplace_back(parameter.name, kRoles.at(static_cast<size_t>(parameter.role)),
+                      kKinds.at(static_cast<size_t>(parameter.kind)), name_of(parameter.type));
+  }
+  return list;
+}
+
+PlanOfKernel make_plan(const Kernel& kernel, const nb::dict& arguments, uintptr_t stream,
+                       std::vector<std::string> constant, bool tune, double tune_seconds,
+                       std::string tuning_file) {
+  const Borrowed borrowed(kernel, arguments);
+  const PlanOptions options = {std::move(constant),    tune, tune_seconds,
+                               std::move(tuning_file), {},   stream_at(stream)};
+  return {kernel, without_gil([&] { return kernel.plan(borrowed.all(), options); })};
+}
+
+// A method of Kernel that describes the variant for some arguments.
+auto describing(std::string (Kernel::*method)(Arguments) const) {
+  return [method](const Kernel& kernel, const nb::dict& arguments) {
+    const Borrowed borrowed(kernel, arguments);
+    return without_gil([&] { return (kernel.*method)(borrowed.all()); });
+  };
+}
+
+void bind_kernel(const nb::module_& module) {
+  nb::class_<Kernel>(module, "Kernel")
+      .def("name", &Kernel::name)
+      .def("parameters", describe_parameters)
+      .def("run",
+           [](const Kernel& kernel, const nb::dict& arguments, uintptr_t stream) {
+             const Borrowed borrowed(kernel, arguments);
+             without_gil([&] { kernel.run(borrowed.all(), stream_at(stream)); });
+           })
+      .def("check", [](const Kernel& kernel,
+                       uintptr_t stream) { without_gil([&] { kernel.check(stream_at(stream)); }); })
+      .def("shape_of",
+           [](const Kernel& kernel, std::string_view name, const nb::dict& arguments, uintptr_t stream) {
+             const Borrowed borrowed(kernel, arguments);
+             const Extents shape =
+                 without_gil([&] { return kernel.shape_of(name, borrowed.all(), stream_at(stream)); });
+             return std::vector<int64_t>(shape.begin(), shape.end());
+           })
+      .def("plan", make_plan)
+      .def("source", describing(&Kernel::source))
+      .def("explain", describing(&Kernel::explain));
+}
+
+void bind_plan(const nb::module_& module) {
+  nb::class_<PlanOfKernel>(module, "Plan")
+      .def("run",
+           [](PlanOfKernel& self, const nb::dict& arguments, uintptr_t stream) {
+             const Borrowed borrowed(self.kernel, arguments);
+             without_gil([&] { self.plan.run(borrowed.all(), stream_at(stream)); });
+           })
+      .def("check", [](PlanOfKernel& self,
+                       uintptr_t stream) { without_gil([&] { self.plan.check(stream_at(stream)); }); })
+      .def("set_values",
+           [](PlanOfKernel& self, std::string_view name, nb::handle values, uintptr_t stream) {
+             Borrowed borrowed(self.kernel);
+             const DenseView view = borrowed.view_of(name, values, false);
+             without_gil([&] { self.plan.set_values(name, view, stream_at(stream)); });
+           })
+      .def("source", [](const PlanOfKernel& self) { return without_gil([&] { return self.plan.source(); }); })
+      .def("explain", [](const PlanOfKernel& self) { return self.plan.explain(); })
+      .def("memory_bytes", [](const PlanOfKernel& self) { return self.plan.memory_bytes(); });
+}
+
+}  // namespace
+}  // namespace sparloom::python
+
+NB_MODULE(_native, module) {         // NOLINT(bugprone-*,performance-*)
+  using namespace sparloom;          // NOLINT(google-build-using-namespace)
+  using namespace sparloom::python;  // NOLINT(google-build-using-namespace)
+  // Other libraries keep arrays and frames alive past the interpreter's end.
+  nb::set_leak_warnings(false);
+  PyObject* error_type = PyErr_NewException("sparloom.Error", PyExc_RuntimeError, nullptr);
+  module.attr("Error") = nb::handle(error_type);
+  nb::register_exception_translator(raise_as_python, error_type);
+
+  nb::class_<Program>(module, "Program").def("compile", compile_for);
+  bind_kernel(module);
+  bind_plan(module);
+  module.def("parse", [](std::string_view text) { return without_gil([&] { return parse(text); }); });
+  module.def("load", [](const std::string& path) { return without_gil([&] { return load(path); }); });
+  module.def("version", version);
+  module.def("zeros", zeros);
+  module.def("register_torch", register_torch);
+}

@@ -1,0 +1,153 @@
+"""The Python package with NumPy, SciPy and plain DLPack objects."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparloom
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+M = sp.csr_array(([1.0, 2, 3], [0, 2, 1], [0, 2, 2, 3]), (3, 3))
+X = np.array([1.0, 10, 100])
+
+
+def example(name: str) -> sparloom.Kernel:
+    return sparloom.load(EXAMPLES / f"{name}.loom")
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_each_sparse_format(form: str) -> None:
+    kernel = sparloom.compile((EXAMPLES / "spmv.loom").read_text().replace("csr", form))
+    y = kernel(A=M.asformat(form), x=X)
+    assert isinstance(y, np.ndarray)
+    assert y.tolist() == [201, 0, 30]
+    assert kernel.plan(A=sp.csr_matrix(M).asformat(form))(A=M.data * 0, x=X).tolist() == [0, 0, 0]
+
+
+def test_views_are_used_in_place() -> None:
+    memory = np.zeros((3, 2))
+    memory[:, 0] = X
+    y = memory[:, 1]
+    assert example("spmv")(A=M, x=memory[::-1, 0], y=y) is y
+    assert memory[:, 1].tolist() == [102, 0, 30]
+
+
+def test_several_outputs_none_and_scalars() -> None:
+    best, winner = example("neighbour_max")(A=M, X=np.array([[5], [6], [7]], np.float32))
+    assert (best.ravel().tolist(), winner.ravel().tolist(), winner.dtype) == ([7, 0, 6], [2, -1, 1], np.int64)
+
+    kernel = sparloom.compile(
+        "kernel k(a: f64, n: i32, on: bool, inout y: f16[N]) { y[i] += select(on, a * n, 0) }"
+    )
+    y = np.ones(2, np.float16)
+    assert kernel(a=np.float32(0.5), n=np.int64(4), on=True, y=y) is None
+    assert y.tolist() == [3, 3]
+    assert sparloom.compile("kernel k() -> (y: bool[N]) { y[i] = i > 0 }")(N=2).tolist() == [False, True]
+
+
+def test_a_plan_keeps_its_constants_and_takes_new_values(tmp_path: Path) -> None:
+    a = M.copy()
+    tuning = tmp_path / "tuning.json"
+    plan = example("spmv_transposed").plan(A=a, constant=["A"], tune=True, tune_seconds=1, tuning_file=tuning)
+    a.data[:] = 0
+    assert plan(x=X).tolist() == [1, 300, 2]
+    plan.set_values("A", X)
+    assert plan(x=X).tolist() == [1, 10000, 10]
+    plan.check()
+    assert plan.memory_bytes >= M.data.nbytes
+    assert "schedule cpu" in plan.explain()
+
+
+def test_a_ragged_output_is_allocated() -> None:
+    extents = {"m": np.array([1, 2]), "k": np.array([2, 1]), "n": np.array([1, 1])}
+    flat = {"A": np.array([1, 2, 3, 4], np.float32), "B": np.array([10, 100, 2], np.float32)}
+    kernel = example("grouped_gemm")
+    assert kernel(**extents, **flat).tolist() == [210, 6, 8]
+    assert kernel.plan(extents)(**flat).tolist() == [210, 6, 8]
+
+
+class Foreign:
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.array.__dlpack_device__()
+
+
+def from_dlpack(tensor: Any) -> Foreign:
+    """What makes this module an array library."""
+    return Foreign(np.from_dlpack(tensor))
+
+
+def test_any_dlpack_tensor_gives_its_own_kind() -> None:
+    y = example("spmv")(A=M, x=Foreign(X))
+    assert isinstance(y, Foreign)
+    assert y.array.tolist() == [201, 0, 30]
+
+
+@pytest.mark.parametrize(
+    ("changes", "kind", "words"),
+    [
+        ({"x": X.astype(np.float32)}, "argument", "'x' is declared f64"),
+        ({"x": X.astype(np.int16)}, "argument", "'x' has an element type"),
+        ({"x": X.astype(">f8")}, "argument", "'x' must be a dense tensor"),
+        ({"x": X.tolist()}, "argument", "'x' must be a dense tensor.*list"),
+        ({"x": np.ones(4)}, "argument", "K is 3"),
+        ({"y": np.broadcast_to(np.ones(3), 3)}, "argument", "'y' .*read-only"),
+        ({"y": X}, "argument", "'y' .*overlaps 'x'"),
+        ({"A": M.tolil()}, "argument", "'A' .*lil"),
+        ({"A": M.toarray()}, "argument", "'A' must be a sparse matrix"),
+        ({"A": "M"}, "argument", "'A' must be a sparse matrix"),
+        ({"xx": X}, "argument", "no parameter named 'xx'"),
+        ({"M": 2**70}, "argument", "64 bits"),
+        ({"A": sp.csr_array((M.data, [0, 77, 1], M.indptr), (3, 3))}, "data", "77"),
+    ],
+)
+def test_bad_arguments_are_errors(changes: dict[str, Any], kind: str, words: str) -> None:
+    kernel = example("spmv")
+    with pytest.raises(sparloom.Error, match=words) as caught:
+        kernel(**({"A": M, "x": X} | changes))
+    assert caught.value.kind == kind
+    assert kernel(A=M, x=X).tolist() == [201, 0, 30]
+
+
+def test_a_bad_kernel_is_an_error_at_once() -> None:
+    with pytest.raises(sparloom.Error, match=":2:10: error") as caught:
+        sparloom.compile("kernel k(x: f32[N]) -> (y: f32[N]) {\n  y[i] = z[i]\n}")
+    assert caught.value.kind == "kernel"
+
+
+def test_cuda_source_needs_no_gpu() -> None:
+    assert "__global__" in example("spmv").source("cuda", A=M, x=X)
+
+
+def test_a_run_releases_the_gil() -> None:
+    kernel = sparloom.compile("kernel k(x: f64[N]) -> (y: f64[]) { y[] = sum(exp(x[i]) for i) }", threads=1)
+    x = np.broadcast_to(np.zeros(1), 1 << 22)
+    plan = kernel.plan(x=x)
+    refusals: list[str] = []
+    start = threading.Barrier(2)
+
+    # The two can meet inside the plan only if the first to enter has let go of the GIL.
+    def run_until_refused() -> None:
+        start.wait()
+        for _ in range(1000):
+            try:
+                plan(x=x)
+            except sparloom.Error as error:
+                refusals.append(str(error))
+            if refusals:
+                return
+
+    other = threading.Thread(target=run_until_refused)
+    other.start()
+    run_until_refused()
+    other.join()
+    assert "another thread" in refusals[0]
