@@ -48,19 +48,25 @@ std::string report(const Span& span, const std::string& message, const std::vect
   return text;
 }
 
+// Swapping two neighbours is one edit, and case is ignored.
 size_t edit_distance(std::string_view left, std::string_view right) {
-  std::vector<size_t> row(right.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const unsigned char letter : left) {
-    size_t diagonal = row[0]++;
-    for (size_t at = 1; at < row.size(); ++at) {
-      const bool alike = std::tolower(letter) == std::tolower(static_cast<unsigned char>(right[at - 1]));
-      const size_t best = std::min({row[at] + 1, row[at - 1] + 1, diagonal + (alike ? 0 : 1)});
-      diagonal = row[at];
-      row[at] = best;
+  const auto alike = [&](size_t i, size_t j) {
+    return std::tolower(static_cast<unsigned char>(left[i - 1])) ==
+           std::tolower(static_cast<unsigned char>(right[j - 1]));
+  };
+  std::vector<std::vector<size_t>> distance(left.size() + 1, std::vector<size_t>(right.size() + 1));
+  std::iota(distance[0].begin(), distance[0].end(), 0);
+  for (size_t i = 1; i <= left.size(); ++i) {
+    distance[i][0] = i;
+    for (size_t j = 1; j <= right.size(); ++j) {
+      size_t& best = distance[i][j];
+      best = std::min(
+          {distance[i - 1][j] + 1, distance[i][j - 1] + 1, distance[i - 1][j - 1] + (alike(i, j) ? 0 : 1)});
+      if (i > 1 && j > 1 && alike(i, j - 1) && alike(i - 1, j))
+        best = std::min(best, distance[i - 2][j - 2] + 1);
     }
   }
-  return row.back();
+  return distance.back().back();
 }
 
 }  // namespace

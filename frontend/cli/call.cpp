@@ -118,6 +118,11 @@ bool is_constant(const Parameter& parameter) {
 
 void check_names(const Kernel& kernel, const Request& request) {
   for (const Binding& input : request.inputs) check_name(kernel, input.name, false);
+  for (const Binding& size : request.sizes) {
+    if (std::ranges::count(kernel.parameters(), size.name, &Parameter::name) > 0) {
+      throw UsageError(fmt::format("'{}' is a parameter, so it is given without --size", size.name));
+    }
+  }
   for (const Binding& output : request.outputs) {
     check_name(kernel, output.name, true);
     if (output.value != "/dev/null" &&

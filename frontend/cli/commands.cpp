@@ -187,7 +187,7 @@ void show_cache() {
     print("Nothing is cached on disk.");
     return;
   }
-  const auto megabytes = [](int64_t bytes) { return static_cast<double>(bytes) / 1e6; };
+  const auto megabytes = [](int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); };
   print(fmt::format("folder   {}\nkernels  {}\nsize     {:.1f} MB of at most {:.0f} MB", usage.folder,
                     usage.entries, megabytes(usage.bytes), megabytes(usage.limit_bytes)));
 }

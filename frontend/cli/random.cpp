@@ -141,7 +141,7 @@ Value random_value(const Program& program, const Kernel& kernel, const Parameter
   try {
     return make(program, kernel, parameter, count, known);
   } catch (const Error& error) {
-    if (error.kind() != Error::Kind::argument) throw;
+    if (error.kind() != Error::Kind::argument || !tools::first_open_size(kernel, known)) throw;
     throw Error(error.kind(), fmt::format("{}\nnote: while making '{}' random; --size NAME=N gives a size",
                                           error.what(), parameter.name));
   }

@@ -184,6 +184,7 @@ def test_a_failed_run_keeps_the_old_output() -> None:
         (("run", SPMV, "y=x.npy"), "-o y=FILE"),
         (("emit", SPMV, "--stage", "ptxx"), "did you mean 'ptx'?"),
         (("emit", SPMV, "--size", "M=-1"), "whole number"),
+        (("emit", SPMV, "--size", "x=3"), "without --size"),
         (("cache", "claer"), "did you mean 'clear'?"),
     ],
 )
