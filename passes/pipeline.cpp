@@ -83,9 +83,9 @@ Launch finish_launch(Launch launch, const Options& options, const Observer& obse
 
   const bool has_threads = on_gpu || has_bound_loops(launch.body);
   step("bind", has_threads ? bind_threads(launch, options) : make_tasks(launch));
-  step("vectorise", settle_loops(interleave_loops(launch, on_gpu)));
+  step("vectorise", interleave_loops(launch, on_gpu));
   if (has_threads) launch = place_barriers(launch, options);
-  step("barriers", launch);
+  step("barriers", settle_loops(launch));
   if (has_threads && !on_gpu) launch = split_thread_loops(launch, options);
 
   launch = simplify(launch);

@@ -15,8 +15,11 @@ Interval truth(bool always, bool never) { return {always ? 1 : 0, never ? 0 : 1}
 std::optional<Interval> bound_bits(const Interval& left, const Interval& right) {
   if (left.low < 0 || right.low < 0) return std::nullopt;
   const Interval& larger = left.high < right.high ? right : left;
-  const auto smaller = static_cast<uint64_t>(std::min(left.high, right.high));
-  const auto mask = static_cast<int64_t>((uint64_t{1} << std::bit_width(smaller)) - 1);
+  // Widening to the operands' spreads gives neighbouring threads the same aligned interval.
+  const int64_t changing =
+      std::max({std::min(left.high, right.high), left.high - left.low, right.high - right.low});
+  const auto mask =
+      static_cast<int64_t>((uint64_t{1} << std::bit_width(static_cast<uint64_t>(changing))) - 1);
   return Interval{larger.low & ~mask, larger.high | mask};
 }
 

@@ -2,7 +2,6 @@
 // Needs the output of `bind_threads`, with an index for each axis of a buffer. See docs/barriers.md.
 #include <algorithm>
 
-#include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/barriers/legalise.h"
 #include "passes/barriers/prepare.h"
@@ -106,11 +105,6 @@ Launch place_barriers(Launch launch, const Options& options) {
   std::set<Buffer> watched = buffers_to_watch(launch.body);
   if (!watched.empty() || contains_stmt<Barrier>(launch.body))
     BarrierPass(launch, options, std::move(watched)).run();
-  launch.body = rewrite_stmts(launch.body, [](const Stmt& stmt) {
-    if (!strides_over_blocks(stmt)) return stmt;
-    const For& strides = *stmt.as<For>();
-    return loop(strides.var, strides.domain, LoopKind::Serial, strides.body, stmt->span);
-  });
   return launch;
 }
 

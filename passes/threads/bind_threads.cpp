@@ -177,8 +177,14 @@ class Binder {
     Stmt result = map_children(
         stmt, [](const Expr& expr) { return expr; }, [&](const Stmt& child) { return bind(child, bound); });
     const auto* loop = result.as<For>();
-    if (!loop || (loop->kind != LoopKind::Free && loop->kind != LoopKind::Parallel)) return result;
-    return ir::loop(loop->var, loop->domain, LoopKind::Serial, loop->body, stmt->span);
+    if (!loop) return result;
+    const bool unordered = loop->kind == LoopKind::Free || loop->kind == LoopKind::Parallel;
+    // Iterations that each declare a shared buffer take turns with the block's one copy.
+    const bool take_turns = (loop->kind == LoopKind::Interleave || loop->kind == LoopKind::Vector) &&
+                            !is_empty(take_shared_allocations(loop->body).first);
+    if (!unordered && !take_turns) return result;
+    return ir::loop(loop->var, loop->domain, take_turns ? LoopKind::Unroll : LoopKind::Serial, loop->body,
+                    stmt->span);
   }
 
   // Neighbours share a guard. At the block's end it takes in definitions too, so idle threads load nothing.
