@@ -25,8 +25,8 @@ struct sl_faults {
 };)";
 
 constexpr std::string_view kCheck =
-    R"($F $T sl_check($T value, $T begin, $T end, long long position, int site,
-                                        const sl_faults& faults) {
+    R"($F $T sl_check(
+    $T value, $T begin, $T end, long long position, int site, const sl_faults& faults) {
   const $U extent = ($U)max(begin, end) - begin;
   if (__builtin_expect(($U)value - begin < extent, 1)) return value;
   if (*(volatile unsigned*)faults.claimed == 0 && atomicExch(faults.claimed, 1) == 0) {

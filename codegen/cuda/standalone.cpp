@@ -104,7 +104,7 @@ class ProgramWriter {
     launches_.insert(launches_.end(), module.launches.begin(), module.launches.end());
     kernels_ = write_kernels(launches_, helpers_, Linkage::Cpp);
     for (const auto& [buffer, array] : sample.arrays) names_.define(buffer);
-    for (const auto& [var, value] : sample.scalars) names_.define(var);
+    for (const ir::Var& var : needs_of(launches_).scalars) names_.define(var);
   }
 
   std::string write() {
@@ -112,12 +112,14 @@ class ProgramWriter {
       write_launcher("sl_set_up", "Runs once, before any call.", 0, module_.setup.size());
     write_launcher("sl_run", "One call.", module_.setup.size(), module_.launches.size());
     write_main();
-    return fmt::format(
-        "{}//\n// Build and run: nvcc -std=c++17 -arch=native FILE.cu && ./a.out\n\n{}{}\n{}namespace "
-        "kernels {{\n\n{}\n}}  // namespace kernels\n\n{}\n{}{}",
-        kernels_.summary, kIncludes,
-        needs_halves_ ? "\n#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n" : "", helpers_.definitions(),
-        kernels_.text, kRequire, needs_pattern_ ? std::string(kPattern) + "\n" : "", host_.text());
+    std::string text =
+        kernels_.summary + "//\n// Build and run: nvcc -std=c++17 -arch=native FILE.cu && ./a.out\n\n";
+    if (needs_halves_) text += "#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n\n";
+    text += fmt::format("{}\n{}namespace kernels {{\n\n{}\n}}  // namespace kernels\n\n{}\n", kIncludes,
+                        helpers_.definitions(), kernels_.text, kRequire);
+    if (needs_pattern_) text += fmt::format("{}\n", kPattern);
+    if (!data_.text().empty()) text += data_declarations_.text() + "\n";
+    return text + host_.text() + data_.text();
   }
 
  private:
@@ -250,7 +252,11 @@ class ProgramWriter {
     } else {
       std::vector<std::string> elements(count_of(array));
       for (size_t i = 0; i < elements.size(); ++i) elements[i] = element_text(buffer->type, array.bytes, i);
-      host_.add_list(fmt::format("static const {} sl_given_{}[] = {{", type, names_[buffer]), elements, "};");
+      const std::string declaration =
+          fmt::format("const {} sl_given_{}[{}]", type, names_[buffer], elements.size());
+      data_declarations_.add("extern " + declaration + ";");
+      data_.add("");
+      data_.add_list(declaration + " = {", elements, "};");
       host_.add(fmt::format("{0}std::vector<{1}>(sl_given_{2}, sl_given_{2} + {3}){4}", head, type,
                             names_[buffer], elements.size(), tail));
     }
@@ -312,6 +318,7 @@ class ProgramWriter {
   ir::Launch no_launch_{.body = ir::make_stmt(ir::Block{})};
   Expressions expressions_{no_launch_, names_, helpers_};
   Lines host_;
+  Lines data_declarations_, data_;  // the numbers come last, out of a reader's way
   bool needs_halves_ = false;
   bool needs_pattern_ = false;
 };

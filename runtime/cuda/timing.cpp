@@ -1,9 +1,8 @@
 #include "runtime/cuda/timing.h"
 
 #include <algorithm>
+#include <stdexcept>
 #include <vector>
-
-#include "ir/diagnostics.h"
 
 namespace sparloom::runtime::cuda {
 namespace {
@@ -53,7 +52,7 @@ Owned capture(Handle stream, const std::function<void()>& enqueue) {
   bool complete = true;
   try {
     enqueue();
-  } catch (const ir::UserError&) {
+  } catch (const std::runtime_error&) {
     complete = false;  // an error that is not the capture's own comes again without it
   } catch (...) {
     end_capture(stream);

@@ -18,7 +18,8 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-constexpr const char* kSpmv = "kernel spmv(A: csr[M, K], x: f32[K]) -> (y: f32[M]) { y[i] = A[i, j] * x[j] }";
+constexpr const char* kSpmv =
+    "kernel spmv(A: csr<f32>[M, K], x: f32[K]) -> (y: f32[M]) { y[i] = A[i, j] * x[j] }";
 constexpr const char* kGather = "kernel gather(x: f32[K], at: i64[N]) -> (y: f32[N]) { y[i] = x[at[i]] }";
 
 template <class T>

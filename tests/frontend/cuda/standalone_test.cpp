@@ -22,7 +22,7 @@ class Standalone : public ::testing::Test {
   SparseView matrix = {
       Format::csr, 3, 3, view(offsets.data(), {4}), view(columns.data(), {3}), view(values.data(), {3})};
   Kernel kernel = compile(parse(R"(
-    kernel select(A: csr[M, K], x: f32[K], stdin: f16[M], scale: f32) -> (y: f32[M], copy: bf16[M]) {
+    kernel select(A: csr<f32>[M, K], x: f32[K], stdin: f16[M], scale: f32) -> (y: f32[M], copy: bf16[M]) {
       y[i] = scale * A[i, j] * x[j]
       copy[i] = stdin[i]
     })"),
