@@ -13,7 +13,8 @@ add_custom_command(
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(bench_gpu EXCLUDE_FROM_ALL ${sources} ${CMAKE_CURRENT_BINARY_DIR}/by_hand.o)
-target_link_libraries(bench_gpu PRIVATE bench_common CLI11::CLI11 CUDA::cudart CUDA::cusparse CUDA::cublas)
+target_link_libraries(bench_gpu PRIVATE bench_common CLI11::CLI11 nlohmann_json::nlohmann_json CUDA::cudart
+                                        CUDA::cusparse CUDA::cublas)
 # So that the program also runs on another machine, whose toolkit is in the usual place.
 set_target_properties(bench_gpu PROPERTIES BUILD_RPATH /usr/local/cuda/lib64)
 # The host's reference products would otherwise take longer than the timings.

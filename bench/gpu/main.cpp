@@ -82,7 +82,8 @@ void declare(CLI::App& app, Options& options, const std::vector<std::string>& ta
                "Slower, but each row's compile and plan times are then undisturbed");
   app.add_option("--milliseconds", options.timing_milliseconds, "How long one timing goes on")
       ->check(CLI::NonNegativeNumber);
-  app.add_option("--row-seconds", options.report.row_seconds, "When to give up on a row; 0 for never");
+  app.add_option("--row-seconds", options.report.row_seconds,
+                 "When to give up on a row, tuning aside; 0 for never");
   app.add_option("--bandwidth", options.report.terabytes_per_second, "In TB/s, for the floor")
       ->check(CLI::PositiveNumber);
   app.add_option("--target", options.target, "cpu and sim try the benchmark out, at tiny sizes with no peers")

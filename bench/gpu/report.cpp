@@ -40,8 +40,14 @@ double matrix_bytes(const Case& of) {
 
 }  // namespace
 
+// A row may tune two cases, and the tuner finishes the candidates that it has begun.
+void Report::restart_alarm() const {
+  if (options_.row_seconds > 0)
+    alarm(options_.row_seconds + static_cast<unsigned>(4 * runner_.settings().tune_seconds));
+}
+
 std::vector<Case> Report::cases_of(const Workload& workload) {
-  alarm(options_.row_seconds);
+  restart_alarm();
   std::vector<Case> cases = workload.cases(context_);
   std::erase_if(cases, [&](const Case& each) { return each.name.find(options_.only) == std::string::npos; });
   return cases;
@@ -66,7 +72,7 @@ std::vector<std::optional<sl::Plan>> Report::plan_ahead(const std::vector<Case>&
 void Report::add_row(Table& table, const std::string& name, const std::function<std::vector<Cell>()>& make) {
   if (++rows_seen_ <= progress_.rows_begun) return;
   progress_.rows_begun = rows_seen_;
-  alarm(options_.row_seconds);
+  restart_alarm();
   table.add_row(name, make);
   for (const std::string& problem : runner_.take_problems()) {
     fmt::print(stderr, "FAILED: {}\n", problem);
@@ -187,8 +193,9 @@ void Report::compile_times(const std::vector<Workload>& workloads) {
       cases[0].text = replaced("\n" + cases[0].text, "\nkernel ", fmt::format("\nkernel cold{}_", now));
       const sl::Plan plan = runner_.plan(cases[0]);
       const double seconds = sl::tools::set_up_times(plan).compile;
-      const int launches = count_launches(plan);
-      return {std::to_string(launches), seconds, launches > 0 ? seconds / launches / 0.5 : NAN};
+      const auto [in_a_run, in_set_up] = launches_of(plan);
+      const int launches = in_a_run + in_set_up;
+      return {std::to_string(launches), seconds, seconds / launches / 0.5};
     });
   }
   finish(table);
@@ -204,7 +211,7 @@ void Report::host_times(const std::vector<Workload>& workloads) {
     add_row(table, workload.name + " " + cases[0].name, [&]() -> std::vector<Cell> {
       sl::Plan plan = runner_.plan(cases[0]);
       runner_.time(cases[0], plan);
-      const int launches = count_launches(plan);
+      const int launches = launches_of(plan).in_a_run;
       const auto launch_all = [&] {
         for (int k = 0; k < launches; ++k) require(launch_nothing(machine.stream()));
       };

@@ -10,7 +10,7 @@ namespace bench {
 struct ReportOptions {
   std::string only;        // keeps the cases whose names hold this
   bool plan_ahead = true;  // makes a table's untuned plans at the same time
-  unsigned row_seconds = 60;
+  unsigned row_seconds = 30;
   double terabytes_per_second = 3;
 };
 
@@ -26,6 +26,7 @@ class Report {
   void host_times(const std::vector<Workload>& workloads);
 
  private:
+  void restart_alarm() const;
   std::vector<Case> cases_of(const Workload& workload);
   std::vector<std::optional<sl::Plan>> plan_ahead(const std::vector<Case>& cases);
   std::vector<Column> speed_columns(const Workload& workload) const;

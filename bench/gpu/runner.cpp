@@ -5,6 +5,7 @@
 #include <sparloom/tools.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "bench/common/data.h"
@@ -44,12 +45,10 @@ void require_result(const void* got, const void* wanted, size_t count, double to
 
 }  // namespace
 
-int count_launches(const sl::Plan& plan) {
-  const std::string source = plan.source();
-  int count = 0;
-  for (size_t at = source.find("__global__"); at != std::string::npos; at = source.find("__global__", at + 1))
-    ++count;
-  return count;
+Launches launches_of(const sl::Plan& plan) {
+  const auto explanation = nlohmann::json::parse(sl::tools::Variant::of(plan).explain_json());
+  return {static_cast<int>(explanation.at("launches").size()),
+          static_cast<int>(explanation.at("setup").size())};
 }
 
 sl::Kernel Runner::kernel(const Case& of) {
@@ -146,7 +145,7 @@ Measurement Runner::measure_planned(const Case& of, sl::Plan untuned) {
                      .compile = set_up.compile,
                      .plan = set_up.plan,
                      .plan_bytes = static_cast<double>(untuned.memory_bytes()),
-                     .launches = static_cast<double>(count_launches(untuned))};
+                     .launches = static_cast<double>(launches_of(untuned).in_a_run)};
   if (settings_.tune_seconds <= 0 || !of.tunable) return result;
   if (settings_.verbose) fmt::print(stderr, "tuning {}\n", of.name);
   attempt(of.name + ", tuned", [&] {

@@ -68,6 +68,9 @@ class Runner {
   std::vector<std::string> problems_;
 };
 
-int count_launches(const sl::Plan& plan);
+struct Launches {
+  int in_a_run, in_set_up;
+};
+Launches launches_of(const sl::Plan& plan);
 
 }  // namespace bench
