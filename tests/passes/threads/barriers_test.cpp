@@ -62,7 +62,7 @@ const Litmus kLitmus[] = {
     {"OwnCellsByRun", 32, "for i in 0..4 { S[t * 4 + i] = v[b, t] + i }; for j in t * 4..t * 4 + 4 { r += S[j] }", ""},
     {"PingPong", 64, "R[0, t] = v[b, t]; for i in 0..5 { R[1 - (i & 1), t] = R[i & 1, 63 - t] + i }; r = R[1, t]",
      "loop{B}"},
-    {"ButterflyInALoop", 64, "for i in 0..5 { S[t] = v[b, t] + r; r += S[t ^ (1 << i)] }", "loop{W32 W32}"},
+    {"ButterflyInALoop", 64, "for i in 0..6 { S[t] = v[b, t] + r; r += S[t ^ (1 << i % 5)] }", "loop{W32 W32}"},
     {"UniformBranchStaysWhole", 64, "if n[b, 0] < 9 { S[t] = v[b, t]; r = S[63 - t] }", "if{B}"},
     {"WarpUniformBranch", 64, "if n[b, t / 32] < 9 { S[t] = v[b, t]; r = S[t ^ 16] }", "if{W32}"},
     {"ArmsThatAWarpCannotBothTake", 64,
