@@ -137,7 +137,9 @@ class Cells {
 
   Value* gather() const {
     const bool in_hardware = b_.target.fast_gather || (b_.target.mask_registers && !b_.mask.is_full());
-    if (in_hardware && alignment_.value() >= 4) {
+    // LLVM pads other widths with undefined addresses, and may then give a gather one register for both its
+    // addresses and its result, which is an illegal instruction.
+    if (in_hardware && alignment_.value() >= 4 && llvm::isPowerOf2_32(b_.width)) {
       return b_.CreateMaskedGather(vector(), address_at(b_.to_vector(offset_)), alignment_, b_.mask.bits,
                                    zeros());
     }
