@@ -81,9 +81,7 @@ def main() -> int:
     ours = train(planned_aggregation(adjacency), features, labels)
     theirs = train(lambda x: torch.sparse.mm(adjacency, x), features, labels)
     gap = max(abs(one - other) for one, other in zip(ours, theirs, strict=True))
-    print(
-        f"on {device}, the loss fell from {ours[0]:.3f} to {ours[-1]:.3f}, within {gap:.1e} of torch.sparse.mm's"
-    )
+    print(f"{device}: the loss fell from {ours[0]:.3f} to {ours[-1]:.3f}, within {gap:.1e} of PyTorch's")
     return 0 if gap < 1e-4 and ours[-1] < ours[0] / 2 else 1
 
 

@@ -28,7 +28,7 @@ std::optional<Elementwise> as_elementwise(const Nest& nest) {
   const bool direct = std::ranges::all_of(statements_of(result.body), [&](const Stmt& stmt) {
     return stmt.as<Store>() != nullptr && same_exprs(stmt.as<Store>()->indices, point);
   });
-  return direct ? std::optional(result) : std::nullopt;
+  return direct && !is_empty(result.body) ? std::optional(result) : std::nullopt;
 }
 
 std::vector<Domain> reduction_domains(const Stmt& body) {

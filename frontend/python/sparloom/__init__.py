@@ -129,7 +129,7 @@ class Kernel:
         )
 
     def check(self) -> None:
-        """Waits for the current stream of each GPU used, and raises the first index error since the last check."""
+        """Waits for each used GPU's current stream, and raises the first index error not yet reported."""
         for ordinal, library in list(self._used.items()):
             self._compiled_for("cuda", ordinal).check(library.stream())
 

@@ -1,4 +1,4 @@
-"""What differs between array libraries: sparse layouts, new outputs and streams. None is imported unless used."""
+"""What differs between array libraries: sparse layouts, new outputs and streams."""
 
 import functools
 import sys
@@ -39,7 +39,7 @@ def _torch() -> Any:
 
 
 def notice_torch() -> Any:
-    """PyTorch, if the program has imported it. Its tensors must not reach native code before this is called."""
+    """PyTorch, if the program has imported it. Call this before its tensors reach native code."""
     return _torch() if "torch" in sys.modules else None
 
 
