@@ -59,7 +59,7 @@ class Reasoner {
         "{}; threads {} and {} may touch one cell, {}", order, thread_name(launch_, conflict.first),
         thread_name(launch_, conflict.second),
         conflict.width == kBlockWidth ? "and are in different warps"
-                                      : "but no two that are not in " + group_name(conflict.width));
+                                      : "and every such pair lies within " + group_name(conflict.width));
     const int asked = written ? written.as<Barrier>()->width : 0;
     if (written && asked < width) reason += "; the barrier written here is too narrow";
     const Outcome outcome = asked < width    ? Outcome::Placed
