@@ -23,6 +23,8 @@ struct Nest {
   bool any_order = false;   // came from index notation, so its loops may be exchanged even if Serial
   std::map<std::string, ir::Var> loops;  // under the names that schedules use
   std::vector<ir::Note> warnings;
+  bool made_by_rewrite = false;   // so no schedule can name it
+  std::set<ir::Buffer> streamed;  // on a CPU, the outputs that are written past the cache
 };
 
 // A sparse pattern's entries, grouped for walks along one axis.
@@ -32,6 +34,7 @@ struct Grouping {
   ir::Expr lines, entries;
   std::optional<ir::LineStatistics> statistics;
   bool inspected = false;  // else the arrays are the caller's, and unchecked so far
+  ir::Expr coordinates;    // the extent that `indices` range over; may be null
 };
 
 // How a tensor is held.

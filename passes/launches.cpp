@@ -80,6 +80,7 @@ Launch start_launch(const Nest& nest, const std::vector<Nest>& all, const Compil
                    .body = nest.body,
                    .warnings = nest.warnings,
                    .span = nest.span};
+  for (const Buffer& output : nest.streamed) launch.buffers.push_back({output, true, true});
   if (compilation.on_gpu()) warn_of_thread_use(nest, launch.warnings);
   return launch;
 }

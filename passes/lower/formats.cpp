@@ -114,7 +114,8 @@ class FormatLowering {
     grouping = {.offsets = tensor.offsets,
                 .indices = tensor.indices,
                 .lines = walk.pattern->shape[1 - walk.axis],
-                .entries = tensor.entries};
+                .entries = tensor.entries,
+                .coordinates = walk.pattern->shape[walk.axis]};
     if (!compilation_.facts.planned && is_native(walk)) return *grouping;
     const std::string name = walk.pattern->name + (is_native(walk)  ? ""
                                                    : walk.axis == 0 ? "_column"

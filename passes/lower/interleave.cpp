@@ -66,10 +66,11 @@ class Variation {
 
 class Interleaver {
  public:
-  Interleaver(const For& outer, Ranges& ranges, bool copies)
+  Interleaver(const For& outer, Ranges& ranges, bool copies, bool on_gpu)
       : lane_(outer.var),
         count_(*constant_extent(outer)),
         copies_(copies),
+        on_gpu_(on_gpu),
         variation_(outer),
         ranges_(ranges),
         written_(effects_of(outer.body).writes) {
@@ -259,12 +260,31 @@ class Interleaver {
                : condition;
   }
 
+  // Whether the condition holds for every lane if it does for the last.
+  bool is_upper_bound(const Expr& condition) const {
+    const auto* test = condition.as<Binary>();
+    if (test == nullptr || test->op != BinaryOp::Less || test->left->type != Type::I64 ||
+        varies(test->right) || may_fault(condition))
+      return false;
+    const auto form = affine_in(test->left, lane_);
+    return form && form->factor > 0 &&
+           std::ranges::none_of(effects_of(condition).reads,
+                                [&](const Buffer& read) { return written_.contains(read); });
+  }
+
   void add_branch(const If& choice, Expr condition, const Span& span, Scope& scope) {
     condition = without_lane(condition);
     if (!varies(condition)) {
       const Stmt then_body = sink(choice.then_body, scope.active);
       scope.done.push_back(branch(condition, then_body, sink(choice.else_body, scope.active), span));
       scope.has_common_work = true;
+      return;
+    }
+    if (!on_gpu_ && !scope.active && !choice.else_body && is_upper_bound(condition)) {
+      // Only a last tile is cut short, so the others get a copy with no test.
+      const Stmt whole = fresh_copy(sink(choice.then_body, {}));
+      scope.done.push_back(
+          branch(at_lane(condition, count_ - 1), whole, sink(choice.then_body, condition), span));
       return;
     }
     if (contains_expr<Load>(condition) || may_fault(condition))
@@ -379,6 +399,7 @@ class Interleaver {
   Var lane_;
   int64_t count_;
   bool copies_;
+  bool on_gpu_;
   Variation variation_;
   Ranges& ranges_;
   std::set<Buffer> written_, carried_, own_common_;
@@ -457,7 +478,7 @@ Launch interleave_loops(Launch launch, bool on_gpu) {
           (kind == LoopKind::Unroll && outer->accumulators.empty()))
         return stmt;
       const For counted = normalised(*outer);
-      return Interleaver(counted, ranges, kind == LoopKind::Vector).sink(counted.body, {});
+      return Interleaver(counted, ranges, kind == LoopKind::Vector, on_gpu).sink(counted.body, {});
     });
     launch = simplify(std::move(launch));
   }

@@ -6,6 +6,7 @@
 
 #include "ir/build.h"
 #include "ir/effects.h"
+#include "passes/schedule/cpu_rewrites.h"
 #include "passes/schedule/loop_tree.h"
 
 namespace sparloom::passes {
@@ -32,6 +33,11 @@ constexpr std::array kRewrites = {
     RewriteKind{"vector", "loop", 1, 1, vectorise_loop},
     RewriteKind{"lanes", "reduction, count, lane", 3, 3, reduce_across_lanes},
     RewriteKind{"pieces", "reduction, limit, piece[, window]", 3, 4, cut_into_pieces},
+    RewriteKind{"experimental.panels", "tensor, lanes", 2, 2, pack_panels},
+    RewriteKind{"experimental.strip", "tensor, loop, lanes", 3, 3, copy_strip},
+    RewriteKind{"experimental.blocks", "reduction, coordinates, lines, band", 4, 4, block_lines},
+    RewriteKind{"experimental.prefetch", "tensor, loop, distance", 3, 3, prefetch_tensor},
+    RewriteKind{"experimental.stream", "tensor", 1, 1, stream_tensor},
 };
 
 }  // namespace

@@ -81,6 +81,7 @@ void schedule_nest(Nest& nest, const Schedule* rewrites, Compilation& compilatio
   }
   for (const Rewrite& rewrite : choice.schedule) apply_rewrite(rewrite, nest, compilation);
   finish_schedule(nest);
+  if (nest.made_by_rewrite) return;
   compilation.module.schedules.push_back({nest.name, std::move(choice.schedule), std::move(choice.reason)});
 }
 

@@ -1,142 +1,419 @@
-// Chooses how a nest runs on a CPU: which loop fills the vector registers, and what a thread's task is.
-#include <fmt/core.h>
-
+// Chooses how a nest runs on a CPU: which loop fills the vector registers, and how to keep them fed.
+// Nothing here knows the number of threads, so a schedule gives the same bits with any.
 #include <algorithm>
 
-#include "passes/strategy/shape.h"
+#include "ir/build.h"
+#include "passes/schedule/rewrites.h"
+#include "passes/strategy/cpu_mapping.h"
 
 namespace sparloom::passes {
 namespace {
 
 using namespace ir;
 
-// Below this many operations, waking another thread costs more than it saves.
-constexpr double kSmallWork = 200'000;
-constexpr double kWorkPerTask = 50'000;
+constexpr int64_t kMostLanes = 128;
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kPrefetchDistance = 16;
+constexpr int64_t kSortWindow = 256;
+constexpr int64_t kWholeLines = 1 << 30;
 
-struct Mapping {
-  const Axis* vector_axis = nullptr;  // a free axis, or the reduction
-  int64_t lanes = 1;
-  int64_t limit = 0;  // of a piece; 0 leaves the reduction whole
+// What the tuner may turn. The defaults are the automatic choice.
+struct Knobs {
+  double lane_scale = 1;
+  bool panels = true;
+  bool blocks = true;
+  double block_scale = 1;
+  bool flip_prefetch = false;
+  bool flip_stream = false;
+  bool flip_sort = false;
+  bool plain = false;  // only rewrites that fit any nest
 };
 
-int64_t hardware_lanes(const Shape& shape, const Axis& axis, const CpuMachine& machine) {
-  int bytes = 4;
-  for (const Access& access : shape.accesses) {
-    if (access.along(axis) != Stride::None && is_float(access.buffer->type))
-      bytes = std::max(bytes, access.element_bytes());
-  }
-  return machine.vector_bytes / bytes;
-}
+class Chooser {
+ public:
+  Chooser(const Shape& shape, const Compilation& compilation, const Knobs& knobs)
+      : shape_(shape), compilation_(compilation), machine_(compilation.options.cpu), knobs_(knobs) {}
 
-Mapping choose(const Shape& shape, const Compilation& compilation) {
-  const CpuMachine& machine = compilation.options.cpu;
-  Mapping mapping;
-  for (const Axis& axis : shape.free) {
-    const bool is_contiguous = std::ranges::any_of(
-        shape.accesses, [&](const Access& access) { return access.along(axis) == Stride::Unit; });
-    const bool can_move = std::ranges::all_of(shape.free, &Axis::is_static) || &axis == &shape.free.back();
-    const bool is_line = shape.reduction && shape.reduction->walk &&
-                         shape.reduction->walk->line.as<VarRef>() != nullptr &&
-                         shape.reduction->walk->line.as<VarRef>()->var == axis.var;
-    if (!is_contiguous || !can_move || is_line || axis.extent < 2 || !shape.inner_free.empty()) continue;
-    if (mapping.vector_axis == nullptr ||
-        shape.traffic_along(axis) <= shape.traffic_along(*mapping.vector_axis))
-      mapping.vector_axis = &axis;
+  CpuMapping choose() {
+    choose_vector_axis();
+    if (mapping_.vector_axis != nullptr) choose_lanes();
+    const int64_t hardware = mapping_.vector_axis != nullptr ? hardware_lanes(*mapping_.vector_axis) : 1;
+    mapping_.cost = shape_.work / static_cast<double>(std::min(hardware, mapping_.lanes));
+    if (has_free_lanes() && !knobs_.plain) {
+      choose_register_rows();
+      choose_blocks();
+      choose_panels();
+      choose_strip();
+      keep_lines_whole();
+    }
+    choose_pieces();
+    if (!knobs_.plain) {
+      choose_prefetches();
+      choose_streams();
+    }
+    return mapping_;
   }
-  if (shape.reduction && shape.inner_reductions.empty() && shape.inner_free.empty() &&
-      shape.reduction->extent >= 8 &&
-      (mapping.vector_axis == nullptr ||
-       shape.traffic_along(*shape.reduction) < shape.traffic_along(*mapping.vector_axis))) {
-    mapping.vector_axis = &*shape.reduction;
-  }
-  if (mapping.vector_axis != nullptr) {
-    const int64_t lanes = hardware_lanes(shape, *mapping.vector_axis, machine);
-    // Accumulators take up to half of the registers.
-    const int64_t registers =
-        shape.reduction && mapping.vector_axis != &*shape.reduction
-            ? std::max<int64_t>(
-                  machine.vector_registers / 2 * machine.vector_bytes / lanes / shape.state_bytes, 1)
-            : 1;
-    mapping.lanes = power_of_two(static_cast<double>(mapping.vector_axis->extent), 2,
-                                 std::min<int64_t>(lanes * registers, 128));
-  }
-  if (shape.can_cut && shape.work > kSmallWork) {
-    const double entries_per_task =
-        4 * kWorkPerTask * static_cast<double>(shape.reduction->extent) * shape.points() / shape.work;
-    const auto& walk = shape.reduction->walk;
-    const int64_t limit = power_of_two(entries_per_task, 1024, 1 << 20);
-    const bool has_long_line =
-        walk ? walk->grouping.statistics && walk->grouping.statistics->longest > 4 * limit
-             : shape.points() < 16;
-    if (has_long_line) mapping.limit = limit;
-  }
-  return mapping;
-}
 
-Choice write(const Nest& nest, const Shape& shape, const Mapping& mapping) {
-  ScheduleWriter writer(nest);
-  std::vector<Axis> outer = shape.free;
-  if (mapping.limit > 0) {
-    const std::string piece = writer.fresh("piece");
-    writer.apply("pieces", shape.reduction->name, {mapping.limit, piece});
-    const auto& walk = shape.reduction->walk;
-    if (walk) {
-      std::ranges::find(outer, walk->line.as<VarRef>()->var, &Axis::var)->name = piece;
-    } else {
-      outer.insert(outer.begin(),
-                   {.name = piece, .extent = shape.reduction->extent / mapping.limit + 1, .is_static = true});
+ private:
+  // ---- Measures
+
+  bool has_free_lanes() const {
+    return mapping_.vector_axis != nullptr &&
+           !(shape_.reduction && mapping_.vector_axis == &*shape_.reduction);
+  }
+  bool all_static() const { return std::ranges::all_of(shape_.free, &Axis::is_static); }
+
+  double elements_of(const Access& access) const {
+    double count = 1;
+    for (const Expr& extent : access.buffer->shape) {
+      count *= compilation_.is_static(extent)
+                   ? static_cast<double>(std::max<int64_t>(compilation_.estimate(extent), 1))
+                   : 1;
+    }
+    return count;
+  }
+  double bytes_of(const Access& access) const { return elements_of(access) * access.element_bytes(); }
+  // How often each element is touched.
+  double reuse_of(const Access& access) const { return access.count * shape_.points() / elements_of(access); }
+  // The part of the tensor that one tile of lanes may touch.
+  double slice_bytes(const Access& access, int64_t lanes) const {
+    return bytes_of(access) / static_cast<double>(mapping_.vector_axis->extent) * static_cast<double>(lanes);
+  }
+  // The last cache is shared, and its size says little about what one core gets of it.
+  bool outgrows_caches(const Access& access) const {
+    return bytes_of(access) > 8.0 * static_cast<double>(machine_.l2_bytes);
+  }
+
+  int64_t hardware_lanes(const Axis& axis) const {
+    int bytes = 4;
+    for (const Access& access : shape_.accesses) {
+      if (access.along(axis) != Stride::None && is_float(access.buffer->type))
+        bytes = std::max(bytes, access.element_bytes());
+    }
+    return machine_.vector_bytes / bytes;
+  }
+
+  // Whether a tile of `axis` reads a slice of the tensor, and a schedule can name it.
+  bool is_sliced(const Access& access, const Axis& axis) const {
+    const auto spoils = [&](const Access& other) {
+      if (other.buffer != access.buffer) return other.buffer->name == access.buffer->name;
+      return other.is_store || std::ranges::count(other.indices, axis.var, as_var) != 1;
+    };
+    return !knobs_.plain && all_static() && access.indices.size() > 1 &&
+           std::ranges::none_of(shape_.accesses, spoils);
+  }
+  bool is_worth_transposing(const Access& access, const Axis& axis) const {
+    return knobs_.panels && access.along(axis) == Stride::Other && access.in_reduction &&
+           reuse_of(access) >= 2 && is_sliced(access, axis);
+  }
+
+  // ---- Vectors
+
+  // As Shape::traffic_along, once panels have made contiguous what they can.
+  double traffic_along(const Axis& axis) const {
+    Shape packed = shape_;
+    for (Access& access : packed.accesses) {
+      if (is_worth_transposing(access, axis)) access.strides[axis.var] = Stride::Unit;
+      // A vector that is stored piecemeal costs more than one that is loaded so.
+      if (access.is_store) access.count *= 2;
+    }
+    return packed.traffic_along(axis);
+  }
+
+  void choose_vector_axis() {
+    if (!shape_.inner_free.empty()) return;
+    const Axis*& best = mapping_.vector_axis;
+    for (const Axis& axis : shape_.free) {
+      const bool is_contiguous = std::ranges::any_of(shape_.accesses, [&](const Access& access) {
+        return access.along(axis) == Stride::Unit || is_worth_transposing(access, axis);
+      });
+      const bool can_move = all_static() || &axis == &shape_.free.back();
+      if (!is_contiguous || !can_move || &axis == line_axis(shape_) || axis.extent < 2 ||
+          (axis.walk && shape_.reduction))
+        continue;
+      if (best == nullptr || traffic_along(axis) <= traffic_along(*best)) best = &axis;
+    }
+    if (!shape_.reduction || !shape_.inner_reductions.empty()) return;
+    const Axis& reduction = *shape_.reduction;
+    const int64_t shortest = reduction.walk ? 24 : 8;
+    if (reduction.extent >= shortest &&
+        (best == nullptr || shape_.traffic_along(reduction) < traffic_along(*best)))
+      best = &reduction;
+  }
+
+  void choose_lanes() {
+    const Axis& axis = *mapping_.vector_axis;
+    const int64_t hardware = hardware_lanes(axis);
+    const auto has = [&](Stride stride) {
+      return std::ranges::any_of(shape_.accesses, [&](const Access& access) {
+        return access.along(axis) == stride && !is_worth_transposing(access, axis);
+      });
+    };
+    const bool has_inner_loop =
+        std::ranges::any_of(shape_.accesses, [](const Access& access) { return access.count > 1; });
+    int64_t most = hardware;
+    if (!has_free_lanes()) {
+      // Two vectors hide the latency of adding, but gathered lanes are loaded one by one anyway.
+      most = has(Stride::Gathered) ? 4 : std::min(2 * hardware, std::max(hardware, axis.extent / 4));
+    } else if (has_inner_loop && !has(Stride::Other) && !has(Stride::Gathered)) {
+      // Accumulators take up to half of the registers, and there is no gain beyond eight.
+      const int64_t state_bytes = std::max<int64_t>(shape_.state_bytes, machine_.vector_bytes / hardware);
+      most = 8 * machine_.vector_bytes / state_bytes;
+    } else if (!has_inner_loop) {
+      most = std::max<int64_t>(hardware, kCacheLine * hardware / machine_.vector_bytes);
+    }
+    const double scaled =
+        std::clamp(static_cast<double>(most) * knobs_.lane_scale, 2.0, static_cast<double>(kMostLanes));
+    const int64_t limit = power_of_two(scaled / 2 + 0.5, 2, kMostLanes);
+    mapping_.lanes = has_free_lanes() ? even_tiles(axis.extent, limit, hardware)
+                                      : power_of_two(static_cast<double>(axis.extent), 2, limit);
+  }
+
+  // The fewest tiles that cover the extent, as narrow as whole vectors allow.
+  static int64_t even_tiles(int64_t extent, int64_t limit, int64_t hardware) {
+    if (extent <= hardware || limit <= hardware) return power_of_two(static_cast<double>(extent), 2, limit);
+    const int64_t vectors = (extent + hardware - 1) / hardware;
+    const int64_t tiles = (vectors * hardware + limit - 1) / limit;
+    return (vectors + tiles - 1) / tiles * hardware;
+  }
+
+  // A dense reduction whose vector operand does not depend on some axis loads it once for several iterations.
+  void choose_register_rows() {
+    if (!shape_.reduction || shape_.reduction->walk || !shape_.inner_reductions.empty()) return;
+    const Axis& lanes = *mapping_.vector_axis;
+    const int64_t hardware = hardware_lanes(lanes);
+    for (const Axis& axis : shape_.free) {
+      const auto is_shared = [&](const Access& access) {
+        return !access.in_reduction || access.along(lanes) == Stride::None ||
+               access.along(axis) == Stride::None;
+      };
+      const bool is_next_to_lanes = all_static() || &axis + 1 == &lanes;
+      if (&axis == &lanes || axis.walk || axis.extent < 4 || !is_next_to_lanes ||
+          !std::ranges::all_of(shape_.accesses, is_shared))
+        continue;
+      mapping_.register_axis = &axis;
+    }
+    if (mapping_.register_axis == nullptr || (!shape_.reduction->is_static && all_static())) {
+      mapping_.register_axis = nullptr;
+      return;
+    }
+    // Where extents vary, narrow tiles waste less.
+    const int64_t vectors = lanes.is_static && machine_.vector_registers >= 32 ? 4 : 2;
+    mapping_.lanes = even_tiles(lanes.extent, std::min(mapping_.lanes, vectors * hardware), hardware);
+    if (!lanes.is_static) mapping_.lanes = vectors * hardware;
+    const int64_t row_registers =
+        (mapping_.lanes * shape_.state_bytes + machine_.vector_bytes - 1) / machine_.vector_bytes;
+    mapping_.register_rows = std::min(
+        {machine_.vector_registers * 3 / 4 / row_registers, int64_t{8}, mapping_.register_axis->extent});
+    if (mapping_.register_rows < 2) mapping_.register_axis = nullptr;
+    if (all_static()) mapping_.inside_tiles = mapping_.register_axis;
+  }
+
+  // ---- Caches
+
+  // The operand that the lanes of the reduction read most of.
+  const Access* main_operand() const {
+    const Access* main = nullptr;
+    for (const Access& access : shape_.accesses) {
+      if (!access.in_reduction || access.is_store || access.along(*mapping_.vector_axis) == Stride::None)
+        continue;
+      if (main == nullptr || bytes_of(access) > bytes_of(*main)) main = &access;
+    }
+    return main;
+  }
+
+  void choose_blocks() {
+    constexpr double kShortestSegment = 4;
+    const Axis* lines = line_axis(shape_);
+    const Access* operand = main_operand();
+    if (!knobs_.blocks || lines == nullptr || operand == nullptr || !shape_.can_cut ||
+        shape_.free.size() != 2)
+      return;
+    const Grouping& grouping = shape_.reduction->walk->grouping;
+    if (!grouping.inspected || !grouping.coordinates || lines->extent < kLinesInABand ||
+        operand->along(*lines) == Stride::Unit)
+      return;
+    const auto coordinates =
+        static_cast<double>(std::max<int64_t>(compilation_.estimate(grouping.coordinates), 1));
+    const double bytes_per_coordinate = slice_bytes(*operand, mapping_.lanes) / coordinates;
+    const double size =
+        0.75 * static_cast<double>(machine_.l1_bytes) * knobs_.block_scale / bytes_per_coordinate;
+    const double segment = static_cast<double>(shape_.reduction->extent) * size / coordinates;
+    if (size < 1 || 2 * size > coordinates || segment < kShortestSegment ||
+        mapping_.lanes < 4 * hardware_lanes(*mapping_.vector_axis))
+      return;
+    mapping_.block_size = static_cast<int64_t>(size);
+    mapping_.inside_tiles = lines;
+  }
+
+  void choose_panels() {
+    constexpr double kLeastReuse = 16;
+    const Axis& axis = *mapping_.vector_axis;
+    for (const Access& access : shape_.accesses) {
+      if (!knobs_.panels || !access.in_reduction || !is_sliced(access, axis)) continue;
+      const auto l2 = static_cast<double>(machine_.l2_bytes);
+      const bool keeps_slice_close = axis.extent > mapping_.lanes &&
+                                     slice_bytes(access, mapping_.lanes) <= l2 * 0.75 &&
+                                     (bytes_of(access) > l2 / 2 || mapping_.inside_tiles != nullptr);
+      const bool helps = access.along(axis) == Stride::Unit && reuse_of(access) >= kLeastReuse &&
+                         (keeps_slice_close || (mapping_.block_size > 0 && axis.extent > mapping_.lanes));
+      if (!helps && !is_worth_transposing(access, axis)) continue;
+      if (std::ranges::count(mapping_.panels, access.buffer->name) == 0)
+        mapping_.panels.push_back(access.buffer->name);
+      const auto reuses = std::ranges::find_if(shape_.free, [&](const Axis& other) {
+        return &other == line_axis(shape_) || access.along(other) == Stride::None;
+      });
+      if (reuses != shape_.free.end()) mapping_.inside_tiles = &*reuses;
     }
   }
-  std::string reason = "scalar loops";
-  std::string lanes;
-  if (shape.reduction && mapping.vector_axis == &*shape.reduction) {
-    writer.apply("lanes", shape.reduction->name,
-                 {mapping.lanes, writer.fresh(shape.reduction->name + "_lane")});
-    reason = fmt::format("{} lanes share the reduction over {}", mapping.lanes, shape.reduction->name);
-  } else if (mapping.vector_axis != nullptr) {
-    const auto place = std::ranges::find(outer, mapping.vector_axis->var, &Axis::var);
-    Axis tiles = *place;
-    const auto parts = writer.split(tiles.name, mapping.lanes, tiles.name, "tile", "lane");
-    lanes = parts.inner;
-    std::vector<std::string> order;
-    for (auto inner = place + 1; inner != outer.end(); ++inner) order.push_back(inner->name);
-    order.push_back(lanes);
-    writer.reorder(order);
-    place->name = parts.outer;
-    place->extent = (place->extent + mapping.lanes - 1) / mapping.lanes;
-    reason = fmt::format("{} values of {} stay in vector registers", mapping.lanes, tiles.name);
+
+  // Lanes that each gather from a column of their own stay within a strip of the tensor.
+  void choose_strip() {
+    const Axis& axis = *mapping_.vector_axis;
+    if (shape_.reduction || !knobs_.panels) return;
+    for (const Access& access : shape_.accesses) {
+      if (access.along(axis) != Stride::Gathered || !is_sliced(access, axis) || reuse_of(access) < 0.5)
+        continue;
+      const auto l2 = static_cast<double>(machine_.l2_bytes);
+      const int64_t lanes = std::max(
+          mapping_.lanes, static_cast<int64_t>(2 * kCacheLine * knobs_.lane_scale) / access.element_bytes());
+      if (bytes_of(access) < 2 * l2 || slice_bytes(access, lanes) > l2 || lanes > kMostLanes) continue;
+      mapping_.strip = access.buffer->name;
+      mapping_.lanes = lanes;
+      mapping_.inside_tiles = &shape_.free.front();
+      return;
+    }
   }
-  // The first axis with enough iterations to share out; those before it run inside each task.
-  const auto end = std::ranges::find(outer, false, &Axis::is_static);
-  auto shared = std::find_if(outer.begin(), end, [](const Axis& axis) { return axis.extent >= 32; });
-  if (shared == end)
-    shared = std::max_element(outer.begin(), end,
-                              [](const Axis& a, const Axis& b) { return a.extent < b.extent; });
-  if (shape.work > kSmallWork && shared != end) {
-    const int64_t grain =
-        power_of_two(kWorkPerTask * static_cast<double>(shared->extent) / shape.work, 1, 1 << 20);
-    writer.apply("parallel", writer.split(shared->name, grain, shared->name, "task", "step").outer);
-    reason += fmt::format("; a task is {} of {}", grain, shared->name);
+
+  // If the lanes cross a tensor's contiguous axis, that axis runs next, while their cache lines are still
+  // here.
+  void keep_lines_whole() {
+    if (shape_.reduction || mapping_.inside_tiles != nullptr || !all_static()) return;
+    for (const Access& access : shape_.accesses) {
+      const auto along = std::ranges::find_if(
+          shape_.free, [&](const Axis& axis) { return access.along(axis) == Stride::Unit; });
+      if (access.along(*mapping_.vector_axis) == Stride::Other && along != shape_.free.end())
+        mapping_.inside_tiles = &*along;
+    }
   }
-  writer.apply("vector", lanes);
-  for (const Axis& axis : shape.inner_free) {
-    const int64_t count = power_of_two(static_cast<double>(axis.extent), 2, 16);
-    writer.apply("vector", writer.split(axis.name, count, axis.name, "tile", "lane").inner);
+
+  void choose_prefetches() {
+    const bool walks_strip = !mapping_.strip.empty();
+    if (walks_strip) {
+      mapping_.prefetch_axis = &shape_.free.back() - (mapping_.vector_axis == &shape_.free.back() ? 1 : 0);
+    } else if (shape_.reduction && has_free_lanes() && mapping_.block_size == 0 &&
+               mapping_.register_axis == nullptr) {
+      mapping_.prefetch_axis = &*shape_.reduction;
+    } else {
+      return;
+    }
+    mapping_.prefetch_distance = walks_strip ? kPrefetchDistance / 2 : kPrefetchDistance;
+    for (const Access& access : shape_.accesses) {
+      const std::string& name = access.buffer->name;
+      const bool jumps =
+          access.along(*mapping_.prefetch_axis) == (walks_strip ? Stride::Other : Stride::Gathered);
+      const bool is_new =
+          std::ranges::count(mapping_.prefetched, name) + std::ranges::count(mapping_.panels, name) == 0;
+      if (!access.is_store && jumps && is_new && access.along(*mapping_.vector_axis) == Stride::Unit &&
+          outgrows_caches(access) != knobs_.flip_prefetch) {
+        mapping_.prefetched.push_back(name);
+      }
+    }
   }
-  return {writer.schedule(), reason};
+
+  void choose_streams() {
+    if (!has_free_lanes() || mapping_.register_axis != nullptr) return;
+    for (const Access& access : shape_.accesses) {
+      const auto uses = std::ranges::count(shape_.accesses, access.buffer, &Access::buffer);
+      if (access.is_store && uses == 1 && access.count == 1 &&
+          access.along(*mapping_.vector_axis) == Stride::Unit &&
+          outgrows_caches(access) != knobs_.flip_stream) {
+        mapping_.streamed.push_back(access.buffer->name);
+      }
+    }
+  }
+
+  // ---- Balance
+
+  void choose_pieces() {
+    if (!shape_.can_cut || mapping_.block_size > 0 || mapping_.register_axis != nullptr) return;
+    const Axis& reduction = *shape_.reduction;
+    const auto& walk = reduction.walk;
+    const std::optional<LineStatistics> lines = walk ? walk->grouping.statistics : std::nullopt;
+    const double terms =
+        static_cast<double>(reduction.extent) * (walk ? static_cast<double>(line_axis(shape_)->extent) : 1);
+    const int64_t limit = power_of_two(4 * kCostOfCpuTask * terms / mapping_.cost, 256, 1 << 20);
+    // A line is long if it would hold up the many threads that the rest could keep busy.
+    constexpr double kManyThreads = 32;
+    const bool is_long =
+        walk
+            ? lines && lines->longest > 2 * limit &&
+                  static_cast<double>(lines->longest) > terms / kManyThreads
+            : reduction.extent > 2 * limit &&
+                  shape_.points() < kManyThreads * static_cast<double>(has_free_lanes() ? mapping_.lanes : 1);
+    if (is_long) mapping_.piece_limit = limit;
+
+    // The end of a short line of unforeseen length costs as much as the line. A branch predictor can learn a
+    // small matrix by heart.
+    constexpr int64_t kMostLearntLines = 8192;
+    if (!lines) return;
+    const bool mispredicts = mapping_.vector_axis == nullptr && lines->deviation > 0.5 &&
+                             line_axis(shape_)->extent > kMostLearntLines;
+    if (mispredicts == knobs_.flip_sort) return;
+    mapping_.sort_window = kSortWindow;
+    if (!is_long) mapping_.piece_limit = kWholeLines;
+  }
+
+  const Shape& shape_;
+  const Compilation& compilation_;
+  const CpuMachine& machine_;
+  Knobs knobs_;
+  CpuMapping mapping_;
+};
+
+// The shape is a summary, so the rewrites themselves have the last word on what is legal.
+bool applies(const Schedule& schedule, Nest nest, Compilation compilation) {
+  try {
+    for (const Rewrite& rewrite : schedule) apply_rewrite(rewrite, nest, compilation);
+  } catch (const UserError&) {
+    return false;
+  }
+  return true;
+}
+
+std::string text_of(const Schedule& schedule) {
+  std::string text;
+  for (const Rewrite& rewrite : schedule) text += to_text(rewrite);
+  return text;
 }
 
 }  // namespace
 
 std::vector<Choice> cpu_choices(const Nest& nest, const Compilation& compilation, bool alternatives) {
+  const std::initializer_list<Knobs> settings = {{},
+                                                 {.blocks = false},
+                                                 {.panels = false, .blocks = false},
+                                                 {.flip_prefetch = true},
+                                                 {.flip_stream = true},
+                                                 {.flip_sort = true},
+                                                 {.lane_scale = 0.5},
+                                                 {.lane_scale = 2},
+                                                 {.block_scale = 0.67},
+                                                 {.block_scale = 2},
+                                                 {.flip_prefetch = true, .flip_stream = true},
+                                                 {.lane_scale = 0.25},
+                                                 {.plain = true}};
   const Shape shape = shape_of(nest, compilation);
-  const Mapping best = choose(shape, compilation);
-  std::vector<Choice> choices = {write(nest, shape, best)};
-  for (Mapping other = best; alternatives && other.lanes > 4;) {
-    other.lanes /= 2;
-    choices.push_back(write(nest, shape, other));
+  std::vector<Choice> choices;
+  std::set<std::string> seen;
+  for (const Knobs& knobs : settings) {
+    Choice choice = write_cpu_schedule(nest, shape, Chooser(shape, compilation, knobs).choose());
+    if (!seen.insert(text_of(choice.schedule)).second || !applies(choice.schedule, nest, compilation))
+      continue;
+    choices.push_back(std::move(choice));
+    if (!alternatives) break;
   }
+  if (choices.empty()) choices.push_back({{}, "scalar loops in one thread, since no rewrite fits"});
   return choices;
 }
 

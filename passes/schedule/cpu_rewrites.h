@@ -1,0 +1,20 @@
+// The rewrites that arrange a nest for a CPU's caches.
+#pragma once
+
+#include "passes/schedule/rewrites.h"
+
+namespace sparloom::passes {
+
+void pack_panels(const RewriteCall& call);
+void copy_strip(const RewriteCall& call);
+void block_lines(const RewriteCall& call);
+void prefetch_tensor(const RewriteCall& call);
+void stream_tensor(const RewriteCall& call);
+
+// Refuses the call on a GPU, and in a nest that is bound by hand.
+void require_cpu(const RewriteCall& call);
+// Adds a nest that runs before the call's own: in each run, or with `setup` when the plan is made.
+void add_cpu_helper(const RewriteCall& call, const std::string& name, const ir::Stmt& body,
+                    std::string heading, bool setup);
+
+}  // namespace sparloom::passes

@@ -1,0 +1,111 @@
+// Rewrites that only tell the CPU what is coming.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "ir/build.h"
+#include "ir/traverse.h"
+#include "passes/analysis/loops.h"
+#include "passes/schedule/cpu_rewrites.h"
+
+namespace sparloom::passes {
+namespace {
+
+using namespace ir;
+
+// Works out the indices that a later iteration of a loop will use, in a way that is safe even if there is
+// none.
+class Foresight {
+ public:
+  Foresight(const For& outer, int64_t distance)
+      : ahead_{{outer.var, ref(outer.var) + std::get<Range>(outer.domain).step * distance}} {
+    visit_stmts(outer.body, [&](const Stmt& stmt) {
+      const auto* binding = stmt.as<Let>();
+      if (binding == nullptr || !is_integer(binding->var->type) || !changes(binding->value)) return;
+      ahead_[binding->var] = later(binding->value);
+    });
+  }
+
+  bool changes(const Expr& expr) const {
+    return std::ranges::any_of(free_vars(expr), [&](const Var& var) { return ahead_.contains(var); });
+  }
+
+  // Null if that cannot be had safely and cheaply.
+  Expr later(const Expr& root) const {
+    constexpr int kMostNodes = 64;
+    bool possible = true;
+    const Expr result = rewrite_exprs(root, [&](const Expr& expr) {
+      if (const auto* check = expr.as<Check>()) return check->value;
+      if (const auto* read = expr.as<Load>()) return within_bounds(*read, possible);
+      if (const auto* node = expr.as<Binary>())
+        possible = possible && (node->op <= BinaryOp::Mul || !node->general);
+      const auto found = ahead_.find(as_var(expr));
+      if (found == ahead_.end()) return expr;
+      possible = possible && found->second;
+      return possible ? found->second : expr;
+    });
+    int nodes = 0;
+    visit_exprs(result, [&](const Expr&) { ++nodes; });
+    return possible && nodes <= kMostNodes ? result : Expr();
+  }
+
+ private:
+  static Expr within_bounds(Load read, bool& possible) {
+    possible = possible && read.buffer->space == Space::Global;
+    for (size_t axis = 0; axis < read.indices.size(); ++axis) {
+      const Expr& extent = read.buffer->shape[axis];
+      // What an array holds outside a matrix's lines is anything at all, so it must not lead to another load.
+      possible = possible && Ranges().interval(extent).low > 0 && !contains_expr<Load>(read.indices[axis]);
+      read.indices[axis] = maximum(minimum(read.indices[axis], extent - 1), integer(0));
+    }
+    return load(read.buffer, read.indices);
+  }
+
+  std::map<Var, Expr> ahead_;
+};
+
+}  // namespace
+
+void prefetch_tensor(const RewriteCall& call) {
+  require_cpu(call);
+  const Stmt site = call.loop(1);
+  For outer = *site.as<For>();
+  const Buffer tensor = call.buffer(0, outer.body);
+  const Foresight foresight(outer, call.number(2, 1, 1024));
+  bool any = false;
+  outer.body = rewrite_stmts(outer.body, [&](const Stmt& stmt) {
+    std::vector<Stmt> steps;
+    const auto hint_at = [&](const Expr& expr) {
+      const auto* read = expr.as<Load>();
+      if (read == nullptr || read->buffer != tensor || !foresight.changes(expr)) return;
+      Prefetch hint = {tensor};
+      for (const Expr& index : read->indices) hint.indices.push_back(foresight.later(index));
+      const auto is_same = [&](const Stmt& earlier) {
+        return same_exprs(earlier.as<Prefetch>()->indices, hint.indices);
+      };
+      if (std::ranges::all_of(hint.indices, &Expr::operator bool) && std::ranges::none_of(steps, is_same)) {
+        steps.push_back(make_stmt(std::move(hint), expr->span));
+      }
+    };
+    for_each_child(stmt, [&](const Expr& root) { visit_exprs(root, hint_at); }, [](const Stmt&) {});
+    any = any || !steps.empty();
+    steps.push_back(stmt);
+    return sequence(steps);
+  });
+  if (!any)
+    call.refuse(fmt::format("there is no telling where later iterations of '{}' read it", call.word(1)));
+  call.replace(site, make_stmt(std::move(outer), site->span));
+}
+
+void stream_tensor(const RewriteCall& call) {
+  require_cpu(call);
+  const Effects effects = effects_of(call.nest.body);
+  const auto found = std::ranges::find_if(effects.writes, [&](const Buffer& buffer) {
+    return buffer->space == Space::Global && buffer->name == call.word(0) && !buffer->coherent;
+  });
+  if (found == effects.writes.end() || effects.reads.contains(*found))
+    call.refuse("the nest must write it, and not read it");
+  call.nest.streamed.insert(*found);
+}
+
+}  // namespace sparloom::passes

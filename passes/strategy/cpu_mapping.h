@@ -1,0 +1,41 @@
+// The decisions behind a CPU schedule, apart from how they are written down.
+#pragma once
+
+#include "passes/strategy/shape.h"
+
+namespace sparloom::passes {
+
+// Each pointer is into the Shape that the mapping was chosen for.
+struct CpuMapping {
+  const Axis* vector_axis = nullptr;  // a free axis, or the reduction
+  int64_t lanes = 1;
+  const Axis* inside_tiles = nullptr;  // the first of the axes that run inside the loop over vector tiles
+  const Axis* register_axis =
+      nullptr;  // several of its iterations share each vector that the reduction loads
+  int64_t register_rows = 1;
+
+  int64_t piece_limit = 0;  // 0 leaves the reduction whole
+  int64_t sort_window = 0;
+  int64_t block_size = 0;  // of the coordinates that a band of lines visits together; 0 for no blocks
+
+  std::vector<std::string> panels;  // these name tensors
+  std::string strip;
+  std::vector<std::string> prefetched;
+  const Axis* prefetch_axis = nullptr;
+  int64_t prefetch_distance = 0;
+  std::vector<std::string> streamed;
+
+  double cost = 0;  // of the whole nest, in instructions
+};
+
+// Below this many instructions, another thread costs more than it saves.
+constexpr double kSmallCpuCost = 100'000;
+constexpr double kCostOfCpuTask = 30'000;
+constexpr int64_t kLinesInABand = 128;
+
+// The free axis whose lines the reduction walks, or null.
+const Axis* line_axis(const Shape& shape);
+
+Choice write_cpu_schedule(const Nest& nest, const Shape& shape, const CpuMapping& mapping);
+
+}  // namespace sparloom::passes
