@@ -21,7 +21,9 @@ struct Nest {
   bool hand_bound = false;  // the user wrote bound loops in it
   bool setup = false;       // runs when the plan is made
   bool any_order = false;   // came from index notation, so its loops may be exchanged even if Serial
-  std::map<std::string, ir::Var> loops;  // under the names that schedules use
+  std::map<std::string, ir::Var> loops;     // under the names that schedules use
+  std::map<ir::Var, ir::Expr> tail_bounds;  // the variables of split independent loops, and their ends
+  std::set<ir::Buffer> full_tiles;          // staged tiles that may be read at any of their loops' points
   std::vector<ir::Note> warnings;
   bool made_by_rewrite = false;   // so no schedule can name it
   std::set<ir::Buffer> streamed;  // on a CPU, the outputs that are written past the cache

@@ -229,6 +229,7 @@ Text Expressions::spell(const ir::Binary& node, const Expr& whole) {
     if (!ir::is_float(type)) return {fmt::format("{}({})", op.text, arguments())};
     return call(node.op == BinaryOp::Min ? Helper::Min : Helper::Max, type, arguments());
   }
+  if (ir::is_float(type) && node.op == BinaryOp::Mod) return call(Helper::FloatMod, type, arguments());
   if (!op.general || ir::is_float(type)) return infix(node);
   // An int has room for the sum or product of two narrow values.
   const bool has_room = is_narrow(type) && node.op <= BinaryOp::Mul;

@@ -50,6 +50,11 @@ constexpr std::string_view kFloorMod = R"($F $T sl_floor_mod($T a, $T b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 })";
 
+constexpr std::string_view kFloatMod = R"($F $T sl_float_mod($T a, $T b) {
+  const $T rest = fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+})";
+
 constexpr std::string_view kMin = R"($F float sl_min(float a, float b) {  // NaN wins
 #if __CUDA_ARCH__ >= 800
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -171,6 +176,8 @@ Definition definition_of(Helper helper, Type type) {
       return {"sl_floor_div", kFloorDiv};
     case Helper::FloorMod:
       return {"sl_floor_mod", kFloorMod};
+    case Helper::FloatMod:
+      return {"sl_float_mod", kFloatMod};
     case Helper::Min:
       return {"sl_min", kMin, "$F double sl_min(double a, double b) { return a < b || a != a ? a : b; }"};
     case Helper::Max:

@@ -20,6 +20,7 @@ enum class Helper : uint8_t {
   Abs,
   FloorDiv,
   FloorMod,
+  FloatMod,
   Min,
   Max,
   ToInt,  // these two are overloaded by the float type that they take

@@ -56,10 +56,45 @@ bool is_arithmetic(const Expr& expr) {
          !ir::contains_expr<ir::Shuffle>(expr) && !ir::contains_expr<ir::Vote>(expr);
 }
 
+// Finds the locals that are declared in a loop and set under a condition within their scope. ptxas would keep
+// their unset values in registers all round the loop, so they are given zeros.
+class PartlySetLocals {
+ public:
+  explicit PartlySetLocals(const Stmt& body) { visit(body, false, 0); }
+  const std::set<ir::Buffer>& found() const { return found_; }
+
+ private:
+  void visit(const Stmt& stmt, bool in_loop, int conditions) {
+    if (const auto* memory = stmt.as<ir::Allocate>();
+        memory != nullptr && in_loop && memory->buffer->space == ir::Space::Local) {
+      unset_[memory->buffer] = conditions;
+    }
+    if (const auto* store = stmt.as<ir::Store>()) set(store->buffer, conditions);
+    if (const auto* copy = stmt.as<ir::Copy>()) set(copy->target, conditions);
+    const auto* loop = stmt.as<ir::For>();
+    in_loop =
+        in_loop || stmt.as<ir::While>() != nullptr || (loop != nullptr && loop->kind == ir::LoopKind::Serial);
+    conditions += stmt.as<ir::If>() != nullptr ? 1 : 0;
+    ir::for_each_child(
+        stmt, [](const Expr&) {}, [&](const Stmt& child) { visit(child, in_loop, conditions); });
+  }
+
+  void set(const ir::Buffer& buffer, int conditions) {
+    const auto first = unset_.extract(buffer);
+    if (first && conditions > first.mapped()) found_.insert(buffer);
+  }
+
+  std::map<ir::Buffer, int> unset_;  // with the number of conditions around each one's declaration
+  std::set<ir::Buffer> found_;
+};
+
 }  // namespace
 
 Statements::Statements(const ir::Launch& launch, Names& names, Helpers& helpers, Expressions& expressions)
-    : names_(names), helpers_(helpers), expressions_(expressions) {
+    : names_(names),
+      helpers_(helpers),
+      expressions_(expressions),
+      partly_set_(PartlySetLocals(launch.body).found()) {
   int64_t shared_bytes = 0;
   ir::visit_stmts(launch.body, [&](const Stmt& stmt) {
     if (const auto* copy = stmt.as<ir::Copy>()) copied_.insert({copy->source, copy->target});
@@ -110,7 +145,7 @@ void Statements::write(const ir::Allocate& node) {
   if (copied_.contains(buffer)) text += fmt::format("__align__({}) ", kWidestAccess);
   text += helpers_.type(buffer->type) + " " + names_.define(buffer);
   if (!buffer->shape.empty()) text += fmt::format("[{}]", std::max<int64_t>(ir::element_count(buffer), 1));
-  if (node.zeroed) text += buffer->shape.empty() ? " = 0" : " = {}";
+  if (node.zeroed || partly_set_.contains(buffer)) text += buffer->shape.empty() ? " = 0" : " = {}";
   lines_.add(text + ";");
 }
 

@@ -40,7 +40,7 @@ class Statements {
   Helpers& helpers_;
   Expressions& expressions_;
   Lines lines_{1};
-  std::set<ir::Buffer> copied_;
+  std::set<ir::Buffer> partly_set_, copied_;
   bool shared_is_dynamic_ = false;
   int64_t dynamic_shared_bytes_ = 0;
 };

@@ -48,7 +48,9 @@ ir::CountFacts exactly(int64_t count) {
 // For a sparse dimension, or a number of entries.
 ir::CountFacts irregular_count(int64_t count, Detail detail) {
   if (count <= 1) return exactly(count);
-  const int64_t high = range_ceiling(count);
+  // A plan's small counts are bounded closely, so that an axis of that extent can be staged whole.
+  const bool is_close = detail == Detail::Exact && count <= 2 * kLargestExactSize;
+  const int64_t high = is_close ? (count + 63) / 64 * 64 : range_ceiling(count);
   return {{1, high}, 1, detail == Detail::Exact ? count : std::min(rounded_up(count), high)};
 }
 

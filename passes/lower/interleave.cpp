@@ -84,7 +84,11 @@ class Interleaver {
   // `active` says which iterations run the statement; null means all.
   Stmt sink(const Stmt& body, const Expr& active) {
     Scope scope = {active};
-    for (const Stmt& stmt : statements_of(body)) add(stmt, scope);
+    const std::vector<Stmt> statements = statements_of(body);
+    for (size_t at = 0; at < statements.size(); ++at) {
+      for (const Buffer& buffer : effects_of(statements[at]).writes) scope.last_write[buffer] = at;
+    }
+    for (; scope.place < statements.size(); ++scope.place) add(statements[scope.place], scope);
     if (!scope.deferred.empty()) scope.done.push_back(each_lane(sequence(scope.deferred), active));
     Stmt result = sequence(scope.done);
     if (!active || !scope.has_common_work) return result;
@@ -102,6 +106,8 @@ class Interleaver {
     std::set<Buffer> deferred_buffers;
     std::vector<std::pair<Expr, Expr>> loaded;
     bool has_common_work = false;
+    size_t place = 0;  // of the statement being added
+    std::map<Buffer, size_t> last_write;
   };
 
   Expr at_lane(const Expr& expr, int64_t lane) const { return substitute(expr, {{lane_, integer(lane)}}); }
@@ -192,10 +198,15 @@ class Interleaver {
     const bool is_arithmetic = !contains_expr<Load>(value) && !may_fault(value) &&
                                !contains_expr<Shuffle>(value) && !contains_expr<Vote>(value);
     const auto form = value->type == Type::I64 && is_arithmetic ? affine_in(value, lane_) : std::nullopt;
+    if (const auto* widened = value.as<Cast>();
+        widened != nullptr && varies(value) && !form && value->type == Type::I64) {
+      return cast(Type::I64,
+                  define(make_var(var->name, widened->operand->type), widened->operand, span, scope));
+    }
     if (varies(value) && !form) {
-      const bool is_element =
-          value.as<Load>() != nullptr && value.as<Load>()->buffer->space == Space::Local &&
-          !written_.contains(value.as<Load>()->buffer) && !is_expansion(value.as<Load>()->buffer);
+      const bool is_element = value.as<Load>() != nullptr &&
+                              same_exprs(value.as<Load>()->indices, {ref(lane_)}) &&
+                              is_settled(value.as<Load>()->buffer, scope);
       return is_element ? value : spread(var->name, value, span, scope);
     }
     const Var common = varies(value) ? make_var(*var) : var;
@@ -221,10 +232,11 @@ class Interleaver {
     const auto* node = expr.as<Binary>();
     bool lazy = false;
     Expr result = map_children(expr, [&](const Expr& child) {
-      return std::exchange(lazy,
-                           expr.as<Select>() != nullptr || (node != nullptr && node->op >= BinaryOp::And))
-                 ? child
-                 : with_loads_first(child, scope);
+      const bool is_skipped =
+          std::exchange(lazy, expr.as<Select>() != nullptr || (node != nullptr && node->op >= BinaryOp::And));
+      return is_skipped ? child
+                        : with_loads_first(child, scope,
+                                           is_root && expr.as<Cast>() != nullptr && expr->type == Type::I64);
     });
     const auto* source = result.as<Load>();
     const bool is_step =
@@ -240,6 +252,14 @@ class Interleaver {
         }))
       scope.loaded.emplace_back(result, value);
     return value;
+  }
+
+  // Whether a local array keeps its values to the end of the scope.
+  bool is_settled(const Buffer& array, const Scope& scope) const {
+    const auto original =
+        std::ranges::find_if(expanded_, [&](const auto& entry) { return entry.second == array; });
+    const auto write = scope.last_write.find(original != expanded_.end() ? original->first : array);
+    return array->space == Space::Local && (write == scope.last_write.end() || write->second < scope.place);
   }
 
   bool is_expansion(const Buffer& buffer) const {
@@ -301,7 +321,10 @@ class Interleaver {
         (node.sharing == Sharing::Disjoint || varies(node.indices.empty() ? Expr() : node.indices.back()));
     const int width = is_wide ? access_width(node.buffer, node.indices, scope) : 0;
     if (width == 0) {
-      const bool is_common = own_common_.contains(node.buffer);
+      // Storing the same value again changes nothing.
+      const bool is_common =
+          own_common_.contains(node.buffer) ||
+          (node.op == StoreOp::Assign && carried_.empty() && !free_vars(stmt).contains(lane_));
       scope.done.push_back(is_common ? stmt : each_lane(stmt, scope.active));
       scope.has_common_work = scope.has_common_work || is_common;
       return;
@@ -364,8 +387,8 @@ class Interleaver {
     bool operand_varies = false;
     for_each_child(
         stmt, [&](const Expr& expr) { operand_varies = operand_varies || varies(expr); }, [](const Stmt&) {});
-    if (const auto* choice = stmt.as<If>();
-        choice != nullptr && scope.deferred.empty() && !must_wait(choice->condition, scope)) {
+    if (const auto* choice = stmt.as<If>(); choice != nullptr && scope.deferred.empty() &&
+                                            !must_wait(choice->condition, scope) && !parts_ways(*choice)) {
       add_branch(*original.as<If>(), choice->condition, stmt->span, scope);
     } else if (must_defer(stmt, scope)) {
       defer(stmt, scope);
@@ -388,6 +411,14 @@ class Interleaver {
           [&](const Stmt& child) { return sink(child, scope.active); }));
       scope.has_common_work = true;
     }
+  }
+
+  // Lanes that a computed value sends through different loops gain nothing from sharing them.
+  bool parts_ways(const If& choice) const {
+    return varies(choice.condition) && contains_stmt<For>(choice.then_body) &&
+           std::ranges::any_of(effects_of(choice.condition).reads, [&](const Buffer& read) {
+             return is_float(read->type) && is_expansion(read);
+           });
   }
 
   // Whether the lanes are different elements of one piece, rather than different pieces.
@@ -417,6 +448,13 @@ For normalised(For outer) {
   outer.var = turn;
   outer.domain = range(integer(0), integer(count));
   return outer;
+}
+
+bool waits_for_memory(const For& outer) {
+  const Effects effects = effects_of(outer.body);
+  return !outer.accumulators.empty() && std::ranges::all_of(effects.writes, [](const Buffer& buffer) {
+    return buffer->space == Space::Local;
+  }) && std::ranges::any_of(effects.reads, [](const Buffer& read) { return read->space == Space::Global; });
 }
 
 // Lets that read a whole row of a table, one field after the other, get it in one access.
@@ -474,8 +512,7 @@ Launch interleave_loops(Launch launch, bool on_gpu) {
     Ranges ranges = ranges_within(launch.body, Ranges(launch));
     launch.body = rewrite_stmts(launch.body, [&](const Stmt& stmt) {
       const auto* outer = stmt.as<For>();
-      if (outer == nullptr || outer->kind != kind ||
-          (kind == LoopKind::Unroll && outer->accumulators.empty()))
+      if (outer == nullptr || outer->kind != kind || (kind == LoopKind::Unroll && !waits_for_memory(*outer)))
         return stmt;
       const For counted = normalised(*outer);
       return Interleaver(counted, ranges, kind == LoopKind::Vector, on_gpu).sink(counted.body, {});

@@ -184,7 +184,8 @@ class Scatter {
                                                   .indices = inspection.iterations,
                                                   .lines = targets,
                                                   .entries = iterations,
-                                                  .inspected = true};
+                                                  .inspected = true,
+                                                  .coordinates = iterations};
     compilation_.module.inspections.emplace_back(std::move(inspection));
     return pattern;
   }

@@ -80,6 +80,22 @@ Stmt peel_last_round(const Stmt& stmt, bool on_gpu) {
   return sequence({make_stmt(std::move(outer), stmt->span), tail});
 }
 
+// An unrolled part of a reduction that could not be peeled runs without its guard when it is full.
+Stmt guard_once(const Stmt& stmt) {
+  const auto* tile = stmt.as<For>();
+  const auto guarded = tile != nullptr && tile->kind == LoopKind::Unroll && !tile->accumulators.empty()
+                           ? as_guarded_tile(*tile)
+                           : std::nullopt;
+  if (!guarded || !std::ranges::all_of(effects_of(stmt).reads,
+                                       [](const Buffer& read) { return read->space != Space::Global; }))
+    return stmt;
+  For full = *tile;
+  full.body = sequence({guarded->binding, guarded->body});
+  const Expr last =
+      guarded->position.base + (constant_extent(*tile).value_or(1) - 1) * guarded->position.factor;
+  return branch(less(last, guarded->limit), fresh_copy(make_stmt(std::move(full), stmt->span)), stmt);
+}
+
 // The number of nodes once the loops that are expanded have been.
 int64_t expanded_size(const Stmt& stmt) {
   int64_t size = 1;
@@ -100,9 +116,10 @@ int64_t expanded_size(const Stmt& stmt) {
 }  // namespace
 
 Stmt separate_tails(const Stmt& root, bool on_gpu) {
-  return rewrite_stmts(root, [&](const Stmt& stmt) {
+  const Stmt peeled = rewrite_stmts(root, [&](const Stmt& stmt) {
     return stmt.as<For>() != nullptr ? peel_last_round(stop_early(stmt), on_gpu) : stmt;
   });
+  return rewrite_stmts(peeled, guard_once);
 }
 
 Launch make_tasks(Launch launch) {

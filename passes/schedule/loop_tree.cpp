@@ -83,6 +83,17 @@ bool is_on_spine(const Stmt& root, const Stmt& loop) {
   return false;
 }
 
+bool resumes_reduction(const Stmt& root, const For& fold) {
+  Var first;
+  visit_stmts(root, [&](const Stmt& stmt) {
+    const auto* other = stmt.as<For>();
+    if (!first && other != nullptr && !other->accumulators.empty() &&
+        other->accumulators[0].state == fold.accumulators[0].state)
+      first = other->var;
+  });
+  return first != fold.var;
+}
+
 Stmt name_bounds(Range& bounds) {
   std::vector<Stmt> lets;
   for (const auto& [name, bound] : {std::pair("begin", &bounds.begin), std::pair("end", &bounds.end)}) {

@@ -31,6 +31,9 @@ bool is_unordered(const ir::For& loop);
 // Whether only private preparation and unordered loops lie between the root and `loop`.
 bool is_on_spine(const ir::Stmt& root, const ir::Stmt& loop);
 
+// Whether a loop around `fold`, or before it, has already added to its accumulators.
+bool resumes_reduction(const ir::Stmt& root, const ir::For& fold);
+
 // Moves bounds that load into lets, so that they can be used again inside the loop. Gives the lets.
 ir::Stmt name_bounds(ir::Range& bounds);
 

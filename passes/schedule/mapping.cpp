@@ -26,6 +26,11 @@ void set_kind(const RewriteCall& call, const Stmt& stmt, LoopKind kind) {
   call.replace(stmt, make_stmt(std::move(changed), stmt->span));
 }
 
+bool holds_shared_memory(const Stmt& root) {
+  return std::ranges::any_of(allocated_in(root),
+                             [](const Buffer& buffer) { return buffer->space == Space::Shared; });
+}
+
 void require_independence(const RewriteCall& call, const For& target) {
   if (!target.accumulators.empty())
     call.refuse(fmt::format("'{}' is a reduction; spread it with lanes or pieces", call.word(0)));
@@ -65,10 +70,17 @@ void check_loop(const RewriteCall& call, const Stmt& stmt) {
       !call.compilation.on_gpu()) {
     call.refuse(fmt::format("the vector loop '{}' would hold another", name));
   }
-  if (target.kind == LoopKind::Vector && !call.compilation.on_gpu() &&
-      std::ranges::any_of(allocated_in(target.body),
-                          [](const Buffer& buffer) { return buffer->space == Space::Shared; })) {
+  if (target.kind == LoopKind::Vector && !call.compilation.on_gpu() && holds_shared_memory(target.body)) {
     call.refuse(fmt::format("the lanes of '{}' would each need shared memory of their own", name));
+  }
+  if (call.compilation.on_gpu() && !call.nest.hand_bound) {
+    const bool is_in_block =
+        is_thread_loop(target.kind) || target.kind == LoopKind::Vector || target.kind == LoopKind::Interleave;
+    if (is_in_block ? holds_shared_memory(target.body)
+                    : is_block_loop(target.kind) &&
+                          holds_shared_memory(replace_stmt(call.nest.body, stmt, sequence({})))) {
+      call.refuse("do this before stage");
+    }
   }
   if (target.kind >= LoopKind::Parallel && contains_kind(target.body, target.kind)) {
     call.refuse(fmt::format(
@@ -130,7 +142,10 @@ Stmt fold_in_vector_lanes(const Stmt& stmt, int64_t count, const Var& lane, cons
     return values;
   };
   for_lanes(count, [](const Accumulator& accumulator, const Expr&) { return reset(accumulator); });
-  steps.push_back(in_lane(split(stmt, count, stride, lane, LoopKind::Vector), ref(lane)));
+  For named = whole;
+  steps.push_back(name_bounds(std::get<Range>(named.domain)));
+  steps.push_back(in_lane(
+      split(make_stmt(std::move(named), stmt->span), count, stride, lane, LoopKind::Vector), ref(lane)));
   for (int64_t half = count / 2; half > 0; half /= 2) {
     for_lanes(half, [&](const Accumulator& accumulator, const Expr& each) {
       return merge_into(accumulator, share_at(accumulator, each + half));
@@ -196,6 +211,7 @@ void bind_loop(const RewriteCall& call) {
   if (writes_outer_memory(*target.as<For>(), Space::Local))
     call.refuse("it writes a local, and each thread has its own");
   if (is_thread_loop(kind)) require_constant_extent(call, *target.as<For>(), kBlockWidth);
+  if (is_thread_loop(kind) && holds_shared_memory(call.nest.body)) call.refuse("do this before stage");
   if (call.nest.hand_bound) call.refuse("the kernel's own bound loops decide the shape of its launch");
   set_kind(call, target, kind);
 }
@@ -223,6 +239,8 @@ void vectorise_loop(const RewriteCall& call) {
   // One GPU thread may load a reduction's elements together and still fold them in order.
   if (!call.compilation.on_gpu() || target.as<For>()->accumulators.empty())
     require_independence(call, *target.as<For>());
+  if (writes_outer_memory(*target.as<For>(), Space::Shared) && !call.nest.hand_bound)
+    call.refuse("its iterations take turns with a staged tile");
   if (call.nest.hand_bound && !call.compilation.on_gpu())
     call.refuse("the kernel's own threads are the vector lanes");
   require_constant_extent(call, *target.as<For>(), kMostLanes);
@@ -237,13 +255,11 @@ void reduce_across_lanes(const RewriteCall& call) {
   const int64_t count = call.number(1, 2, call.compilation.on_gpu() ? kBlockWidth : kMostLanes);
   if (!std::has_single_bit(static_cast<uint64_t>(count))) call.refuse("the count must be a power of two");
   if (has_bound_loops(whole.body)) call.refuse("it holds bound loops");
-  // The lanes' shares are merged once, so they must go around the whole of a reduction that has been split.
-  const std::vector<Stmt> path = path_to(call.nest.body, whole.var);
-  const bool is_inner_part = std::any_of(path.begin(), path.end() - 1, [&](const Stmt& stmt) {
-    return stmt.as<For>() != nullptr && !stmt.as<For>()->accumulators.empty() &&
-           stmt.as<For>()->accumulators[0].state == whole.accumulators[0].state;
-  });
-  if (is_inner_part && call.compilation.on_gpu()) call.refuse("spread the outermost part of the reduction");
+  // The threads' shares are merged once, so they must start from nothing.
+  if (call.compilation.on_gpu() && resumes_reduction(call.nest.body, whole))
+    call.refuse("spread the outermost part of the reduction");
+  if (writes_outer_memory(whole, Space::Shared) || holds_shared_memory(whole.body))
+    call.refuse("do this before stage");
   const Var lane = call.new_loop(2);
   const Var stride = make_var(whole.var->name);
   call.nest.loops[call.word(0)] = stride;

@@ -241,7 +241,7 @@ void cut_into_pieces(const RewriteCall& call) {
   const std::vector<Stmt> statements = statements_of(body);
   const auto place = std::ranges::find_if(statements, [&](const Stmt& stmt) { return stmt.same_as(target); });
   const Stmt before = sequence({statements.begin(), place});
-  if (place == statements.end() || has_bound_loops(body) ||
+  if (place == statements.end() || has_bound_loops(body) || resumes_reduction(body, fold) ||
       !std::ranges::includes(allocated_in(before), effects_of(before).writes)) {
     call.refuse(
         "it must be a whole reduction directly inside the nest's independent loops, with no store before it; "

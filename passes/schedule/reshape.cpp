@@ -213,13 +213,12 @@ Stmt fuse_ragged(const Band& band, const Var& fused, Compilation& compilation) {
 Stmt split(const Stmt& loop, int64_t factor, const Var& outer, const Var& inner, LoopKind inner_kind) {
   const For& whole = *loop.as<For>();
   Range bounds = bounds_of(whole);
-  const Stmt named = name_bounds(bounds);
   const Stmt body = sequence({let(whole.var, ref(outer) + ref(inner) * bounds.step),
                               branch(less(ref(whole.var), bounds.end), whole.body, {}, loop->span)});
   const Stmt tile = make_stmt(
       For{inner, range(integer(0), integer(factor)), inner_kind, body, whole.accumulators}, loop->span);
   bounds.step = bounds.step * factor;
-  return sequence({named, make_stmt(For{outer, bounds, whole.kind, tile, whole.accumulators}, loop->span)});
+  return make_stmt(For{outer, bounds, whole.kind, tile, whole.accumulators}, loop->span);
 }
 
 void split_loop(const RewriteCall& call) {
@@ -229,7 +228,18 @@ void split_loop(const RewriteCall& call) {
       call.number(1, 1, kLargestStep / as_integer(bounds_of(*whole.as<For>()).step).value_or(1));
   call.forget(whole.as<For>()->var);
   const Var outer = call.new_loop(2);
-  call.replace(whole, split(whole, factor, outer, call.new_loop(3), whole.as<For>()->kind));
+  For node = *whole.as<For>();
+  // Ragged extents never change, and left in place they let the loop be moved and listed.
+  const Effects header = effects_of(header_of(node));
+  const bool is_ragged = node.kind == LoopKind::Free && !header.may_fault &&
+                         std::ranges::all_of(header.reads, [&](const Buffer& read) {
+                           return call.compilation.ragged_extents.contains(read);
+                         });
+  const Stmt named = is_ragged ? Stmt() : name_bounds(std::get<Range>(node.domain));
+  if (node.kind == LoopKind::Free) call.nest.tail_bounds[node.var] = bounds_of(node).end;
+  call.replace(
+      whole,
+      sequence({named, split(make_stmt(node, whole->span), factor, outer, call.new_loop(3), node.kind)}));
 }
 
 void fuse_loops(const RewriteCall& call) {

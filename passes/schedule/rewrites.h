@@ -51,8 +51,10 @@ void reduce_across_lanes(const RewriteCall& call);
 void cut_into_pieces(const RewriteCall& call);
 void stage_tensor(const RewriteCall& call);
 void pack_tensor(const RewriteCall& call);
+void align_reduction(const RewriteCall& call);
+void densify_walk(const RewriteCall& call);
 
-// Splits a loop over a range into one over tiles and one within a tile.
+// Splits a loop into one over tiles and one within a tile. Its end is evaluated again in each iteration.
 ir::Stmt split(const ir::Stmt& loop, int64_t factor, const ir::Var& outer, const ir::Var& inner,
                ir::LoopKind inner_kind);
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "ir/build.h"
+#include "passes/analysis/ranges.h"
 
 namespace sparloom::passes {
 namespace {
@@ -117,6 +118,8 @@ void choose_reduction(const Shape& shape, const Compilation& compilation, GpuMap
     mapping.threads = std::max(mapping.threads, mapping.reduction_lanes);
     mapping.batch = is_leaf ? 4 : 1;
   }
+  mapping.aligned =
+      reduction.walk && is_leaf && mapping.reduction_lanes == 1 && length >= 48 && mapping.batch >= 4;
   if (!shape.can_cut) return;
   const auto lanes = static_cast<double>(mapping.reduction_lanes * mapping.reduction_vector);
   if (!reduction.walk) {
@@ -160,11 +163,20 @@ std::string describe(const Shape& shape, const GpuMapping& mapping) {
   if (mapping.limit > 0)
     say(fmt::format("pieces of at most {} keep the threads evenly loaded{}", mapping.limit,
                     mapping.window > 0 ? ", longest first" : ""));
+  if (!mapping.panel.empty())
+    say(fmt::format("a panel of {} fits in shared memory, where {} rows gather from it", mapping.panel,
+                    mapping.panel_rows));
   if (mapping.batch > 1) say(fmt::format("{} loads are in flight", mapping.batch));
   return reason.empty() ? "a thread for each point" : reason;
 }
 
 void write_reduction(ScheduleWriter& writer, const Axis& reduction, const GpuMapping& mapping) {
+  if (mapping.aligned && mapping.reduction_lanes == 1) {
+    writer.apply("experimental.align", reduction.name, {4});
+    writer.apply("vector",
+                 writer.split(reduction.name, mapping.batch, reduction.name, "batch", "next").inner);
+    return;
+  }
   const auto wide = writer.split(reduction.name, mapping.reduction_vector, reduction.name, "group", "item");
   if (mapping.reduction_lanes > 1)
     writer.apply("lanes", wide.outer, {mapping.reduction_lanes, writer.fresh(reduction.name + "_lane")});
@@ -187,6 +199,65 @@ GpuMapping choose_mapping(const Shape& shape, const Compilation& compilation) {
   if (!mapping.columns.empty()) choose_columns(shape, compilation, mapping);
   if (shape.reduction) choose_reduction(shape, compilation, mapping);
   return mapping;
+}
+
+PanelMappings panel_mappings(const Shape& shape, const Compilation& compilation) {
+  const GpuMachine& machine = compilation.options.gpu;
+  const auto operand = std::ranges::find_if(shape.accesses, [&](const Access& access) {
+    return !access.is_store && access.in_reduction == shape.reduction.has_value() &&
+           access.gathered.size() == 2 && access.gathered[0] != access.gathered[1];
+  });
+  if (operand == shape.accesses.end() || shape.free.size() != 2 || !shape.inner_reductions.empty()) return {};
+  const size_t gathered = operand->gathered[0] ? 0 : 1;
+  const size_t column =
+      std::ranges::find(shape.free, as_var(operand->indices[1 - gathered]), &Axis::var) - shape.free.begin();
+  if (column == shape.free.size() || is_row(shape, shape.free[column])) return {};
+  const int64_t lines = Ranges().interval(operand->buffer->shape[gathered]).high;
+  const int64_t most = machine.shared_bytes / operand->element_bytes() / std::max<int64_t>(lines, 1) -
+                       kAccessBytes / operand->element_bytes();
+  const int64_t columns = shape.free[column].extent;
+  const int64_t rows = shape.free[1 - column].extent;
+
+  PanelMappings result;
+  for (int64_t strip = 128; strip >= (shape.reduction ? 32 : 8); strip /= 2) {
+    if (strip > most || strip >= 2 * columns) continue;
+    GpuMapping mapping = {
+        .rows = {1 - column}, .columns = {column}, .threads = kBlockWidth, .panel = operand->buffer->name};
+    const int64_t tiles = (columns + strip - 1) / strip;
+    const int64_t blocks = std::max<int64_t>(machine.multiprocessors / tiles, 1);
+    mapping.panel_rows = (rows + blocks - 1) / blocks;
+    mapping.vector = std::min(widest_vector(shape, shape.free[column]), shape.reduction ? 4 : 2);
+    mapping.column_lanes = std::min<int64_t>(strip / mapping.vector, mapping.vector == 4 ? 8 : kWarpWidth);
+    mapping.column_repeats = strip / mapping.vector / mapping.column_lanes;
+    mapping.row_repeats = shape.reduction ? 1 : 8;
+    mapping.batch = 4;
+    mapping.aligned = shape.reduction && shape.reduction->walk && shape.reduction->extent >= 16;
+    if (result.mappings.empty()) {
+      // Lanes that would each touch a sector of their own gain far more than those that read whole rows.
+      const double reuse =
+          static_cast<double>(mapping.panel_rows) * operand->count / static_cast<double>(lines);
+      const auto& statistics = shape.reduction && shape.reduction->walk
+                                   ? shape.reduction->walk->grouping.statistics
+                                   : std::nullopt;
+      const bool is_even = !statistics || statistics->longest <= 4 * shape.reduction->extent + 32;
+      const bool fills_machine =
+          tiles * rows * mapping.column_lanes * 2 >= machine.multiprocessors * mapping.threads;
+      result.pays = is_even && fills_machine &&
+                    reuse >= (operand->along(shape.free[column]) == Stride::Unit ? 16 : 0.5);
+    }
+    result.mappings.push_back(mapping);
+    for (const auto& change : std::vector<std::function<void(GpuMapping&)>>{
+             [](GpuMapping& other) {
+               other.batch = 8, other.row_repeats = std::min<int64_t>(other.row_repeats, 4);
+             },
+             [](GpuMapping& other) {
+               other.aligned = !other.aligned, other.row_repeats *= other.row_repeats > 1 ? 2 : 1;
+             },
+             [](GpuMapping& other) { other.threads /= 2; }}) {
+      change(result.mappings.emplace_back(mapping));
+    }
+  }
+  return result;
 }
 
 std::vector<GpuMapping> nearby_mappings(const GpuMapping& best, const Shape& shape) {
@@ -214,6 +285,8 @@ std::vector<GpuMapping> nearby_mappings(const GpuMapping& best, const Shape& sha
            {best.reduction_lanes * 2, best.reduction_lanes / 2,
             std::min<int64_t>(best.reduction_lanes * 4, 32)});
     if (best.batch > 1) vary(kAll, &GpuMapping::batch, {4, 8});
+    if (shape.reduction->walk && shape.reduction->extent >= 12 && best.reduction_lanes == 1 && best.batch > 1)
+      vary(kAll, &GpuMapping::aligned, {0, 1});
     if (shape.can_cut) {
       const int64_t limit = best.limit > 0
                                 ? best.limit
@@ -268,25 +341,33 @@ Choice write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMapping
   const int64_t slots =
       std::clamp<int64_t>(mapping.threads / mapping.column_lanes / mapping.reduction_lanes, 1,
                           mapping.reduction_lanes > 1 && !lanes.inner.empty() ? 64 : kBlockWidth);
-  const auto blocks =
-      writer.split(row, slots * mapping.row_repeats, row, "block", mapping.row_repeats > 1 ? "part" : "slot");
+  const int64_t round_rows = slots * mapping.row_repeats;
+  const auto shares = mapping.panel.empty()
+                          ? ScheduleWriter::Parts{"", row}
+                          : writer.split(row, (mapping.panel_rows + round_rows - 1) / round_rows * round_rows,
+                                         row, "block", "share");
+  const auto blocks = writer.split(shares.inner, round_rows, row, mapping.panel.empty() ? "block" : "round",
+                                   mapping.row_repeats > 1 ? "part" : "slot");
+  const std::string block = mapping.panel.empty() ? blocks.outer : shares.outer;
   const auto slot = mapping.row_repeats > 1
                         ? writer.split(blocks.inner, mapping.row_repeats, row, "slot", "repeat")
                         : ScheduleWriter::Parts{blocks.inner, ""};
   if (!row.empty() || mapping.column_repeats > 1)
-    writer.reorder({tiles.outer, blocks.outer, slot.outer, lanes.inner, slot.inner, lanes.outer, items});
+    writer.reorder(
+        {tiles.outer, shares.outer, blocks.outer, slot.outer, lanes.inner, slot.inner, lanes.outer, items});
 
   const auto bind_in_turn = [&](std::string_view level, const std::vector<std::string>& loops, char axis) {
     for (const std::string& name : loops) {
       if (!name.empty()) writer.apply("bind", name, {fmt::format("{}.{}", level, axis++)});
     }
   };
-  bind_in_turn("block", {blocks.outer, tiles.outer, slices}, 'x');
+  bind_in_turn("block", {block, tiles.outer, slices}, 'x');
   bind_in_turn("thread", {lanes.inner, slot.outer}, mapping.reduction_lanes > 1 ? 'y' : 'x');
   writer.apply("unroll", slot.inner);
   writer.apply("unroll", lanes.outer);
   writer.apply("vector", items);
   if (shape.reduction) write_reduction(writer, *shape.reduction, mapping);
+  writer.apply("stage", mapping.panel, {"shared", block});
   return {writer.schedule(), describe(shape, mapping)};
 }
 

@@ -21,11 +21,20 @@ struct GpuMapping {
   int64_t limit = 0;   // of a piece; 0 leaves the reduction whole
   int64_t window = 0;  // in which pieces are sorted by length
   int64_t threads = 128;
+  bool aligned = false;    // a walk's indices and values are loaded several at a time
+  std::string panel;       // the gathered operand whose columns of one tile a block keeps in shared memory
+  int64_t panel_rows = 0;  // that such a block takes
 
   bool operator==(const GpuMapping&) const = default;
 };
 
 GpuMapping choose_mapping(const Shape& shape, const Compilation& compilation);
+// Mappings that keep a panel of a gathered operand in shared memory, if one fits.
+struct PanelMappings {
+  std::vector<GpuMapping> mappings;
+  bool pays = false;  // whether the first is expected to beat `choose_mapping`
+};
+PanelMappings panel_mappings(const Shape& shape, const Compilation& compilation);
 // Mappings near `best`, likeliest first.
 std::vector<GpuMapping> nearby_mappings(const GpuMapping& best, const Shape& shape);
 Choice write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMapping& mapping);

@@ -100,6 +100,18 @@ TEST(CudaSource, SpellsExpressionsExactly) {
   }
 }
 
+TEST(CudaSource, ALocalThatALoopSetsOnlySometimesStartsAsZeros) {
+  const std::string source = source_of(R"(launch k var n: i64
+    local outside: f32[2]
+    for i in 0..n {
+      local always: f32[2] local sometimes: f32[2]
+      always[0] = 1.0
+      if i < 3 { always[0] = 2.0 sometimes[0] = 1.0 outside[0] = 1.0 }
+    })");
+  for (const char* line : {"outside[2];", "always[2];", "sometimes[2] = {};"})
+    EXPECT_THAT(source, HasSubstr(line));
+}
+
 TEST(CudaSource, MasksNameOnlyLanesThatExist) {
   const std::pair<const char*, const char*> cases[] = {
       {"thread.x < 64 sync warp", "__syncwarp(0xffffffffu)"},

@@ -1,0 +1,128 @@
+// Rewrites that are not stable: pack, align and densify.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/build.h"
+#include "ir/traverse.h"
+#include "passes/analysis/loops.h"
+#include "passes/lower/accumulators.h"
+#include "passes/schedule/linear_walk.h"
+#include "passes/schedule/loop_tree.h"
+#include "passes/schedule/rewrites.h"
+
+namespace sparloom::passes {
+namespace {
+
+using namespace ir;
+
+// Has a nest of the compiler's own run before the one being scheduled.
+void add_nest(const RewriteCall& call, const Buffer& target, const Stmt& body, std::string heading,
+              bool setup) {
+  Nest nest = helper_nest(target->name, body, std::move(heading), call.nest.span);
+  nest.setup = setup;
+  nest.made_by_rewrite = true;
+  visit_stmts(body, [&](const Stmt& stmt) {
+    if (const auto* each = stmt.as<For>()) name_loop(nest, each->var->name, each->var);
+  });
+  call.compilation.added_nests.push_back(std::move(nest));
+}
+
+Stmt disjoint_store(const Buffer& buffer, std::vector<Expr> indices, const Expr& value,
+                    StoreOp op = StoreOp::Assign) {
+  return make_stmt(Store{buffer, std::move(indices), value, op, Sharing::Disjoint});
+}
+
+}  // namespace
+
+void pack_tensor(const RewriteCall& call) {
+  const Buffer tensor = call.buffer(0, call.nest.body);
+  if (effects_of(call.nest.body).writes.contains(tensor))
+    call.refuse(fmt::format("the nest also writes '{}'", tensor->name));
+  const auto axis = static_cast<long>(call.number(1, 0, static_cast<int64_t>(tensor->shape.size()) - 1));
+  const auto with_axis_last = [&](std::vector<Expr> list) {
+    std::rotate(list.begin() + axis, list.begin() + axis + 1, list.end());
+    return list;
+  };
+  const Buffer packed = call.compilation.add_workspace({.name = tensor->name + "_packed",
+                                                        .type = tensor->type,
+                                                        .shape = with_axis_last(tensor->shape),
+                                                        .values = tensor->values});
+  const Stmt copy = for_each_element(tensor->shape, [&](const std::vector<Expr>& indices) {
+    return disjoint_store(packed, with_axis_last(indices), load(tensor, indices));
+  });
+  add_nest(call, packed, copy, fmt::format("{} with axis {} contiguous", tensor->name, axis),
+           call.compilation.is_constant(tensor));
+  call.nest.body = rewrite_exprs(call.nest.body, [&](const Expr& expr) {
+    const auto* node = expr.as<Load>();
+    return node != nullptr && node->buffer == tensor ? load(packed, with_axis_last(node->indices), expr->span)
+                                                     : expr;
+  });
+}
+
+void align_reduction(const RewriteCall& call) {
+  const Stmt target = call.plain_loop(0);
+  const int64_t multiple = call.number(1, 2, 16);
+  For rest = *target.as<For>();
+  auto& bounds = std::get<Range>(rest.domain);
+  if (rest.accumulators.empty() || as_integer(bounds.step) != 1 || has_bound_loops(rest.body))
+    call.refuse("it must be a reduction that is not yet split or spread");
+  const Stmt named = name_bounds(bounds);
+  const Var aligned = make_var("aligned");
+  const Var early = make_var("early");
+  const Stmt step = sequence({let(rest.var, bounds.begin + ref(early)),
+                              branch(less(ref(rest.var), minimum(ref(aligned), bounds.end)), rest.body)});
+  const Stmt head = fresh_copy(make_stmt(
+      For{early, range(integer(0), integer(multiple - 1)), LoopKind::Unroll, step, rest.accumulators},
+      target->span));
+  const Stmt start = let(aligned, ceil_div(bounds.begin, multiple) * multiple);
+  bounds.begin = ref(aligned);
+  call.compilation.walks.erase(rest.var);
+  call.replace(target, sequence({named, start, head, make_stmt(std::move(rest), target->span)}));
+}
+
+// An absent entry must add nothing, but the zero in its place times an infinity is NaN. So a sum that comes
+// out as anything but a finite number is redone over the stored entries.
+void densify_walk(const RewriteCall& call) {
+  Compilation& compilation = call.compilation;
+  const Stmt target = call.plain_loop(0);
+  const For& fold = *target.as<For>();
+  const auto linear = as_linear_walk(fold, compilation);
+  if (!linear)
+    call.refuse(
+        "it must be one sum over a plan's constant matrix, with that matrix's value as a factor of each "
+        "term");
+  const auto& [grouping, line] = compilation.walks.at(fold.var);
+  const Buffer dense = compilation.add_workspace({.name = linear->values->name + "_dense",
+                                                  .type = linear->values->type,
+                                                  .shape = {grouping.coordinates, grouping.lines}});
+  const Stmt clear = for_each_element(dense->shape, [&](const std::vector<Expr>& indices) {
+    return disjoint_store(dense, indices, number(0, dense->type));
+  });
+  add_nest(call, dense, clear, dense->name + " starts as zeros", /*setup=*/true);
+  const Var each_line = make_var("line");
+  const Var position = make_var("p");
+  const Range entries = range(cast(Type::I64, load(grouping.offsets, {ref(each_line)})),
+                              cast(Type::I64, load(grouping.offsets, {ref(each_line) + 1})));
+  const Stmt spread =
+      disjoint_store(dense, {cast(Type::I64, load(grouping.indices, {ref(position)})), ref(each_line)},
+                     load(linear->values, {ref(position)}), StoreOp::Add);
+  add_nest(call, dense,
+           loop(each_line, range(integer(0), grouping.lines), LoopKind::Free,
+                loop(position, entries, LoopKind::Serial, spread)),
+           fmt::format("{} with zeros for its absent entries", linear->values->name), /*setup=*/true);
+  compilation.added_nests.back().name += "_entries";
+
+  const Accumulator& sum = fold.accumulators[0];
+  const Stmt exact = fresh_copy(target);
+  const Expr is_finite = less(unary(UnaryOp::Abs, load(sum.state[0])), number(INFINITY, dense->type));
+  const Stmt term = merge_into(sum, {load(dense, {ref(linear->coordinate), line}) * linear->other_factor});
+  call.nest.loops[call.word(0)] = linear->coordinate;
+  call.replace(target, sequence({make_stmt(For{linear->coordinate, range(integer(0), grouping.coordinates),
+                                               LoopKind::Serial, term, fold.accumulators},
+                                           target->span),
+                                 branch(negation(is_finite), sequence({reset(sum), exact}))}));
+}
+
+}  // namespace sparloom::passes

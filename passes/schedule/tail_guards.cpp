@@ -1,0 +1,131 @@
+#include "passes/schedule/tail_guards.h"
+
+#include <algorithm>
+
+#include "ir/build.h"
+#include "ir/traverse.h"
+#include "passes/analysis/loops.h"
+#include "passes/schedule/loop_tree.h"
+
+namespace sparloom::passes {
+namespace {
+
+using namespace ir;
+
+// The variable that the statement keeps within its loop's range, if it is a tail guard.
+Var guarded_var(const Stmt& stmt, const Nest& nest) {
+  const auto* choice = stmt.as<If>();
+  const auto* test = choice != nullptr && !choice->else_body ? choice->condition.as<Binary>() : nullptr;
+  if (test == nullptr || test->op != BinaryOp::Less) return {};
+  const auto found = nest.tail_bounds.find(as_var(test->left));
+  return found != nest.tail_bounds.end() && same_expr(found->second, test->right) ? found->first : Var();
+}
+
+// Whether the statement can run whatever values its variables have, and changes only private scalars.
+bool is_harmless(const Stmt& root, const Nest& nest) {
+  const Effects effects = effects_of(root);
+  const auto is_scalar = [](const Buffer& buffer) {
+    return buffer->space == Space::Local && buffer->shape.empty();
+  };
+  bool harmless = !effects.may_fault && !effects.collective && !contains_stmt<While>(root) &&
+                  std::ranges::all_of(effects.writes, is_scalar) &&
+                  std::ranges::all_of(effects.reads, [&](const Buffer& read) {
+                    return is_scalar(read) || nest.full_tiles.contains(read);
+                  });
+  visit_stmts(root, [&](const Stmt& stmt) {
+    harmless = harmless && (stmt.as<For>() == nullptr || constant_extent(*stmt.as<For>()));
+  });
+  visit_exprs(root, [&](const Expr& expr) {
+    const auto* node = expr.as<Binary>();
+    const bool needs_range = node != nullptr && is_integer(expr->type) && node->op >= BinaryOp::Div &&
+                             node->op != BinaryOp::Min && node->op != BinaryOp::Max;
+    harmless = harmless && (!needs_range || as_integer(node->right));
+  });
+  return harmless;
+}
+
+class GuardSinker {
+ public:
+  GuardSinker(const Nest& nest, const Stmt& guard, Var target)
+      : nest_(nest),
+        condition_(guard.as<If>()->condition),
+        target_(std::move(target)),
+        tainted_{guarded_var(guard, nest)} {}
+
+  // Null if the threads outside the guard cannot take the same way to the target.
+  Stmt sink(const Stmt& body) {
+    std::vector<Stmt> result;
+    const std::vector<Stmt> statements = statements_of(body);
+    const auto on_the_way =
+        std::ranges::find_if(statements, [&](const Stmt& stmt) { return !path_to(stmt, target_).empty(); });
+    if (on_the_way == statements.end()) return keep_staging_outside(statements);
+    for (auto at = statements.begin(); at != on_the_way; ++at) result.push_back(unguarded(*at));
+    result.push_back(sink_into(*on_the_way));
+    if (!result.back()) return {};
+    if (on_the_way + 1 != statements.end())
+      result.push_back(branch(condition_, sequence({on_the_way + 1, statements.end()})));
+    return sequence(result);
+  }
+
+ private:
+  bool is_tainted(const Expr& expr) const {
+    return std::ranges::any_of(free_vars(expr), [&](const Var& var) { return tainted_.contains(var); }) ||
+           std::ranges::any_of(effects_of(expr).reads,
+                               [](const Buffer& read) { return read->space != Space::Global; });
+  }
+
+  // Some thread of the tile is inside the guard, so what does not depend on its variable runs anyway.
+  Stmt unguarded(const Stmt& stmt) {
+    const auto* binding = stmt.as<Let>();
+    if (binding == nullptr)
+      return stmt.as<Allocate>() != nullptr || is_harmless(stmt, nest_) ? stmt : branch(condition_, stmt);
+    if (!is_tainted(binding->value)) return stmt;
+    tainted_.insert(binding->var);
+    return is_harmless(stmt, nest_)
+               ? stmt
+               : let(binding->var, select(condition_, binding->value, number(0, binding->var->type)),
+                     stmt->span);
+  }
+
+  // An earlier `stage` at this loop may already rely on these threads.
+  Stmt keep_staging_outside(const std::vector<Stmt>& statements) const {
+    const Stmt body = sequence(statements);
+    const bool stages = std::ranges::any_of(
+        effects_of(body).writes, [](const Buffer& buffer) { return buffer->space == Space::Shared; });
+    return stages ? Stmt() : branch(condition_, body);
+  }
+
+  Stmt sink_into(const Stmt& stmt) {
+    bool possible = stmt.as<For>() != nullptr || (stmt.as<If>() != nullptr && !stmt.as<If>()->else_body);
+    for_each_child(
+        stmt, [&](const Expr& expr) { possible = possible && !is_tainted(expr); }, [](const Stmt&) {});
+    const Layer layer = {{}, stmt};
+    const Stmt body = possible ? sink(layer.inside()) : Stmt();
+    return body ? layer.around(body) : Stmt();
+  }
+
+  const Nest& nest_;
+  Expr condition_;
+  Var target_;
+  std::set<Var> tainted_;
+};
+
+}  // namespace
+
+void sink_tail_guards(Nest& nest, const Var& var) {
+  // From the inside out, because an outer guard cannot pass one that depends on its variable.
+  nest.body = rewrite_stmts(nest.body, [&](const Stmt& stmt) {
+    if (!guarded_var(stmt, nest) || path_to(stmt, var).empty()) return stmt;
+    const Stmt sunk = GuardSinker(nest, stmt, var).sink(stmt.as<If>()->then_body);
+    return sunk ? sunk : stmt;
+  });
+}
+
+void drop_idle_tail_guards(Nest& nest) {
+  nest.body = rewrite_stmts(nest.body, [&](const Stmt& stmt) {
+    return guarded_var(stmt, nest) && is_harmless(stmt.as<If>()->then_body, nest) ? stmt.as<If>()->then_body
+                                                                                  : stmt;
+  });
+}
+
+}  // namespace sparloom::passes

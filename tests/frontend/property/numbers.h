@@ -1,0 +1,44 @@
+// The language's arithmetic, written apart from the compiler. A float carries a bound on how far a right
+// answer may lie from it, which is zero as long as every order of evaluation is exact.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "sparloom/types.h"
+
+namespace sparloom::property_testing {
+
+struct Number {
+  int64_t integer = 0;
+  long double real = 0;
+  long double error = 0;
+  bool known = true;  // false if rounding may decide a comparison, say, so that any value could be right
+};
+
+constexpr Number kUnknown = {.known = false};
+
+// The kernel must report an error.
+struct Fault {};
+
+constexpr bool is_float(Type type) { return type >= f16; }
+constexpr Type compute_type(Type type) { return type == f16 || type == bf16 ? f32 : type; }
+Type common_type(Type left, Type right);
+
+// `value` must be exact in `type`.
+Number make_number(Type type, double value);
+// Integers wrap, unless `saturate`.
+Number convert(const Number& value, Type from, Type to, bool saturate = false);
+// `op` is as the language spells it, and `type` is that of the operands.
+Number apply(std::string_view op, Type type, const Number& left, const Number& right);
+Number apply(std::string_view function, Type type, const Number& operand);
+// `places` are the variable's values, which only argmax and argmin need.
+Number reduce(std::string_view op, Type type, const std::vector<Number>& terms,
+              std::span<const int64_t> places = {});
+
+void write_element(std::byte* memory, Type type, const Number& value);
+Number read_element(const std::byte* memory, Type type);
+bool agrees(const Number& got, const Number& wanted, Type type);
+
+}  // namespace sparloom::property_testing

@@ -1,0 +1,186 @@
+// Random kernels, data, layouts and schedules agree with a naive evaluator.
+// SPARLOOM_PROPERTY_COUNT and SPARLOOM_PROPERTY_SEED give the number of cases and the first seed.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "runtime/cuda/compiler.h"
+#include "sparloom/program.h"
+#include "sparloom/tools.h"
+#include "tests/frontend/property/arguments.h"
+#include "tests/frontend/property/schedules.h"
+#include "tests/support/calls.h"
+
+namespace sparloom::property_testing {
+namespace {
+
+uint64_t setting(const char* name, uint64_t usual) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return text != nullptr ? std::strtoull(text, nullptr, 10) : usual;
+}
+
+// One case on one target.
+class Trial {
+ public:
+  Trial(uint64_t seed, Target target) : seed_(seed), case_(make_case(seed)), target_(target), dice_(~seed) {
+    options_.deterministic = dice_.chance(15);
+    options_.unchecked = !case_.world->may_fault && !case_.faults && dice_.chance(10);
+    for (const Tensor& tensor : case_.world->tensors) {
+      const bool is_array = tensor.kind != Tensor::Kind::Scalar && tensor.kind != Tensor::Kind::Local;
+      if (is_array && tensor.role == Tensor::Role::Input && dice_.chance(50))
+        plan_options_.constant.push_back(tensor.name);
+    }
+  }
+
+  const Case& made() const { return case_; }
+
+  RandomSchedule add_schedule() {
+    const bool planned = dice_.chance(50);
+    RandomSchedule schedule =
+        make_schedule(case_, target_.kind == Target::Kind::cpu, dice_, [&](const std::string& text) {
+          schedule_ = text;
+          return attempt(planned, [&] { variant(planned); });
+        });
+    schedule_ = schedule.text;
+    return schedule;
+  }
+
+  // Whether the kernel was accepted. A plan runs twice, because the second run starts from what the first
+  // left.
+  bool run(bool planned) {
+    return attempt(planned, [&] {
+      const Kernel kernel = compiled();
+      std::optional<Plan> plan;
+      for (int round = 0; round < (planned ? 2 : 1); ++round) {
+        const CaseArguments arguments(case_, seed_, target_.device());
+        const bool faulted = faults([&] {
+          if (planned && !plan) plan = kernel.plan(arguments.all_but(), plan_options_);
+          plan ? plan->run(arguments.all_but(plan_options_.constant)) : kernel.run(arguments.all_but());
+          plan ? plan->check() : kernel.check();
+        });
+        if (faulted != case_.faults) throw std::runtime_error("the run reported no error");
+        if (const std::string wrong = arguments.difference(); !wrong.empty()) throw std::runtime_error(wrong);
+      }
+    });
+  }
+
+  bool compile_to_ptx(bool planned) {
+    return attempt(planned, [&] { variant(planned).source("ptx"); });
+  }
+
+ private:
+  Kernel compiled() const { return compile(parse(case_.text + schedule_), target_, options_); }
+
+  tools::Variant variant(bool planned) const {
+    const CaseArguments arguments(case_, seed_, Device::host());
+    return planned ? tools::Variant::planned(compiled(), arguments.all_but(), plan_options_)
+                   : tools::Variant::direct(compiled(), arguments.all_but());
+  }
+
+  bool faults(const std::function<void()>& work) const {
+    try {
+      work();
+    } catch (const Error& error) {
+      if (!case_.faults || error.kind() != Error::Kind::data) throw;
+      return true;
+    }
+    return false;
+  }
+
+  // Only a schedule or `deterministic` is a reason to refuse a kernel.
+  bool attempt(bool planned, const std::function<void()>& work) const {
+    try {
+      work();
+      return true;
+    } catch (const Error& error) {
+      const bool excused =
+          !schedule_.empty() ||
+          (options_.deterministic && std::string(error.what()).find("determinis") != std::string::npos);
+      if (case_.faults && error.kind() == Error::Kind::data) return true;  // found while planning
+      if (error.kind() != Error::Kind::kernel || !excused) fail(planned, error.what());
+    } catch (const std::runtime_error& error) {
+      fail(planned, error.what());
+    }
+    return false;
+  }
+
+  void fail(bool planned, std::string_view why) const {
+    std::string how = planned ? "planned" : "direct";
+    for (const std::string& name : planned ? plan_options_.constant : std::vector<std::string>())
+      how += ", constant " + name;
+    ADD_FAILURE() << fmt::format("seed {} ({}{}{}): {}\n{}{}{}", seed_, how,
+                                 options_.deterministic ? ", deterministic" : "",
+                                 options_.unchecked ? ", unchecked" : "", why, case_.text, schedule_,
+                                 CaseArguments(case_, seed_, Device::host()).description());
+  }
+
+  uint64_t seed_;
+  Case case_;
+  Target target_;
+  Dice dice_;
+  CompileOptions options_;
+  PlanOptions plan_options_;
+  std::string schedule_;
+};
+
+void for_each_seed(uint64_t usual_count, const std::function<void(uint64_t)>& test) {
+  const uint64_t first = setting("SPARLOOM_PROPERTY_SEED", 1);
+  const uint64_t count = setting("SPARLOOM_PROPERTY_COUNT", usual_count);
+  for (uint64_t seed = first; seed < first + count; ++seed) test(seed);
+}
+
+class Property : public test::OnEveryTarget {};
+SPARLOOM_ON_EVERY_TARGET(Property);
+
+TEST_P(Property, AutomaticSchedules) {
+  int cases = 0;
+  int refused = 0;
+  int faulting = 0;
+  double share_compared = 0;
+  for_each_seed(60, [&](uint64_t seed) {
+    Trial trial(seed, target());
+    for (const bool planned : {false, true}) refused += trial.run(planned) ? 0 : 1;
+    double known = 0;
+    double all = 0;
+    for (const auto& [tensor, values] : trial.made().expected) {
+      known += static_cast<double>(std::ranges::count_if(values, &Number::known));
+      all += static_cast<double>(values.size());
+    }
+    ++cases;
+    faulting += trial.made().faults ? 1 : 0;
+    share_compared += all > 0 ? known / all : 1;
+  });
+  fmt::print("{} cases, {} with a fault to report; {} runs refused; {:.1f}% of a case's elements compared\n",
+             cases, faulting, refused, 100 * share_compared / cases);
+  EXPECT_TRUE(cases < 20 || share_compared > 0.8 * cases) << "the evaluator leaves too much open";
+}
+
+TEST_P(Property, RandomSchedules) {
+  int cases = 0;
+  int tried = 0;
+  int legal = 0;
+  int runs = 0;
+  for_each_seed(30, [&](uint64_t seed) {
+    Trial trial(seed, target());
+    const RandomSchedule schedule = trial.add_schedule();
+    ++cases;
+    tried += schedule.tried;
+    legal += schedule.legal;
+    for (const bool planned : {false, true}) runs += schedule.legal > 0 && trial.run(planned) ? 1 : 0;
+  });
+  fmt::print("{} cases; {} of {} rewrites legal; {} runs with a schedule\n", cases, legal, tried, runs);
+  EXPECT_TRUE(cases < 20 || runs > cases / 2) << "too few schedules are legal";
+}
+
+TEST(PropertyWithoutGpu, CudaCompiles) {
+  if (const std::string why = runtime::cuda::compiler_obstacle(); !why.empty()) GTEST_SKIP() << why;
+  for_each_seed(12, [&](uint64_t seed) {
+    Trial trial(seed, Target::cuda());
+    if (seed % 3 == 0) trial.add_schedule();
+    trial.compile_to_ptx(seed % 2 == 0);
+  });
+}
+
+}  // namespace
+}  // namespace sparloom::property_testing

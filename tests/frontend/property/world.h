@@ -1,0 +1,99 @@
+// The parameters of a random kernel, made up with their data as the kernel comes to need them.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <map>
+#include <random>
+#include <string>
+
+#include "tests/frontend/property/numbers.h"
+
+namespace sparloom::property_testing {
+
+// Gives the same draws with any standard library.
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : engine_(seed) {}
+
+  int64_t between(int64_t low, int64_t high) {
+    return low + static_cast<int64_t>(engine_() % (high - low + 1));
+  }
+  bool chance(int percent) { return between(0, 99) < percent; }
+  template <class T>
+  T one_of(const std::vector<T>& choices) {
+    return choices[engine_() % choices.size()];
+  }
+  template <class T>
+  void shuffle(std::vector<T>& items) {
+    for (size_t at = items.size(); at > 1; --at) std::swap(items[at - 1], items[engine_() % at]);
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+// The kernel is too slow to evaluate, or rounding decides where it reads or whether it faults.
+struct Undecided {};
+
+struct Size {
+  std::string name;
+  int64_t value = 0;
+  bool declared = false;
+};
+
+struct Tensor {
+  enum class Kind : uint8_t { Scalar, Dense, Sparse, Pattern, Like, Ragged, Local };
+  enum class Role : uint8_t { Input, InOut, Output };
+
+  std::string name;
+  Kind kind = Kind::Dense;
+  Role role = Role::Input;
+  Type type = f32;
+  std::vector<Size*> axes;     // of a `like` tensor, the trailing ones; of a ragged one, all but its second
+  std::vector<Number> values;  // row-major, before the run
+  // A `like` tensor's matrix, or the lengths of a ragged one's second axis.
+  const Tensor* related = nullptr;
+  Size* indexes = nullptr;  // the axis that its values are places on, if any
+
+  Format format = Format::csr;
+  std::vector<std::array<int64_t, 2>> entries;  // rows and columns, in stored order
+
+  // The shape of its array of values.
+  std::vector<int64_t> shape() const;
+  std::string declaration() const;
+};
+
+class World {
+ public:
+  explicit World(uint64_t seed);
+
+  Size* any_size() { return &sizes_[dice.between(0, 3)]; }
+  // The size's name, which a parameter is made to declare.
+  std::string name_of(Size* size);
+  Type any_type();
+  std::string new_name(std::string_view prefix) { return std::string(prefix) + std::to_string(names_++); }
+
+  // Fills in the name and the data.
+  Tensor* add(Tensor tensor);
+  // One that is there already, or a new input.
+  Tensor* find_or_add(const Tensor& wanted);
+  Tensor* matrix(Size* rows, Size* columns);
+  // Values that are places on `target`.
+  Tensor* places(std::vector<Size*> axes, Size* target);
+  Tensor* lengths(Size* groups);
+
+  Dice dice;
+  std::deque<Tensor> tensors;
+  const bool may_fault;  // some places are out of range, and divisors are not kept from zero
+
+ private:
+  Number any_value(Type type, bool special);
+  std::vector<std::array<int64_t, 2>> any_entries(int64_t rows, int64_t columns, Format format);
+
+  std::deque<Size> sizes_;
+  Type usual_type_;
+  int names_ = 0;
+};
+
+}  // namespace sparloom::property_testing
