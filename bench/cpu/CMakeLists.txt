@@ -8,20 +8,19 @@ if(NOT SPARLOOM_WITH_LLVM OR NOT Eigen3_FOUND OR NOT OpenMP_CXX_FOUND)
   return()
 endif()
 
-add_executable(sparloom_cpu_bench EXCLUDE_FROM_ALL main.cpp race.cpp workloads.cpp eigen.cpp)
-target_link_libraries(sparloom_cpu_bench PRIVATE bench_common CLI11::CLI11 Eigen3::Eigen OpenMP::OpenMP_CXX)
-target_compile_definitions(sparloom_cpu_bench PRIVATE SPARLOOM_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
+add_executable(bench_cpu EXCLUDE_FROM_ALL main.cpp race.cpp workloads.cpp eigen.cpp)
+target_link_libraries(bench_cpu PRIVATE bench_common CLI11::CLI11 Eigen3::Eigen OpenMP::OpenMP_CXX)
 # g++ 12 warns about its own AVX-512 headers.
 set_source_files_properties(eigen.cpp PROPERTIES COMPILE_DEFINITIONS NDEBUG COMPILE_OPTIONS
                             "${SPARLOOM_EIGEN_FLAGS};$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
 
 if(SPARLOOM_MKL_DIR)
-  target_sources(sparloom_cpu_bench PRIVATE mkl.cpp)
-  target_compile_definitions(sparloom_cpu_bench PRIVATE SPARLOOM_BENCH_MKL)
-  target_include_directories(sparloom_cpu_bench SYSTEM PRIVATE ${SPARLOOM_MKL_DIR}/include)
+  target_sources(bench_cpu PRIVATE mkl.cpp)
+  target_compile_definitions(bench_cpu PRIVATE SPARLOOM_BENCH_MKL)
+  target_include_directories(bench_cpu SYSTEM PRIVATE ${SPARLOOM_MKL_DIR}/include)
   # MKL shares Eigen's OpenMP threads, and its libraries need each other.
   foreach(part intel_lp64 gnu_thread core)
-    target_link_libraries(sparloom_cpu_bench PRIVATE ${SPARLOOM_MKL_DIR}/lib/libmkl_${part}.so)
+    target_link_libraries(bench_cpu PRIVATE ${SPARLOOM_MKL_DIR}/lib/libmkl_${part}.so)
   endforeach()
-  target_link_options(sparloom_cpu_bench PRIVATE LINKER:--no-as-needed)
+  target_link_options(bench_cpu PRIVATE LINKER:--no-as-needed)
 endif()

@@ -51,7 +51,7 @@ sl::SparseView csr_view(const Matrix& a, const std::vector<T>& values) {
           sl::view(values.data(), {a.entries()})};
 }
 
-sl::Program example(const std::string& name) { return sl::load(SPARLOOM_EXAMPLES "/" + name + ".loom"); }
+sl::Program example(const std::string& name) { return sl::load("examples/" + name + ".loom"); }
 
 struct Planned {
   Call call;
@@ -126,7 +126,7 @@ Planned planned_spmm(const Setting& setting, const Matrix& a, const sl::DenseVie
 int spmm(const Setting& setting) {
   Table table(title(setting, "SpMM f32"), library_columns(setting));
   for (const Matrix& a : setting.matrices) {
-    for (const int64_t width : {32, 128}) {
+    for (const int64_t width : setting.widths) {
       table.add_row(fmt::format("{}, width {}", a.name, width), [&] {
         const Tensor<float> b({a.columns, width}, 1), c({a.rows, width}, 2);
         const Planned ours = planned_spmm(setting, a, b.view(), c);
@@ -156,7 +156,7 @@ int pruned(const Setting& setting) {
     stored.data()[k % kLayerWidth * kLayerColumns + k / kLayerWidth] = b.data()[k];
   }
   const sl::DenseView transposed = sl::view(stored.data(), {kLayerColumns, kLayerWidth}, {1, kLayerColumns});
-  for (const double sparsity : kLayerSparsities) {
+  for (const double sparsity : setting.sparsities) {
     table.add_row(fmt::format("sparsity {}", sparsity), [&] {
       const Matrix a = pruned_layer(kLayerRows, kLayerColumns, sparsity);
       const std::vector<float> dense = densified(a);

@@ -6,6 +6,8 @@ namespace bench {
 
 struct Setting {
   const std::vector<Matrix>& matrices;
+  const std::vector<int64_t>& widths;
+  const std::vector<double>& sparsities;
   int threads = 1;
   int rounds = 3;
   bool tune = false;
