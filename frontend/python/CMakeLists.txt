@@ -21,6 +21,8 @@ set(package ${PROJECT_BINARY_DIR}/python/sparloom)
 nanobind_add_module(sparloom_python NB_STATIC NB_DOMAIN sparloom NOMINSIZE NB_SUPPRESS_WARNINGS arguments.cpp module.cpp)
 target_compile_features(sparloom_python PRIVATE cxx_std_20)
 target_link_libraries(sparloom_python PRIVATE sparloom::sparloom)
+# A RUNPATH would hide the interpreter's own libstdc++, which conda's packages need even if they load later.
+target_link_options(sparloom_python PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(sparloom_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 
 file(GLOB sources CONFIGURE_DEPENDS sparloom/*.py sparloom/*.pyi sparloom/py.typed)

@@ -73,7 +73,7 @@ def test_numbers_and_sizes() -> None:
 def test_npy_in_every_form(version: tuple[int, int], dtype: str) -> None:
     array = np.asfortranarray(np.arange(24).reshape(2, 3, 4).astype(dtype))
     with open("x.npy", "wb") as file:
-        np.lib.format.write_array(file, array, version)  # type: ignore[no-untyped-call,unused-ignore]
+        np.lib.format.write_array(file, array, version)
     run("-e", copier("f32", 3), "x=x.npy", "-o", "y=y.npy")
     assert np.load("y.npy").dtype == np.float32
     assert np.array_equal(np.load("y.npy"), array)

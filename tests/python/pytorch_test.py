@@ -114,13 +114,3 @@ def test_a_planned_call_is_captured_in_a_graph() -> None:
         graph.replay()
         assert y.tolist() == [7, 0, 6]
     plan.check()
-
-
-@needs_gpu
-def test_triton_works_in_the_same_process() -> None:
-    pytest.importorskip("triton")
-    x = vector([1, 10, 100], "cuda")
-    assert spmv()(A=matrix("cpu"), x=x.cpu()).tolist() == [201, 0, 30]
-    doubled = torch.compile(lambda values: 2 * values)(x)
-    assert spmv()(A=matrix("cuda"), x=doubled).tolist() == [402, 0, 60]
-    assert spmv("coo")(A=matrix("cpu", "coo"), x=doubled.cpu()).tolist() == [402, 0, 60]

@@ -104,6 +104,8 @@ class PyTorch(Library):
     def __init__(self, ordinal: int) -> None:
         super().__init__(ordinal)
         torch = _torch()
+        self._empty = torch.empty
+        self._dtypes = {element: getattr(torch, name) for element, name in _DTYPES.items()}
         self._device = torch.device("cpu") if ordinal == HOST else torch.device("cuda", ordinal)
         if ordinal != HOST:
             # The public way makes a Stream object, which costs more than the rest of a call.
@@ -113,8 +115,7 @@ class PyTorch(Library):
             )
 
     def empty(self, element: str, shape: Sequence[int]) -> Any:
-        torch = _torch()
-        return torch.empty(shape, dtype=getattr(torch, _DTYPES[element]), device=self._device)
+        return self._empty(shape, dtype=self._dtypes[element], device=self._device)
 
 
 @functools.cache
