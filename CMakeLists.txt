@@ -6,7 +6,7 @@ option(SPARLOOM_WITH_LLVM "Build the CPU back end" ON)
 option(SPARLOOM_WITH_ZIP "Read and write .npz, with libzip" ON)
 option(SPARLOOM_WITH_PYTHON "Build the Python package; needs nanobind" OFF)
 option(SPARLOOM_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
-option(SPARLOOM_FUZZ "Build everything for libFuzzer, with ASan and UBSan; needs Clang" OFF)
+option(SPARLOOM_FUZZ "Build the fuzzers; needs Clang and a sanitizer" OFF)
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)

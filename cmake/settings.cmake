@@ -11,10 +11,6 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
-if(SPARLOOM_FUZZ)
-  add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
-  add_link_options(-fsanitize=address,undefined)
-endif()
 
 # The objects of one top-level folder. Sources under `EXCLUDE`, a regular expression, are left out.
 function(sparloom_folder name)
@@ -26,6 +22,9 @@ function(sparloom_folder name)
   add_library(sparloom_${name} OBJECT ${sources})
   target_include_directories(sparloom_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(sparloom_${name} PUBLIC fmt::fmt)
+  if(SPARLOOM_FUZZ)
+    target_compile_options(sparloom_${name} PRIVATE -O1 -fsanitize=fuzzer-no-link)
+  endif()
 endfunction()
 
 # A test that runs in the project's root, with a kernel cache of the build's own.

@@ -1,4 +1,4 @@
-"""A new process's first kernel with a cold and a warm cache, and how compiling grows with a kernel's length."""
+"""A new process's first kernel with a cold and a warm cache, and how compiling grows with length."""
 
 import argparse
 import multiprocessing
