@@ -22,22 +22,26 @@ struct sl_faults {
   unsigned* claimed;
   volatile long long* report;
   long long launch;
-};)";
+};
+
+__device__ __noinline__ void sl_report(
+    long long value, long long begin, long long end, long long position, int site, sl_faults faults) {
+  if (*(volatile unsigned*)faults.claimed != 0 || atomicExch(faults.claimed, 1) != 0) return;
+  faults.report[1] = site;
+  faults.report[2] = value;
+  faults.report[3] = begin;
+  faults.report[4] = end;
+  faults.report[5] = position;
+  __threadfence_system();
+  faults.report[0] = faults.launch;
+})";
 
 constexpr std::string_view kCheck =
     R"($F $T sl_check(
     $T value, $T begin, $T end, long long position, int site, const sl_faults& faults) {
   const $U extent = ($U)max(begin, end) - begin;
   if (__builtin_expect(($U)value - begin < extent, 1)) return value;
-  if (*(volatile unsigned*)faults.claimed == 0 && atomicExch(faults.claimed, 1) == 0) {
-    faults.report[1] = site;
-    faults.report[2] = value;
-    faults.report[3] = begin;
-    faults.report[4] = end;
-    faults.report[5] = position;
-    __threadfence_system();
-    faults.report[0] = faults.launch;
-  }
+  sl_report(value, begin, end, position, site, faults);
   return begin;
 })";
 

@@ -314,8 +314,35 @@ class Interleaver {
     scope.done.push_back(sink(choice.else_body, within(negation(condition))));
   }
 
+  // Whether the lanes' elements are one whole row of a local array.
+  bool is_local_row(const Buffer& buffer, const std::vector<Expr>& indices) const {
+    return buffer->space == Space::Local && !indices.empty() && as_var(indices.back()) == lane_ &&
+           as_integer(buffer->shape.back()) == count_ &&
+           std::none_of(indices.begin(), indices.end() - 1, [&](const Expr& index) { return varies(index); });
+  }
+
+  // Whether the statement only loads one into a local array, so that it needs no step of its own for that.
+  bool fills_local_row(const Stmt& stmt) const {
+    const auto* node = stmt.as<Store>();
+    return node != nullptr && node->op == StoreOp::Assign && carried_.empty() &&
+           node->value.as<Load>() != nullptr && node->value.as<Load>()->buffer->space == Space::Global &&
+           is_local_row(node->buffer, node->indices);
+  }
+
+  void add_copies(const Store& target, const Load& source, int width, const Span& span, Scope& scope) const {
+    for (int64_t lane = 0; lane < count_; lane += width) {
+      scope.done.push_back(make_stmt(Copy{target.buffer, at_lane(target.indices, lane), source.buffer,
+                                          at_lane(source.indices, lane), width, target.sharing},
+                                     span));
+    }
+  }
+
   void add_store(const Stmt& stmt, Scope& scope) {
     const Store& node = *stmt.as<Store>();
+    if (const auto* source = node.value.as<Load>(); fills_local_row(stmt)) {
+      if (const int width = access_width(source->buffer, source->indices, scope); width > 0)
+        return add_copies(node, *source, width, stmt->span, scope);
+    }
     const bool is_wide =
         node.op == StoreOp::Assign &&
         (node.sharing == Sharing::Disjoint || varies(node.indices.empty() ? Expr() : node.indices.back()));
@@ -330,17 +357,10 @@ class Interleaver {
       return;
     }
     const auto* ready = node.value.as<Load>();
-    const bool is_ready = ready != nullptr && ready->buffer->space == Space::Local &&
-                          ready->indices.size() == 1 && as_var(ready->indices[0]) == lane_;
-    const Buffer source =
-        (is_ready ? node.value : spread(node.buffer->name + "_items", node.value, stmt->span, scope))
-            .as<Load>()
-            ->buffer;
-    for (int64_t lane = 0; lane < count_; lane += width) {
-      scope.done.push_back(make_stmt(
-          Copy{node.buffer, at_lane(node.indices, lane), source, {integer(lane)}, width, node.sharing},
-          stmt->span));
-    }
+    const bool is_ready = ready != nullptr && is_local_row(ready->buffer, ready->indices);
+    const Expr source =
+        is_ready ? node.value : spread(node.buffer->name + "_items", node.value, stmt->span, scope);
+    add_copies(node, *source.as<Load>(), width, stmt->span, scope);
   }
 
   void add_memory(const Allocate& memory, Scope& scope) {
@@ -379,9 +399,9 @@ class Interleaver {
     const bool is_leaf = original.as<Let>() != nullptr || original.as<Store>() != nullptr;
     Stmt stmt = rewritten(original);
     if (is_leaf || original.as<If>() != nullptr) {
+      const bool is_root = original.as<Let>() != nullptr || fills_local_row(stmt);
       stmt = map_children(
-          stmt,
-          [&](const Expr& expr) { return with_loads_first(expr, scope, original.as<Let>() != nullptr); },
+          stmt, [&](const Expr& expr) { return with_loads_first(expr, scope, is_root); },
           [](const Stmt& child) { return child; });
     }
     bool operand_varies = false;
@@ -403,7 +423,8 @@ class Interleaver {
                                      stmt->span));
       scope.has_common_work = true;
     } else if (operand_varies || stmt.as<Arrive>() != nullptr ||
-               (stmt.as<Copy>() != nullptr && !own_common_.contains(stmt.as<Copy>()->target))) {
+               (stmt.as<Copy>() != nullptr && !own_common_.contains(stmt.as<Copy>()->target) &&
+                !carried_.empty())) {
       scope.done.push_back(each_lane(stmt, scope.active));
     } else {
       scope.done.push_back(map_children(

@@ -123,6 +123,12 @@ class Simplifier {
     if (node.op == BinaryOp::Div || node.op == BinaryOp::Mod) {
       if (Expr divided = divide_terms(node)) return divided;
     }
+    if (const auto* quotient = node.left.as<Binary>();
+        node.op == BinaryOp::Mul && quotient != nullptr && quotient->op == BinaryOp::Div) {
+      const int64_t by = as_integer(node.right).value_or(0);
+      if (by > 0 && as_integer(quotient->right) == by && ranges_.divisor(quotient->left) % by == 0)
+        return quotient->left;
+    }
     if (node.general || node.op > BinaryOp::Mul || expr->type != Type::I64) return result;
     // Regrouped terms must not overflow where the original did not.
     constexpr Interval kModest = {-(int64_t{1} << 56), int64_t{1} << 56};

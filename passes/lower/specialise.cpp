@@ -128,10 +128,27 @@ class Specialiser {
     }
   }
 
+  // A plan has seen every element of an array that gives a ragged axis its extents.
+  Interval values_as_extents(const Buffer& array) const {
+    const std::vector<Parameter>& parameters = compilation_.program.parameters;
+    for (size_t at = 0; at < parameters.size(); ++at) {
+      const Buffer& tensor = parameters[at].tensor;
+      const auto* ragged = tensor ? std::get_if<Ragged>(&tensor->storage) : nullptr;
+      const std::vector<int64_t>& largest = compilation_.facts.tensors[at].largest_extents;
+      if (ragged == nullptr || !same_exprs(array->shape, {tensor->shape[0]})) continue;
+      for (size_t axis = 1; axis < largest.size(); ++axis) {
+        if (same_expr(tensor->shape[axis], cast(Type::I64, load(array, {ref(ragged->group)}))))
+          return {0, largest[axis]};
+      }
+    }
+    return array->values;
+  }
+
   void bind_tensor(int index) {
     const Parameter& parameter = compilation_.program.parameters[index];
     const TensorFacts& facts = compilation_.facts.tensors[index];
-    const BufferNode node = specialised(parameter.tensor);
+    BufferNode node = specialised(parameter.tensor);
+    node.values = values_as_extents(parameter.tensor);
     const auto* sparse = std::get_if<Sparse>(&node.storage);
     const auto* ragged = std::get_if<Ragged>(&node.storage);
     Tensor tensor = {.parameter = index, .constant = facts.constant};

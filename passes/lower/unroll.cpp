@@ -93,7 +93,10 @@ Stmt guard_once(const Stmt& stmt) {
   full.body = sequence({guarded->binding, guarded->body});
   const Expr last =
       guarded->position.base + (constant_extent(*tile).value_or(1) - 1) * guarded->position.factor;
-  return branch(less(last, guarded->limit), fresh_copy(make_stmt(std::move(full), stmt->span)), stmt);
+  For partial = *tile;
+  partial.kind = LoopKind::Serial;
+  return branch(less(last, guarded->limit), fresh_copy(make_stmt(std::move(full), stmt->span)),
+                stop_early(make_stmt(std::move(partial), stmt->span)));
 }
 
 // The number of nodes once the loops that are expanded have been.

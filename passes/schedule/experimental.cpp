@@ -8,6 +8,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
 #include "passes/lower/accumulators.h"
+#include "passes/lower/simplify.h"
 #include "passes/schedule/linear_walk.h"
 #include "passes/schedule/loop_tree.h"
 #include "passes/schedule/rewrites.h"
@@ -85,6 +86,7 @@ void align_reduction(const RewriteCall& call) {
 // An absent entry must add nothing, but the zero in its place times an infinity is NaN. So a sum that comes
 // out as anything but a finite number is redone over the stored entries.
 void densify_walk(const RewriteCall& call) {
+  constexpr int64_t kRowAlignment = 8;
   Compilation& compilation = call.compilation;
   const Stmt target = call.plain_loop(0);
   const For& fold = *target.as<For>();
@@ -94,28 +96,32 @@ void densify_walk(const RewriteCall& call) {
         "it must be one sum over a plan's constant matrix, with that matrix's value as a factor of each "
         "term");
   const auto& [grouping, line] = compilation.walks.at(fold.var);
-  const Buffer dense = compilation.add_workspace({.name = linear->values->name + "_dense",
-                                                  .type = linear->values->type,
-                                                  .shape = {grouping.coordinates, grouping.lines}});
+  const Buffer dense = compilation.add_workspace(
+      {.name = linear->values->name + "_dense",
+       .type = linear->values->type,
+       .shape = {grouping.coordinates, simplify(ceil_div(grouping.lines, kRowAlignment) * kRowAlignment)}});
   const Stmt clear = for_each_element(dense->shape, [&](const std::vector<Expr>& indices) {
     return disjoint_store(dense, indices, number(0, dense->type));
   });
   add_nest(call, dense, clear, dense->name + " starts as zeros", /*setup=*/true);
   const Var each_line = make_var("line");
   const Var position = make_var("p");
-  const Range entries = range(cast(Type::I64, load(grouping.offsets, {ref(each_line)})),
-                              cast(Type::I64, load(grouping.offsets, {ref(each_line) + 1})));
+  const auto entries_of = [&offsets = grouping.offsets](const Expr& which) {
+    return range(cast(Type::I64, load(offsets, {which})), cast(Type::I64, load(offsets, {which + 1})));
+  };
   const Stmt spread =
       disjoint_store(dense, {cast(Type::I64, load(grouping.indices, {ref(position)})), ref(each_line)},
                      load(linear->values, {ref(position)}), StoreOp::Add);
   add_nest(call, dense,
            loop(each_line, range(integer(0), grouping.lines), LoopKind::Free,
-                loop(position, entries, LoopKind::Serial, spread)),
+                loop(position, entries_of(ref(each_line)), LoopKind::Serial, spread)),
            fmt::format("{} with zeros for its absent entries", linear->values->name), /*setup=*/true);
   compilation.added_nests.back().name += "_entries";
 
   const Accumulator& sum = fold.accumulators[0];
-  const Stmt exact = fresh_copy(target);
+  // Bounds that were loaded before the dense loop would hold registers all through it.
+  const Stmt exact = fresh_copy(
+      make_stmt(For{fold.var, entries_of(line), fold.kind, fold.body, fold.accumulators}, target->span));
   const Expr is_finite = less(unary(UnaryOp::Abs, load(sum.state[0])), number(INFINITY, dense->type));
   const Stmt term = merge_into(sum, {load(dense, {ref(linear->coordinate), line}) * linear->other_factor});
   call.nest.loops[call.word(0)] = linear->coordinate;

@@ -195,9 +195,11 @@ Stmt fuse_ragged(const Band& band, const Var& fused, Compilation& compilation) {
   if (!listable) return {};
   constexpr int64_t kMostPoints = std::numeric_limits<int32_t>::max() / 2;
   list.count = compilation.make_count("points", {{0, kMostPoints}});
+  int64_t longest = 0;
+  for (const Expr& extent : list.extents) longest = std::max(longest, Ranges().interval(extent).high);
   list.points = compilation.make_table(fused->name + "_list",
                                        {wide(list.count), integer(static_cast<int64_t>(ranges.size()))},
-                                       integer(kMostPoints));
+                                       integer(std::min(longest, kMostPoints)));
   std::vector<Stmt> lets;
   for (size_t at = 0; at < ranges.size(); ++at) {
     const Expr turn = cast(Type::I64, load(list.points, {ref(fused), integer(static_cast<int64_t>(at))}));

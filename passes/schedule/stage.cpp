@@ -5,32 +5,22 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
-#include <ranges>
 
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/dependence.h"
-#include "passes/analysis/linear.h"
 #include "passes/analysis/loops.h"
 #include "passes/schedule/loop_tree.h"
 #include "passes/schedule/rewrites.h"
 #include "passes/schedule/tail_guards.h"
+#include "passes/schedule/tile_copy.h"
 
 namespace sparloom::passes {
 namespace {
 
 using namespace ir;
 
-constexpr int kAccessBytes = 16;
-
-struct Dimension {
-  Var counter;   // runs over it in the copy; null if each thread keeps to its own value
-  Expr extent;   // of the copy
-  int64_t size;  // in the tile
-  Expr reader;   // the coordinate at the load
-  bool is_lane;  // neighbouring threads or vector lanes differ along it
-};
+using Dimension = Tile::Dimension;
 
 Expr turn_of(const For& outer) {
   const auto& bounds = std::get<Range>(outer.domain);
@@ -39,21 +29,6 @@ Expr turn_of(const For& outer) {
 
 bool is_jammed(const For& outer) {
   return outer.kind == LoopKind::Interleave || outer.kind == LoopKind::Vector;
-}
-
-// Conditions under which every index of the load, and of the loads in them, is in range. Inner ones come
-// first.
-std::vector<Expr> range_tests(const Expr& source) {
-  std::vector<Expr> tests;
-  rewrite_exprs(source, [&](const Expr& expr) {
-    const auto* node = expr.as<Load>();
-    for (size_t axis = 0; node != nullptr && axis < node->indices.size(); ++axis) {
-      tests.push_back(less_equal(integer(0), node->indices[axis]));
-      tests.push_back(less(node->indices[axis], node->buffer->shape[axis]));
-    }
-    return expr;
-  });
-  return tests;
 }
 
 class Stager {
@@ -77,20 +52,28 @@ class Stager {
     });
   }
 
-  void stage(const Expr& original) {
+  // Loads that differ only in what they gather share one of the `filled` tiles.
+  void stage(const Expr& original, std::vector<Tile>& filled) {
     const Load& node = *original.as<Load>();
     std::vector<Expr> indices(node.indices.size());
     for (size_t axis = 0; axis < indices.size(); ++axis) indices[axis] = source_index(node, axis);
     add_loop_dimensions(indices);
-    source_ = substitute(load(node.buffer, indices, original->span), counters_);
+    tile_.source = substitute(load(node.buffer, indices, original->span), counters_);
     lay_out(node.buffer);
-    std::vector<Expr> coordinates(dimensions_.size());
-    std::ranges::transform(dimensions_, coordinates.begin(), &Dimension::reader);
-    const Expr reader = load(tile_, cell(coordinates), original->span);
+    const auto same =
+        std::ranges::find_if(filled, [&](const Tile& other) { return tile_.holds_same_as(other); });
+    if (same != filled.end()) tile_.buffer = same->buffer;
+    std::vector<Expr> coordinates(tile_.dimensions.size());
+    std::ranges::transform(tile_.dimensions, coordinates.begin(), &Dimension::reader);
+    const Expr reader = load(tile_.buffer, tile_.cell(coordinates), original->span);
     const Stmt body = rewrite_exprs(around_.back().body, [&](const Expr& expr) {
       return expr.as<Load>() != nullptr && same_expr(expr, original) ? reader : expr;
     });
-    install(sequence({call_.compilation.on_gpu() ? copy_in_rounds() : copy_in_loops(), body}));
+    if (same != filled.end()) return call_.replace(around_.back().body, body);
+    filled.push_back(tile_);
+    const Stmt named =
+        around_.back().accumulators.empty() ? Stmt() : tile_.name_fixed_loads(around_.back().var);
+    install(sequence({named, with_copy(body)}));
   }
 
  private:
@@ -113,48 +96,55 @@ class Stager {
                         (varies(expr, false) || written.contains(expr.as<Load>()->buffer)));
     });
     if (!whole) return index;
-    constexpr int64_t kLongestAxis = 1 << 24;
+
     const Expr& extent = node.buffer->shape[axis];
     const int64_t size = Ranges().interval(extent).high;
-    if (size > kLongestAxis) {
+    if (size > Tile::kLongestAxis) {
       call_.refuse(fmt::format(
           "all of axis {} of '{}' would be copied, and only a plan of small sizes bounds its extent", axis,
           node.buffer->name));
     }
-    dimensions_.push_back({make_var(node.buffer->name + "_line"), extent, std::max<int64_t>(size, 1),
-                           cast(Type::I64, node.indices[axis]), false});
+    tile_.dimensions.push_back({make_var(node.buffer->name + "_line"), std::max<int64_t>(size, 1),
+                                cast(Type::I64, node.indices[axis]), false});
     has_whole_axis_ = true;
-    return ref(dimensions_.back().counter);
+    return ref(tile_.dimensions.back().counter);
   }
 
   void add_counted(const For& outer) {
     const auto& bounds = std::get<Range>(outer.domain);
     const int64_t count = std::max<int64_t>(constant_extent(outer).value_or(1), 1);
-    dimensions_.push_back({make_var(outer.var->name), integer(count), count, turn_of(outer),
-                           is_jammed(outer) || is_thread_loop(outer.kind)});
-    counters_[outer.var] = bounds.begin + ref(dimensions_.back().counter) * bounds.step;
+    tile_.dimensions.push_back(
+        {make_var(outer.var->name), count, turn_of(outer), is_jammed(outer) || is_thread_loop(outer.kind)});
+    counters_[outer.var] = bounds.begin + ref(tile_.dimensions.back().counter) * bounds.step;
   }
 
-  // Threads share the copying unless what is copied, or whether and how often they get here, differs among
-  // them.
-  void add_loop_dimensions(const std::vector<Expr>& indices) {
-    const Dependence dependence(call_.nest.body);
+  // The loops whose threads or lanes get here in different ways, or copy from places that they have loaded.
+  std::set<Var> decisive_loops(const std::vector<Expr>& indices, const Dependence& dependence) const {
     std::set<Var> decisive;
     for (const Stmt& stmt : path_)
       for_each_child(
           stmt, [&](const Expr& expr) { decisive.merge(dependence.loops_of(expr)); }, [](const Stmt&) {});
-    const auto is_used = [&](const For& outer) {
-      return std::ranges::any_of(indices, [&](const Expr& index) { return uses(index, outer.var); });
+    const auto is_counted = [&](const Var& var) {
+      return std::ranges::count(inside_, var, &For::var) > 0 ||
+             std::ranges::any_of(
+                 around_, [&](const For& outer) { return outer.var == var && declares_outside(outer); });
     };
     for (const Expr& index : indices) {
       for (const Var& var : free_vars(index)) {
-        const auto is_it = [&](const For& outer) { return outer.var == var; };
-        if (std::ranges::none_of(inside_, is_it) &&
-            std::ranges::none_of(around_, [&](const For& outer) { return is_it(outer) && spans(outer); })) {
-          decisive.merge(dependence.loops_of(ref(var)));
-        }
+        if (!is_counted(var)) decisive.merge(dependence.loops_of(ref(var)));
       }
     }
+    return decisive;
+  }
+
+  // All threads share the copying, but for those of decisive loops, which each have a part of the tile.
+  void add_loop_dimensions(std::vector<Expr>& indices) {
+    const Dependence dependence(call_.nest.body);
+    for (Expr& index : indices) index = dependence.inlined(index);
+    const std::set<Var> decisive = decisive_loops(indices, dependence);
+    const auto is_used = [&](const For& outer) {
+      return std::ranges::any_of(indices, [&](const Expr& index) { return uses(index, outer.var); });
+    };
     for (const For& outer : around_) {
       if (spans(outer) && decisive.contains(outer.var))
         call_.refuse(fmt::format("the iterations of '{}' reach the loop in different ways; stage outside it",
@@ -163,9 +153,10 @@ class Stager {
       if (!is_thread_loop(outer.kind) || space_ != Space::Shared) continue;
       const int64_t count = constant_extent(outer).value_or(1);
       if (decisive.contains(outer.var)) {
-        dimensions_.push_back({{}, integer(count), count, turn_of(outer), true});
+        tile_.dimensions.push_back({{}, count, turn_of(outer), true});
       } else {
         helpers_[outer.kind] = {turn_of(outer), count};
+        if (is_used(outer)) add_counted(outer);
       }
     }
     for (const For& inner : inside_) {
@@ -182,151 +173,88 @@ class Stager {
     }
   }
 
-  bool is_contiguous_in_source(const Dimension& dimension) const {
-    const Load& node = *source_.as<Load>();
-    const std::vector<Expr> strides = strides_of(node.buffer);
-    for (size_t axis = 0; dimension.counter && axis < strides.size(); ++axis) {
-      const auto form = affine_in(node.indices[axis], dimension.counter);
-      if (form && form->factor == 1 && as_integer(strides[axis]) == 1) return true;
-    }
-    return false;
-  }
-
   // A row of the tile is what the lanes read at one time.
   void lay_out(const Buffer& tensor) {
-    const bool lanes_read_rows =
-        std::ranges::any_of(dimensions_, [](const Dimension& each) { return each.is_lane && each.counter; });
+    const bool lanes_read_rows = std::ranges::any_of(
+        tile_.dimensions, [](const Dimension& each) { return each.is_lane && each.counter; });
+    std::ranges::stable_sort(tile_.dimensions, std::greater(),
+                             [&](const Dimension& each) { return tile_.step_in_source(each); });
     const auto inner = std::ranges::stable_partition(
-        dimensions_, [&](const Dimension& each) { return each.is_lane != lanes_read_rows; });
-    row_dimensions_ = inner.begin() - dimensions_.begin();
+        tile_.dimensions, [&](const Dimension& each) { return each.is_lane != lanes_read_rows; });
+    tile_.row_dimensions = inner.begin() - tile_.dimensions.begin();
     std::array<int64_t, 2> shape = {1, 1};
-    for (size_t at = 0; at < dimensions_.size(); ++at) {
-      int64_t& size = shape[at < row_dimensions_ ? 0 : 1];
-      if (__builtin_mul_overflow(size, dimensions_[at].size, &size) ||
+    for (size_t at = 0; at < tile_.dimensions.size(); ++at) {
+      int64_t& size = shape[at < tile_.row_dimensions ? 0 : 1];
+      if (__builtin_mul_overflow(size, tile_.dimensions[at].size, &size) ||
           size > std::numeric_limits<int32_t>::max())
         call_.refuse("the tile would be too large");
     }
     // Threads that copy a transposed source write down a column, which must not stay in one bank.
-    const bool is_transposed = std::any_of(dimensions_.begin(), inner.begin(), [&](const Dimension& each) {
-      return is_contiguous_in_source(each);
-    });
+    const bool is_transposed =
+        std::any_of(tile_.dimensions.begin(), inner.begin(),
+                    [&](const Dimension& each) { return tile_.step_in_source(each) == 1; });
     if (is_transposed && lanes_read_rows && call_.compilation.on_gpu())
-      shape[1] += kAccessBytes / size_in_bytes(tensor->type);
-    tile_ = make_buffer({.name = tensor->name + "_tile",
-                         .type = tensor->type,
-                         .space = space_,
-                         .shape = {integer(shape[0]), integer(shape[1])},
-                         .values = hull_with_zero(tensor->values),
-                         .span = call_.nest.span});
-    if (!has_whole_axis_) call_.nest.full_tiles.insert(tile_);
+      shape[1] += Tile::kAccessBytes / size_in_bytes(tensor->type);
+    tile_.buffer = make_buffer({.name = tensor->name + "_tile",
+                                .type = tensor->type,
+                                .space = space_,
+                                .shape = {integer(shape[0]), integer(shape[1])},
+                                .values = hull_with_zero(tensor->values),
+                                .span = call_.nest.span});
+    if (!has_whole_axis_) call_.nest.full_tiles.insert(tile_.buffer);
   }
 
   static Interval hull_with_zero(Interval values) {
     return {std::min<int64_t>(values.low, 0), std::max<int64_t>(values.high, 0)};
   }
 
-  std::vector<Expr> cell(const std::vector<Expr>& coordinates) const {
-    std::vector<Expr> indices = {integer(0), integer(0)};
-    for (size_t at = 0; at < dimensions_.size(); ++at) {
-      Expr& index = indices[at < row_dimensions_ ? 0 : 1];
-      index = index * dimensions_[at].size + coordinates[at];
+  // The loop at which the tile is staged, with the copy at the start of `body`.
+  Stmt with_copy(const Stmt& body) const {
+    const Layer target = {{}, path_.back()};
+    const auto inside = [&](LoopKind kind) { return std::ranges::count(around_, kind, &For::kind) > 0; };
+    const auto is_declared_outside = [&](const For& outer) { return declares_outside(outer); };
+    const Stmt declaration =
+        std::ranges::any_of(around_, is_declared_outside) ? Stmt() : allocate(tile_.buffer);
+    if (!call_.compilation.on_gpu())
+      return target.around(sequence({declaration, copy_in_loops(tile_, !inside(LoopKind::Vector)), body}));
+    const SharedCopy copy(tile_, helpers_);
+    const For& outer = around_.back();
+    const auto& bounds = std::get<Range>(outer.domain);
+    const bool is_plain = std::ranges::none_of(exprs_of(outer.domain), [](const Expr& bound) {
+      return contains_expr<Load>(bound) || may_fault(bound);
+    });
+    if (declaration || !new_threads_.empty() || outer.kind > LoopKind::Free || !is_plain ||
+        !copy.is_one_round()) {
+      Stmt whole = copy.whole();
+      for (const For& copier : new_threads_) whole = loop(copier.var, copier.domain, copier.kind, whole);
+      return target.around(sequence({declaration, whole, body}));
     }
-    return indices;
-  }
-
-  // The cells that lie outside the tensor get zeros.
-  Stmt copy_element() const {
-    const Buffer item = make_buffer(source_.as<Load>()->buffer->name + "_staged", tile_->type, Space::Local);
-    Stmt fetch = store(item, {}, source_);
-    for (const Expr& test : std::views::reverse(range_tests(source_))) fetch = branch(test, fetch);
-    std::vector<Expr> coordinates;
-    coordinates.reserve(dimensions_.size());
-    for (const Dimension& dimension : dimensions_)
-      coordinates.push_back(dimension.counter ? ref(dimension.counter) : dimension.reader);
-    const Sharing sharing = space_ == Space::Shared ? Sharing::Disjoint : Sharing::Unknown;
+    // The next iteration's elements are on their way to registers during this one's work.
+    const auto fetch_at = [&](const Expr& value) {
+      return branch(less(value, bounds.end), substitute(copy.fetch(), {{outer.var, value}}));
+    };
+    const Stmt steps = sequence({copy.put(), fetch_at(ref(outer.var) + bounds.step), body});
     return sequence(
-        {allocate(item, /*zeroed=*/true), fetch,
-         make_stmt(Store{tile_, cell(coordinates), load(item), StoreOp::Assign, sharing}, source_->span)});
+        {copy.declaration(), fetch_at(bounds.begin),
+         make_stmt(For{outer.var, bounds, LoopKind::Serial, steps, outer.accumulators}, path_.back()->span)});
   }
 
-  Stmt copy_in_loops() const {
-    Stmt copy = copy_element();
-    const bool in_vector =
-        std::ranges::any_of(around_, [](const For& outer) { return outer.kind == LoopKind::Vector; });
-    for (const Dimension& dimension : std::views::reverse(dimensions_)) {
-      const bool is_vector =
-          &dimension == &dimensions_.back() && dimension.is_lane && !in_vector && dimension.size <= 128;
-      copy = loop(dimension.counter, range(integer(0), dimension.extent),
-                  is_vector ? LoopKind::Vector : LoopKind::Serial, copy);
-    }
-    return copy;
-  }
-
-  // The helping threads take neighbouring elements of the source, each with several loads in flight.
-  Stmt copy_in_rounds() const {
-    constexpr int64_t kLoadsInFlight = 8;
-    std::vector<Dimension> counted;
-    std::ranges::copy_if(dimensions_, std::back_inserter(counted),
-                         [](const Dimension& each) { return static_cast<bool>(each.counter); });
-    Stmt copy = copy_element();
-    int64_t width = 1;
-    if (!counted.empty() && counted.back().is_lane && counted.back().counter == dimensions_.back().counter) {
-      Dimension& last = counted.back();
-      width = std::gcd<int64_t>(last.size, kAccessBytes / size_in_bytes(tile_->type));
-      const Var item = make_var("item");
-      const Var group = make_var("group");
-      copy = loop(item, range(integer(0), integer(width)), LoopKind::Vector,
-                  substitute(copy, {{last.counter, ref(group) * width + ref(item)}}));
-      last = {group, integer(last.size / width), last.size / width};
-    }
-    std::ranges::stable_partition(counted,
-                                  [&](const Dimension& each) { return !is_contiguous_in_source(each); });
-    const Var element = make_var("element");
-    Expr total = integer(1);
-    int64_t most = 1;
-    for (const Dimension& dimension : std::views::reverse(counted)) {
-      const Expr turn = ref(element) / maximum(total, integer(1));
-      copy =
-          sequence({let(dimension.counter,
-                        &dimension == counted.data() ? turn : turn % maximum(dimension.extent, integer(1))),
-                    copy});
-      total = total * dimension.extent;
-      most *= dimension.size;
-    }
-    Expr thread = integer(0);
-    int64_t threads = 1;
-    for (const auto& [kind, helper] : helpers_) {
-      thread = thread + helper.first * threads;
-      threads *= helper.second;
-    }
-    const int64_t batch = std::clamp<int64_t>((most + threads - 1) / threads, 1,
-                                              width > 1 ? kLoadsInFlight / 2 : kLoadsInFlight);
-    const Var round = make_var("round");
-    const Var next = make_var("next");
-    copy = sequence(
-        {let(element, ref(round) + ref(next) * threads + thread), branch(less(ref(element), total), copy)});
-    copy = loop(round, range(integer(0), total, threads * batch), LoopKind::Serial,
-                loop(next, range(integer(0), integer(batch)), LoopKind::Interleave, copy));
-    for (const For& copier : new_threads_) copy = loop(copier.var, copier.domain, copier.kind, copy);
-    return copy;
+  bool declares_outside(const For& outer) const {
+    return space_ == Space::Shared && (is_thread_loop(outer.kind) || spans(outer));
   }
 
   // A shared tile is declared outside the threads and lanes that fill it. The loops between there and the
   // copy now use it in turn.
-  void install(Stmt body) const {
-    const auto declares_outside = [&](const Stmt& stmt) {
-      return space_ == Space::Shared && stmt.as<For>() != nullptr &&
-             (is_thread_loop(stmt.as<For>()->kind) || spans(*stmt.as<For>()));
-    };
-    const auto outermost = std::ranges::find_if(path_, declares_outside);
-    if (outermost == path_.end()) body = sequence({allocate(tile_), body});
-    Stmt result = Layer{{}, path_.back()}.around(body);
+  void install(Stmt result) const {
+    const auto outermost = std::ranges::find_if(path_, [&](const Stmt& stmt) {
+      return stmt.as<For>() != nullptr && declares_outside(*stmt.as<For>());
+    });
     for (auto at = path_.end() - 1;; --at) {
       if (const auto* outer = result.as<For>();
           outer != nullptr && at >= outermost && outer->kind == LoopKind::Free) {
         result = loop(outer->var, outer->domain, LoopKind::Serial, outer->body, result->span);
       }
-      if (at == outermost) result = sequence({allocate(tile_), result});
+      if (at == outermost) result = sequence({allocate(tile_.buffer), result});
       if (at == path_.begin()) break;
       result = replace_stmt(*(at - 1), *at, result);
     }
@@ -338,12 +266,9 @@ class Stager {
   std::vector<Stmt> path_;
   std::vector<For> around_, inside_, new_threads_;
   std::map<Var, Expr> lets_, counters_;
-  std::map<LoopKind, std::pair<Expr, int64_t>> helpers_;  // each copying axis's thread number and count
-  std::vector<Dimension> dimensions_;
-  size_t row_dimensions_ = 0;
+  Copiers helpers_;
   bool has_whole_axis_ = false;
-  Expr source_;
-  Buffer tile_;
+  Tile tile_;
 };
 
 // The loads of the tensor that differ.
@@ -369,12 +294,13 @@ void stage_tensor(const RewriteCall& call) {
   if (effects_of(call.nest.body).writes.contains(tensor))
     call.refuse(fmt::format("the nest also writes '{}'", tensor->name));
   if (space == Space::Shared && call.compilation.on_gpu()) sink_tail_guards(call.nest, at);
+  std::vector<Tile> filled;
   for (const Expr& each : loads_of(call.loop(2).as<For>()->body, tensor)) {
     if (std::ranges::any_of(each.as<Load>()->indices,
                             [&](const Expr& index) { return effects_of(index).reads.contains(tensor); })) {
       call.refuse(fmt::format("'{}' is indexed by itself", tensor->name));
     }
-    Stager(call, space, at).stage(each);
+    Stager(call, space, at).stage(each, filled);
   }
   drop_idle_tail_guards(call.nest);
 }

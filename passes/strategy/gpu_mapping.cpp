@@ -17,6 +17,8 @@ constexpr int kAccessBytes = 16;
 constexpr int64_t kResidentThreads = 2048;  // on one multiprocessor
 
 int widest_vector(const Shape& shape, const Axis& axis) {
+  // An atomic takes one element, so neighbouring threads should take neighbouring ones.
+  if (shape.has_atomics) return 1;
   const Access* heaviest = nullptr;
   for (const Access& access : shape.accesses) {
     if (access.along(axis) != Stride::Unit) continue;
@@ -56,6 +58,11 @@ void divide_axes(const Shape& shape, GpuMapping& mapping) {
     mapping.rows.insert(mapping.rows.end(), mapping.columns.begin(), mapping.columns.end());
     mapping.columns.clear();
     std::ranges::sort(mapping.rows);
+  } else if (const Axis& last = shape.free[mapping.columns.back()];
+             mapping.rows.empty() && last.extent >= 128 && !as_integer(last.bounds.end)) {
+    // Fusing would cost each thread a division by an extent that is not constant.
+    mapping.rows.assign(mapping.columns.begin(), mapping.columns.end() - 1);
+    mapping.columns.erase(mapping.columns.begin(), mapping.columns.end() - 1);
   }
 }
 
@@ -63,7 +70,9 @@ void divide_axes(const Shape& shape, GpuMapping& mapping) {
 double gathered_bytes_per_column(const Shape& shape, const Axis& column, const Compilation& compilation) {
   double bytes = 0;
   for (const Access& access : shape.accesses) {
-    if (access.along(*shape.reduction) != Stride::Gathered || access.along(column) != Stride::Unit) continue;
+    if (!shape.reduction || access.along(*shape.reduction) != Stride::Gathered ||
+        access.along(column) != Stride::Unit)
+      continue;
     double rows = access.element_bytes();
     for (size_t axis = 0; axis < access.gathered.size(); ++axis) {
       if (access.gathered[axis])
@@ -294,7 +303,7 @@ std::vector<GpuMapping> nearby_mappings(const GpuMapping& best, const Shape& sha
       vary(kAll, &GpuMapping::limit, {limit, limit * 2, std::max<int64_t>(limit / 2, 8), limit * 4, 0});
       if (shape.reduction->walk) vary(kAll, &GpuMapping::window, {0, 1 << 30});
     } else if (best.columns.empty() && shape.reduction->is_static) {
-      vary(kAll, &GpuMapping::row_repeats, {1, 2, 4});
+      vary(kAll, &GpuMapping::row_repeats, {1, 2, 4, 8});
     }
   }
   found.erase(found.begin());

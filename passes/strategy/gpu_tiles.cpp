@@ -13,14 +13,18 @@ struct Tiling {
 };
 
 // From the most reuse to the most blocks.
-constexpr std::array<Tiling, 10> kTilings = {{{128, 64, 32, 8, 4},
+constexpr std::array<Tiling, 14> kTilings = {{{128, 64, 32, 8, 4},
                                               {128, 128, 16, 8, 8},
                                               {128, 64, 16, 8, 8},
                                               {64, 128, 32, 8, 8},
                                               {96, 128, 32, 12, 4},
                                               {64, 64, 32, 4, 4},
-                                              {32, 32, 128, 2, 4},
                                               {32, 32, 64, 2, 4},
+                                              {32, 32, 32, 2, 4},
+                                              {32, 32, 64, 1, 4},
+                                              {16, 32, 64, 1, 4},
+                                              {32, 32, 32, 1, 4},
+                                              {32, 32, 128, 2, 4},
                                               {32, 32, 128, 1, 4},
                                               {16, 32, 128, 1, 4}}};
 constexpr int64_t kVector = 4;
@@ -50,11 +54,11 @@ Choice write(ScheduleWriter writer, const Shape& shape, const std::set<std::stri
   writer.apply("unroll", slots.inner);
   writer.apply("unroll", runs.outer);
   writer.apply("vector", lanes.inner);
-  const auto slabs = writer.split(depth, tiling.depth, depth, "slab", "step");
+  const int64_t unrolled = tiling.depth > 2 * kUnrolledDepth ? kUnrolledDepth : tiling.depth;
+  const auto batches = writer.split(depth, unrolled, depth, "batch", "next");
+  const auto slabs = writer.split(batches.outer, tiling.depth / unrolled, depth, "slab", "step");
   for (const std::string& operand : operands) writer.apply("stage", operand, {"shared", slabs.outer});
-  writer.apply("unroll", tiling.depth > 2 * kUnrolledDepth
-                             ? writer.split(slabs.inner, kUnrolledDepth, depth, "batch", "next").inner
-                             : slabs.inner);
+  writer.apply("unroll", batches.inner);
   return {writer.schedule(),
           fmt::format("the operands of {} are reused along {} and {}, so a block computes a {} x {} tile "
                       "from shared memory, and a thread {} x {} of it in registers",

@@ -137,6 +137,8 @@ class ShapeFinder {
         },
         [](const Stmt&) {});
     if (const auto* node = stmt.as<Store>()) note({node->buffer, node->indices, true, in_reduction, count});
+    shape_.has_atomics =
+        shape_.has_atomics || (stmt.as<Store>() != nullptr && stmt.as<Store>()->sharing == Sharing::Atomic);
     const auto* inner = stmt.as<For>();
     if (inner != nullptr) {
       const bool is_reduction = shape_.reduction && shape_.reduction->var == inner->var;

@@ -39,7 +39,8 @@ struct Shape {
   std::vector<Access> accesses;
   int state_bytes = 0;   // of the reduction's accumulators
   bool can_cut = false;  // whether `pieces` applies to the reduction, and repeats no other one
-  double work = 1;       // operations in all
+  bool has_atomics = false;
+  double work = 1;  // operations in all
 
   double points() const;
   // The memory sectors touched for each point if neighbouring lanes take neighbouring iterations of `axis`.
