@@ -92,6 +92,7 @@ Launch finish_launch(Launch launch, const Options& options, const Observer& obse
   check_memory(launch, options);
   if (on_gpu) launch = narrow_integers(mark_streamed_buffers(launch));
   if (!options.checked) launch.body = remove_guards(launch.body);
+  launch.body = drop_aliases(launch.body);
   step("flatten", flatten_accesses(launch));
   return launch;
 }

@@ -95,6 +95,17 @@ Level operand_level(Level op, Level operand) {
   return is_bitwise && operand != op ? Level::Prefix : op;
 }
 
+// Division by a power of two rounds down as a shift does.
+std::optional<ir::Binary> as_bit_operator(const ir::Binary& node) {
+  const int64_t by = ir::as_integer(node.right).value_or(0);
+  if (!node.general || by < 2 || !std::has_single_bit(static_cast<uint64_t>(by))) return std::nullopt;
+  const Type type = node.right->type;
+  if (node.op == BinaryOp::Mod) return ir::Binary{BinaryOp::BitAnd, node.left, ir::integer(by - 1, type)};
+  if (node.op != BinaryOp::Div) return std::nullopt;
+  return ir::Binary{BinaryOp::ShiftRight, node.left,
+                    ir::integer(std::countr_zero(static_cast<uint64_t>(by)), type)};
+}
+
 std::string linear_thread(const ir::Launch& launch) {
   std::string text = "threadIdx.x";
   if (launch.block[1] > 1) text += fmt::format(" + {} * threadIdx.y", launch.block[0]);
@@ -192,6 +203,12 @@ Text Expressions::c_cast(Type type, const Text& value) {
 
 Text Expressions::spell(const ir::Unary& node, const Expr& whole) {
   const Type type = whole->type;
+  if (const auto* test = node.operand.as<ir::Binary>();
+      node.op == UnaryOp::Not && test != nullptr &&
+      (test->op == BinaryOp::Less || test->op == BinaryOp::LessEqual) && ir::is_integer(test->left->type)) {
+    return infix(
+        {test->op == BinaryOp::Less ? BinaryOp::LessEqual : BinaryOp::Less, test->right, test->left});
+  }
   const Text operand = exact(node.operand);
   if (ir::is_integer(type)) {
     const Text wide = node.op == UnaryOp::Abs ? call(Helper::Abs, promoted(type), operand.text)
@@ -215,7 +232,13 @@ Text Expressions::infix(const ir::Binary& node) {
   const Operator& op = kOperators.at(static_cast<size_t>(node.op));
   const auto [left, right] = op.level == Level::Shift ? std::pair{exact(node.left), converted(node.right)}
                                                       : operands(node.left, node.right);
-  const Level right_level = right.level == op.level ? Level::Atom : operand_level(op.level, right.level);
+  if (op.level == Level::Compare && node.left.as<ir::IntConst>() != nullptr) {
+    return {fmt::format("{} {} {}", right.at(Level::Shift),
+                        node.op == BinaryOp::Less ? ">" : ">=", left.at(Level::Shift)),
+            op.level};
+  }
+  const bool needs_grouping = right.level == op.level && node.op < BinaryOp::And;
+  const Level right_level = needs_grouping ? Level::Atom : operand_level(op.level, right.level);
   return {
       fmt::format("{} {} {}", left.at(operand_level(op.level, left.level)), op.text, right.at(right_level)),
       op.level};
@@ -231,6 +254,7 @@ Text Expressions::spell(const ir::Binary& node, const Expr& whole) {
   }
   if (ir::is_float(type) && node.op == BinaryOp::Mod) return call(Helper::FloatMod, type, arguments());
   if (!op.general || ir::is_float(type)) return infix(node);
+  if (const auto bits = as_bit_operator(node); bits && !is_narrow(type)) return infix(*bits);
   // An int has room for the sum or product of two narrow values.
   const bool has_room = is_narrow(type) && node.op <= BinaryOp::Mul;
   const Text wide = node.general && !has_room ? call(*op.general, promoted(type), arguments()) : infix(node);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "ir/build.h"
+#include "ir/effects.h"
 #include "ir/traverse.h"
 
 namespace sparloom::codegen::cuda {
@@ -54,6 +55,15 @@ bool is_shaped_by_schedule(const Stmt& body) {
 bool is_arithmetic(const Expr& expr) {
   return !ir::contains_expr<ir::Load>(expr) && !ir::contains_expr<ir::Check>(expr) &&
          !ir::contains_expr<ir::Shuffle>(expr) && !ir::contains_expr<ir::Vote>(expr);
+}
+
+// Whether `stmt` gives its first value to the scalar local that `declaration` declares.
+bool initialises(const Stmt& stmt, const Stmt& declaration) {
+  const auto* memory = declaration.as<ir::Allocate>();
+  const auto* store = stmt.as<ir::Store>();
+  return memory != nullptr && store != nullptr && store->buffer == memory->buffer &&
+         store->op == StoreOp::Assign && memory->buffer->space == ir::Space::Local &&
+         memory->buffer->shape.empty() && !ir::effects_of(store->value).reads.contains(memory->buffer);
 }
 
 // Finds the locals that are declared in a loop and set under a condition within their scope. ptxas would keep
@@ -108,7 +118,17 @@ Statements::Statements(const ir::Launch& launch, Names& names, Helpers& helpers,
 
 void Statements::write_scope(const Stmt& body) {
   const size_t scope = names_.open_scope();
-  for (const Stmt& stmt : ir::statements_of(body)) ir::match(stmt, [&](const auto& node) { write(node); });
+  const std::vector<Stmt> statements = ir::statements_of(body);
+  for (size_t at = 0; at < statements.size(); ++at) {
+    if (at + 1 < statements.size() && initialises(statements[at + 1], statements[at])) {
+      const ir::Store& first = *statements[++at].as<ir::Store>();
+      const std::string value = expressions_.converted(first.value).text;
+      lines_.add(
+          fmt::format("{} {} = {};", helpers_.type(first.buffer->type), names_.define(first.buffer), value));
+    } else {
+      ir::match(statements[at], [&](const auto& node) { write(node); });
+    }
+  }
   names_.close_scope(scope);
 }
 

@@ -261,6 +261,17 @@ Stmt simplify(const Stmt& root, Ranges ranges) {
   return Sweeper(simple).sweep(simple);
 }
 
+Stmt drop_aliases(const Stmt& root) {
+  std::map<Var, Expr> originals;
+  const Stmt rest = rewrite_stmts(root, [&](const Stmt& stmt) {
+    const auto* binding = stmt.as<Let>();
+    if (binding == nullptr || !as_var(binding->value)) return stmt;
+    originals.emplace(binding->var, substitute(binding->value, originals));
+    return sequence({});
+  });
+  return substitute(rest, originals);
+}
+
 Launch simplify(Launch launch) {
   for (Expr& extent : launch.grid) extent = simplify(extent);
   launch.body = simplify(launch.body, Ranges(launch));

@@ -11,6 +11,9 @@ ir::Stmt simplify(const ir::Stmt& root, Ranges ranges = {});
 ir::Expr simplify(const ir::Expr& root, Ranges ranges = {});
 ir::Launch simplify(ir::Launch launch);
 
+// Drops each let that only gives a variable a second name.
+ir::Stmt drop_aliases(const ir::Stmt& root);
+
 // The node with its children as they are, folded if constants decide it.
 ir::Expr fold_constants(const ir::Expr& expr);
 

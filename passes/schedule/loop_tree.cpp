@@ -104,4 +104,15 @@ Stmt name_bounds(Range& bounds) {
   return sequence(lets);
 }
 
+bool reads_its_output_early(const Stmt& body) {
+  const Stmt rest = rewrite_stmts(body, [](const Stmt& stmt) {
+    const auto* node = stmt.as<Store>();
+    return node != nullptr && node->buffer->space == Space::Global ? sequence({}) : stmt;
+  });
+  const std::set<Buffer> read = effects_of(rest).reads;
+  return std::ranges::any_of(effects_of(body).writes, [&](const Buffer& buffer) {
+    return buffer->space == Space::Global && read.contains(buffer);
+  });
+}
+
 }  // namespace sparloom::passes

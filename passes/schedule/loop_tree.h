@@ -37,4 +37,8 @@ bool resumes_reduction(const ir::Stmt& root, const ir::For& fold);
 // Moves bounds that load into lets, so that they can be used again inside the loop. Gives the lets.
 ir::Stmt name_bounds(ir::Range& bounds);
 
+// Whether global memory that `body` writes is also read by anything but its stores to global memory. The
+// pieces of a reduction would read it while the last one writes it.
+bool reads_its_output_early(const ir::Stmt& body);
+
 }  // namespace sparloom::passes

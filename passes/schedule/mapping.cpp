@@ -270,6 +270,13 @@ void reduce_across_lanes(const RewriteCall& call) {
 void check_mapping(const RewriteCall& call) {
   visit_stmts(call.nest.body, [&](const Stmt& stmt) {
     if (stmt.as<For>() != nullptr) check_loop(call, stmt);
+    if (stmt.as<Arrive>() == nullptr) return;
+    // One thread merges the pieces, and no barrier can stand there.
+    for (const Buffer& buffer : exchanged_buffers(call.nest.body)) {
+      if (effects_of(stmt).writes.contains(buffer))
+        call.refuse(
+            fmt::format("threads would share '{}' after a reduction that is cut into pieces", buffer->name));
+    }
   });
 }
 

@@ -100,7 +100,9 @@ Cut cut_by_plan(const LineWalk& walk, int64_t limit, int64_t window, const Var& 
 
 // Sets `found` to the last line that starts at or before `position`.
 Stmt search_line(const Grouping& grouping, const Expr& position, const Buffer& found) {
-  const Buffer past = make_buffer(*found);
+  BufferNode bound = *found;
+  bound.name = "past_line";
+  const Buffer past = make_buffer(std::move(bound));
   const Var middle = make_var("middle");
   const Stmt halve = sequence({let(middle, (load(found) + load(past)) / 2),
                                branch(less_equal(load(grouping.offsets, {ref(middle)}), position),
@@ -247,6 +249,7 @@ void cut_into_pieces(const RewriteCall& call) {
         "it must be a whole reduction directly inside the nest's independent loops, with no store before it; "
         "cut before splitting or spreading it");
   }
+  if (reads_its_output_early(body)) call.refuse("one piece would read a tensor while another writes it");
   const auto walk = compilation.walks.find(fold.var);
   const Layer* lines = walk != compilation.walks.end() ? line_loop(layers, walk->second) : nullptr;
   if (lines == nullptr && (!compilation.is_static(bounds.begin) || !compilation.is_static(bounds.end))) {

@@ -282,6 +282,16 @@ std::vector<Expr> loads_of(const Stmt& root, const Buffer& tensor) {
   return loads;
 }
 
+void require_room(const RewriteCall& call) {
+  if (!call.compilation.on_gpu()) return;
+  const int64_t bytes = shared_bytes({.body = call.nest.body}, Tile::kAccessBytes);
+  const int64_t limit = call.compilation.options.gpu.shared_bytes;
+  if (bytes > limit) {
+    call.refuse(fmt::format("a block would need {} bytes of shared memory, but the device's limit is {}",
+                            bytes, limit));
+  }
+}
+
 }  // namespace
 
 void stage_tensor(const RewriteCall& call) {
@@ -303,6 +313,7 @@ void stage_tensor(const RewriteCall& call) {
     Stager(call, space, at).stage(each, filled);
   }
   drop_idle_tail_guards(call.nest);
+  require_room(call);
 }
 
 }  // namespace sparloom::passes

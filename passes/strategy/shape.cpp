@@ -91,7 +91,7 @@ class ShapeFinder {
       const auto is_line = [&](const Axis& other) {
         return other.var == as_var(axis.walk->line) && covers(other.bounds, axis.walk->grouping.lines);
       };
-      shape_.can_cut = is_innermost && !contains_stmt<For>(before) &&
+      shape_.can_cut = is_innermost && !contains_stmt<For>(before) && !reads_its_output_early(body) &&
                        std::ranges::includes(allocated_in(before), effects_of(before).writes) &&
                        std::ranges::all_of(shape_.free, &Axis::is_static) &&
                        (axis.walk ? std::ranges::any_of(shape_.free, is_line) : axis.is_static);

@@ -106,7 +106,7 @@ class Binder {
     const BoundLoop& first = loops_.by_axis[axis].front();
     const Var& var = first.loop().var;
     const bool reusable = first.extent && counts_from_zero(first.loop());
-    vars_[axis] = reusable ? var : make_var(var->name + (kBlockAxes[axis] ? "_block" : "_thread"));
+    vars_[axis] = reusable ? var : make_var(var->name + "_index");
     present_.set(axis);
   }
 
@@ -132,7 +132,7 @@ class Binder {
     add_axis(axis, extent);
     const bool fits = options_.backend == Backend::Cpu || most <= kGridLimits[axis] || !vars_[axis];
     launch_.grid[axis] = fits ? extent : minimum(extent, integer(kGridLimits[axis]));
-    launch_.block_vars[axis] = fits ? vars_[axis] : make_var(vars_[axis]->name + "_block");
+    launch_.block_vars[axis] = fits ? vars_[axis] : make_var("first_" + vars_[axis]->name);
   }
 
   Expr index_on(size_t axis) const { return vars_[axis] ? ref(vars_[axis]) : integer(0); }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 #include <utility>
 
 namespace sparloom::property_testing {
@@ -79,7 +80,11 @@ std::vector<Number> FencedArray::read(bool& damaged) const {
 
 CaseArguments::CaseArguments(const Case& of, uint64_t seed, Device device) : case_(of) {
   Dice dice(seed);
+  std::set<const Size*> named;
   for (const Tensor& tensor : of.world->tensors) {
+    // A flat array does not show the extent of its last axis.
+    if (tensor.kind == Kind::Ragged && tensor.axes.size() > 1 && named.insert(tensor.axes[1]).second)
+      arguments_.emplace_back(tensor.axes[1]->name, tensor.axes[1]->value);
     if (tensor.kind == Kind::Local) continue;
     if (tensor.kind == Kind::Scalar) {
       const Number& value = tensor.values[0];

@@ -1,10 +1,13 @@
 // Random kernels, data, layouts and schedules agree with a naive evaluator.
 // SPARLOOM_PROPERTY_COUNT and SPARLOOM_PROPERTY_SEED give the number of cases and the first seed.
+// SPARLOOM_PROPERTY_TRACE=1 prints each seed first, to find one that crashes or hangs.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cstdlib>
 
+#include "frontend/driver/explain.h"
+#include "passes/pipeline.h"
 #include "runtime/cuda/compiler.h"
 #include "sparloom/program.h"
 #include "sparloom/tools.h"
@@ -35,15 +38,45 @@ class Trial {
 
   const Case& made() const { return case_; }
 
+  // Some start from nothing, and some from the first part of a strategy's schedule.
   RandomSchedule add_schedule() {
     const bool planned = dice_.chance(50);
-    RandomSchedule schedule =
-        make_schedule(case_, target_.kind == Target::Kind::cpu, dice_, [&](const std::string& text) {
-          schedule_ = text;
-          return attempt(planned, [&] { variant(planned); });
-        });
+    ir::Schedule start;
+    if (const auto nests = candidates(planned); !nests.empty() && dice_.chance(40)) {
+      const passes::NestCandidates nest = dice_.one_of(nests);
+      start = dice_.one_of(nest.schedules);
+      if (dice_.chance(50)) start.resize(dice_.between(0, std::ssize(start)));
+      start.insert(start.begin(), {"nest", {nest.nest}});
+    }
+    RandomSchedule schedule = make_schedule(case_, start, on_cpu(), dice_, [&](const std::string& text) {
+      schedule_ = text;
+      return attempt(planned, [&] { variant(planned); });
+    });
     schedule_ = schedule.text;
     return schedule;
+  }
+
+  // Gives each nest one of the schedules that the tuner would try. False if there is no choice.
+  bool add_candidates() {
+    ir::Schedule rewrites;
+    for (const auto& [nest, schedules] : candidates(true)) {
+      if (schedules.size() < 2) continue;
+      const ir::Schedule& chosen = schedules[dice_.between(1, std::ssize(schedules) - 1)];
+      rewrites.push_back({"nest", {nest}});
+      rewrites.insert(rewrites.end(), chosen.begin(), chosen.end());
+    }
+    schedule_ = schedule_block(rewrites, on_cpu());
+    return !rewrites.empty();
+  }
+
+  void paste_schedule_back(bool planned) {
+    attempt(planned, [&] {
+      const tools::Variant automatic = variant(planned);
+      const std::string schedule =
+          schedule_block(driver::schedule_of(automatic.state().report.compiled->module.schedules), on_cpu());
+      if (variant(planned, schedule).source("flatten") != automatic.source("flatten"))
+        throw std::runtime_error("the code differs under\n" + schedule);
+    });
   }
 
   // Whether the kernel was accepted. A plan runs twice, because the second run starts from what the first
@@ -70,12 +103,25 @@ class Trial {
   }
 
  private:
-  Kernel compiled() const { return compile(parse(case_.text + schedule_), target_, options_); }
+  bool on_cpu() const { return target_.kind == Target::Kind::cpu; }
 
-  tools::Variant variant(bool planned) const {
+  Kernel compiled(const std::string& more = {}) const {
+    return compile(parse(case_.text + schedule_ + more), target_, options_);
+  }
+
+  tools::Variant variant(bool planned, const std::string& more = {}) const {
     const CaseArguments arguments(case_, seed_, Device::host());
-    return planned ? tools::Variant::planned(compiled(), arguments.all_but(), plan_options_)
-                   : tools::Variant::direct(compiled(), arguments.all_but());
+    return planned ? tools::Variant::planned(compiled(more), arguments.all_but(), plan_options_)
+                   : tools::Variant::direct(compiled(more), arguments.all_but());
+  }
+
+  std::vector<passes::NestCandidates> candidates(bool planned) const {
+    std::vector<passes::NestCandidates> nests;
+    attempt(planned, [&] {
+      const driver::Report report = variant(planned).state().report;
+      nests = passes::candidates(report.compiled->program, report.compiled->facts, report.options);
+    });
+    return nests;
   }
 
   bool faults(const std::function<void()>& work) const {
@@ -127,7 +173,10 @@ class Trial {
 void for_each_seed(uint64_t usual_count, const std::function<void(uint64_t)>& test) {
   const uint64_t first = setting("SPARLOOM_PROPERTY_SEED", 1);
   const uint64_t count = setting("SPARLOOM_PROPERTY_COUNT", usual_count);
-  for (uint64_t seed = first; seed < first + count; ++seed) test(seed);
+  for (uint64_t seed = first; seed < first + count; ++seed) {
+    if (setting("SPARLOOM_PROPERTY_TRACE", 0) != 0) fmt::print(stderr, "trying seed {}\n", seed);
+    test(seed);
+  }
 }
 
 class Property : public test::OnEveryTarget {};
@@ -159,18 +208,37 @@ TEST_P(Property, AutomaticSchedules) {
 TEST_P(Property, RandomSchedules) {
   int cases = 0;
   int tried = 0;
-  int legal = 0;
+  std::map<std::string, int> legal;
   int runs = 0;
   for_each_seed(30, [&](uint64_t seed) {
     Trial trial(seed, target());
     const RandomSchedule schedule = trial.add_schedule();
     ++cases;
     tried += schedule.tried;
-    legal += schedule.legal;
-    for (const bool planned : {false, true}) runs += schedule.legal > 0 && trial.run(planned) ? 1 : 0;
+    for (const std::string& name : schedule.legal) ++legal[name];
+    for (const bool planned : {false, true}) runs += !schedule.legal.empty() && trial.run(planned) ? 1 : 0;
   });
-  fmt::print("{} cases; {} of {} rewrites legal; {} runs with a schedule\n", cases, legal, tried, runs);
+  fmt::print("{} cases; {} runs with a schedule; of {} rewrites these were legal:", cases, runs, tried);
+  for (const auto& [name, count] : legal) fmt::print(" {} {}", count, name);
+  fmt::print("\n");
   EXPECT_TRUE(cases < 20 || runs > cases / 2) << "too few schedules are legal";
+}
+
+TEST_P(Property, TheTunersCandidates) {
+  int offered = 0;
+  int runs = 0;
+  for_each_seed(30, [&](uint64_t seed) {
+    Trial trial(seed, target());
+    if (!trial.add_candidates()) return;
+    ++offered;
+    runs += trial.run(true) ? 1 : 0;
+  });
+  fmt::print("{} cases with other candidates; {} of them legal\n", offered, runs);
+  EXPECT_GE(10 * runs, 9 * offered) << "too few candidates are legal";
+}
+
+TEST_P(Property, PastingTheScheduleBackChangesNothing) {
+  for_each_seed(30, [&](uint64_t seed) { Trial(seed, target()).paste_schedule_back(seed % 2 == 0); });
 }
 
 TEST(PropertyWithoutGpu, CudaCompiles) {
