@@ -1,5 +1,6 @@
 #include "bench/cpu/race.h"
 
+#include <algorithm>
 #include <chrono>
 #include <ctime>
 #include <thread>
@@ -47,7 +48,7 @@ std::vector<double> race(const std::vector<Call>& calls, int rounds, double turn
   }
   std::vector<double> milliseconds;
   milliseconds.reserve(samples.size());
-  for (const std::vector<double>& own : samples) milliseconds.push_back(1e3 * median(own));
+  for (const std::vector<double>& own : samples) milliseconds.push_back(1e3 * std::ranges::min(own));
   return milliseconds;
 }
 

@@ -1,5 +1,5 @@
 // Functions of f32 and f64, and the 16-bit formats, as straight-line code for scalars and vectors alike.
-// docs/cpu.md states the functions' errors.
+// docs/language.md states the functions' errors.
 #pragma once
 
 #include "codegen/llvm/builder.h"

@@ -1,5 +1,7 @@
 #include "codegen/llvm/memory.h"
 
+#include <llvm/Analysis/VectorUtils.h>
+
 #include <bit>
 
 #include "codegen/llvm/arithmetic.h"
@@ -16,6 +18,28 @@ constexpr int64_t kCacheLine = 64;
 ir::BinaryOp operator_of(StoreOp op) {
   if (op == StoreOp::Add) return ir::BinaryOp::Add;
   return op == StoreOp::Max ? ir::BinaryOp::Max : ir::BinaryOp::Min;
+}
+
+// One lane of a vector of integers. Loading and computing it alone costs less than taking it out of a
+// register.
+Value* lane_alone(Builder& b, Value* vector, unsigned lane, int depth = 6) {
+  if (Value* element = llvm::findScalarElement(vector, lane)) return element;
+  llvm::Type* type = vector->getType()->getScalarType();
+  if (auto* whole = llvm::dyn_cast<llvm::LoadInst>(vector); whole != nullptr && !type->isIntegerTy(1)) {
+    llvm::IRBuilder<> there(whole);
+    return there.CreateAlignedLoad(type, there.CreateConstGEP1_32(type, whole->getPointerOperand(), lane),
+                                   llvm::commonAlignment(whole->getAlign(), type->getScalarSizeInBits() / 8));
+  }
+  if (depth > 0 && llvm::isa<llvm::SExtInst, llvm::ZExtInst, llvm::TruncInst>(vector)) {
+    auto* cast = llvm::cast<llvm::CastInst>(vector);
+    return b.CreateCast(cast->getOpcode(), lane_alone(b, cast->getOperand(0), lane, depth - 1), type);
+  }
+  if (auto* step = llvm::dyn_cast<llvm::OverflowingBinaryOperator>(vector); step != nullptr && depth > 0) {
+    Value* left = lane_alone(b, step->getOperand(0), lane, depth - 1);
+    return b.CreateBinOp(static_cast<llvm::Instruction::BinaryOps>(step->getOpcode()), left,
+                         lane_alone(b, step->getOperand(1), lane, depth - 1));
+  }
+  return b.CreateExtractElement(vector, lane);
 }
 
 // The cells that the lanes touch in one load or store. Values here are as memory holds them.
@@ -92,6 +116,10 @@ class Cells {
   }
 
   Value* address_at(Value* offset) const { return b_.CreateGEP(element_, place_.address, offset); }
+  Value* address_in(const Lanes& offsets, unsigned lane) const {
+    return address_at(offsets.is_varying() ? lane_alone(b_, offsets.value, lane)
+                                           : b_.in_lane(offsets, b_.getInt32(lane)));
+  }
   llvm::Type* vector() const { return b_.lanes_of(element_); }
   Value* zeros() const { return llvm::Constant::getNullValue(vector()); }
   Value* read_whole(Value* address) const { return b_.CreateAlignedLoad(vector(), address, alignment_); }
@@ -151,7 +179,7 @@ class Cells {
     }
     Value* values = zeros();
     for (unsigned lane = 0; lane < b_.width; ++lane) {
-      values = b_.CreateInsertElement(values, read(address_at(b_.in_lane(offsets, b_.getInt32(lane)))), lane);
+      values = b_.CreateInsertElement(values, read(address_in(offsets, lane)), lane);
     }
     return values;
   }
@@ -161,7 +189,7 @@ class Cells {
       return for_each({values}, [&](Value* cell, Value* value) { write(cell, value); });
     }
     for (unsigned lane = 0; lane < b_.width; ++lane) {
-      Value* cell = address(b_.getInt32(lane));
+      Value* cell = address_in(offset_, lane);
       write(cell, b_.CreateExtractElement(values, lane));
     }
   }

@@ -1,6 +1,7 @@
 #include "frontend/backend/host_backend.h"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <chrono>
@@ -10,7 +11,8 @@
 namespace sparloom::backend {
 namespace {
 
-constexpr std::align_val_t kAlignment{64};
+constexpr size_t kCacheLine = 64;
+constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kLargestAllocation = size_t{1} << 62;
 
 constexpr double kShortestSample = 50e-6;  // far above the cost of reading the clock
@@ -48,9 +50,13 @@ std::shared_ptr<void> HostBackend::allocate(size_t bytes, Stream stream, bool) {
               if (release) release(taken, stream);
             }};
   }
-  void* memory = ::operator new(size, kAlignment, std::nothrow);
+  // Gathers from a large table are otherwise limited by address translation.
+  const bool is_huge = size >= kHugePage;
+  const std::align_val_t alignment{is_huge ? kHugePage : kCacheLine};
+  void* memory = ::operator new(size, alignment, std::nothrow);
   if (memory == nullptr) out_of_memory(bytes);
-  return {memory, [](void* taken) { ::operator delete(taken, kAlignment); }};
+  if (is_huge) madvise(memory, size, MADV_HUGEPAGE);
+  return {memory, [alignment](void* taken) { ::operator delete(taken, alignment); }};
 }
 
 void HostBackend::zero(void* memory, size_t bytes, Stream) {

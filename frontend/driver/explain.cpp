@@ -115,6 +115,7 @@ std::string purpose_of(const ir::Inspection& inspection, const ir::Program& prog
             return std::string("find where each block of a ragged tensor starts");
           },
           [](const ir::CutLines& it) {
+            if (!it.slots) return fmt::format("sort the lines of {} by length", it.offsets->name);
             return fmt::format("cut {} into pieces of at most {}{}", it.offsets->name, it.limit,
                                it.sort_window > 0 ? ", longest first" : "");
           },

@@ -8,6 +8,7 @@ namespace sparloom::passes {
 void pack_panels(const RewriteCall& call);
 void copy_strip(const RewriteCall& call);
 void block_lines(const RewriteCall& call);
+void slice_lines(const RewriteCall& call);
 void prefetch_tensor(const RewriteCall& call);
 void stream_tensor(const RewriteCall& call);
 

@@ -4,13 +4,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
 #include "passes/schedule/cpu_rewrites.h"
-#include "passes/schedule/loop_tree.h"
+#include "passes/schedule/regrouping.h"
 
 namespace sparloom::passes {
 namespace {
@@ -23,26 +24,11 @@ struct Segments {
   int64_t band_lines = 0;
   int64_t block_size = 0;
   Expr blocks;
-  Buffer starts;                    // [bands, segments + 1]
-  std::map<Buffer, Buffer> copies;  // of the arrays that are read by position, in the new order
+  Buffer starts;  // [bands, segments + 1]
 };
 
-Expr wide_load(const Buffer& buffer, std::vector<Expr> indices) {
-  return cast(Type::I64, load(buffer, std::move(indices)));
-}
-
-Stmt own_store(const Buffer& buffer, std::vector<Expr> indices, const Expr& value) {
-  return make_stmt(
-      Store{buffer, std::move(indices), cast(buffer->type, value), StoreOp::Assign, Sharing::Disjoint});
-}
-
-Stmt repeat(const std::string& name, const Expr& count, const std::function<Stmt(const Expr&)>& body) {
-  const Var var = make_var(name);
-  return loop(var, range(integer(0), count), LoopKind::Serial, body(ref(var)));
-}
-
 // A counting sort of one band: count each segment, sum the counts into ends, and fill each from its end.
-Stmt sort_band(const Segments& segments, const Expr& band) {
+Stmt sort_band(const Segments& segments, const RegroupedArrays& arrays, const Expr& band) {
   const Grouping& grouping = segments.grouping;
   const Buffer& starts = segments.starts;
   const Expr first_line = band * segments.band_lines;
@@ -75,42 +61,11 @@ Stmt sort_band(const Segments& segments, const Expr& band) {
   });
   const Stmt fill = for_each_entry_backwards([&](const Expr& position, const std::vector<Expr>& cell) {
     const Var place = make_var("place");
-    std::vector<Stmt> steps = {let(place, wide_load(starts, cell) - 1), own_store(starts, cell, ref(place))};
-    for (const auto& [original, copy] : segments.copies)
-      steps.push_back(own_store(copy, {ref(place)}, load(original, {position})));
-    return sequence(steps);
+    return sequence({let(place, wide_load(starts, cell) - 1), own_store(starts, cell, ref(place)),
+                     arrays.copy_entry(position, ref(place))});
   });
   return sequence({clear, count, allocate(total), store(total, {}, wide_load(grouping.offsets, {first_line})),
                    sum, fill});
-}
-
-bool is_fixed_by_plan(const Buffer& buffer, const Grouping& grouping, const Compilation& compilation) {
-  return buffer == grouping.indices || std::ranges::any_of(compilation.tensors, [&](const auto& entry) {
-           const Tensor& tensor = entry.second;
-           return tensor.constant &&
-                  (tensor.values == buffer || std::ranges::count(tensor.regrouped_values, buffer) > 0);
-         });
-}
-
-// Makes the walk's body read the regrouped copies.
-Stmt read_regrouped(const RewriteCall& call, const For& fold, const Var& place, Segments& segments) {
-  const Stmt body = rewrite_exprs(fold.body, [&](const Expr& expr) {
-    const auto* read = expr.as<Load>();
-    if (read == nullptr || read->indices.size() != 1 || as_var(read->indices[0]) != fold.var ||
-        !is_fixed_by_plan(read->buffer, segments.grouping, call.compilation)) {
-      return expr;
-    }
-    Buffer& copy = segments.copies[read->buffer];
-    if (!copy) {
-      BufferNode node = *read->buffer;
-      node.name += "_blocked";
-      copy = call.compilation.add_workspace(std::move(node));
-    }
-    return load(copy, {ref(place)}, expr->span);
-  });
-  if (free_vars(body).contains(fold.var))
-    call.refuse("the values at the entries must be the plan's constants, one for each entry");
-  return body;
 }
 
 Segments segments_for(const RewriteCall& call, const Grouping& grouping) {
@@ -122,15 +77,15 @@ Segments segments_for(const RewriteCall& call, const Grouping& grouping) {
   return segments;
 }
 
-// The states of all the points inside a band.
-struct Waiting {
+// All the points inside a band, each of which has a state.
+struct Points {
   std::vector<Expr> shape, indices;
 };
 
-Waiting waiting_inside(const RewriteCall& call, std::span<const Layer> inner, const Var& line,
-                       int64_t band_lines) {
+Points points_inside(const RewriteCall& call, std::span<const Layer> inner, const Var& line,
+                     int64_t band_lines) {
   constexpr int64_t kMostStates = 1 << 20;
-  Waiting waiting = {{integer(band_lines)}, {ref(line)}};
+  Points points = {{integer(band_lines)}, {ref(line)}};
   int64_t states = band_lines;
   for (const Layer& layer : inner) {
     if (layer.loop() == nullptr) continue;
@@ -142,77 +97,48 @@ Waiting waiting_inside(const RewriteCall& call, std::span<const Layer> inner, co
           layer.loop()->var->name));
     }
     states *= extent;
-    waiting.shape.push_back(integer(extent));
-    waiting.indices.push_back(ref(layer.loop()->var));
+    points.shape.push_back(integer(extent));
+    points.indices.push_back(ref(layer.loop()->var));
   }
-  return waiting;
+  return points;
 }
 
 }  // namespace
 
 void block_lines(const RewriteCall& call) {
-  require_cpu(call);
-  const Stmt target = call.plain_loop(0);
-  For fold = *target.as<For>();
-  const auto found = call.compilation.walks.find(fold.var);
-  if (fold.accumulators.empty() || found == call.compilation.walks.end() ||
-      !found->second.grouping.inspected || !found->second.grouping.coordinates) {
-    call.refuse("it must be a reduction over a line of a matrix, under a plan");
-  }
-  const LineWalk walk = found->second;
-  const std::vector<Layer> layers = layers_of(call.nest.body);
-  const auto lines = std::ranges::find_if(layers, [&](const Layer& layer) {
-    return layer.loop() != nullptr && layer.loop()->var == as_var(walk.line) &&
-           layer.loop()->kind == LoopKind::Free && covers(layer.loop()->domain, walk.grouping.lines);
-  });
-  if (lines == layers.end()) call.refuse("the loop over the lines must cover them all, and not yet be split");
-  const std::vector<Stmt> statements = statements_of(layers.back().inside());
-  const auto place = std::ranges::find_if(statements, [&](const Stmt& stmt) { return stmt.same_as(target); });
-  const Stmt before = sequence({statements.begin(), place});
-  if (place == statements.end() || !std::ranges::includes(allocated_in(before), effects_of(before).writes)) {
-    call.refuse(
-        "it must be a whole reduction directly inside the nest's independent loops, with no store before it");
-  }
-
-  Segments segments = segments_for(call, walk.grouping);
-  call.forget(lines->loop()->var);
+  const LineReduction reduction = line_reduction_of(call);
+  const Var& whole_line = reduction.lines.loop()->var;
+  const Segments segments = segments_for(call, reduction.grouping);
+  const RegroupedArrays arrays(call, reduction, "_blocked");
+  call.forget(whole_line);
   const Var band = call.new_loop(3);
   const Var block = make_var("block");
   const Var line = make_var("line");
-  const Var position = make_var("p");
-  call.nest.loops[call.word(0)] = position;
   const Expr segment = ref(block) * segments.band_lines + ref(line);
-  fold.body = read_regrouped(call, fold, position, segments);
-  fold.var = position;
+  For fold = reduction.fold;
+  call.nest.loops[call.word(0)] = fold.var = make_var("p");
+  fold.body = arrays.body_at(ref(fold.var));
   fold.domain = range(wide_load(segments.starts, {ref(band), segment}),
                       wide_load(segments.starts, {ref(band), segment + 1}));
 
-  const Waiting waiting = waiting_inside(call, {lines + 1, layers.end()}, line, segments.band_lines);
-  std::vector<Stmt> declare, resume, suspend;
-  for (const Accumulator& accumulator : fold.accumulators) {
-    for (const Buffer& cell : accumulator.state) {
-      const Buffer states = make_buffer(cell->name + "_so_far", cell->type, Space::Shared, waiting.shape);
-      declare.push_back(allocate(states));
-      resume.push_back(store(cell, {}, load(states, waiting.indices)));
-      suspend.push_back(own_store(states, waiting.indices, load(cell)));
-    }
-  }
-  Stmt body = sequence({before, branch(less(integer(0), ref(block)), sequence(resume)),
-                        make_stmt(std::move(fold), target->span),
-                        branch(less(ref(block) + 1, segments.blocks), sequence(suspend),
-                               sequence({place + 1, statements.end()}))});
-  for (auto layer = layers.end() - 1; layer != lines; --layer) body = layer->around(body);
+  const Points points = points_inside(call, reduction.between, line, segments.band_lines);
+  const WaitingStates waiting(fold, points.shape);
+  Stmt body = sequence(
+      {reduction.before, branch(less(integer(0), ref(block)), waiting.resume(points.indices)),
+       make_stmt(std::move(fold), reduction.span),
+       branch(less(ref(block) + 1, segments.blocks), waiting.suspend(points.indices), reduction.after)});
+  for (const Layer& layer : std::views::reverse(reduction.between)) body = layer.around(body);
   const Expr first_line = ref(band) * segments.band_lines;
-  body =
-      loop(line, range(integer(0), minimum(walk.grouping.lines - first_line, integer(segments.band_lines))),
-           LoopKind::Serial, sequence({let(lines->loop()->var, first_line + ref(line)), body}));
-  body =
-      sequence({sequence(declare), loop(block, range(integer(0), segments.blocks), LoopKind::Serial, body)});
+  body = loop(line,
+              range(integer(0), minimum(segments.grouping.lines - first_line, integer(segments.band_lines))),
+              LoopKind::Serial, sequence({let(whole_line, first_line + ref(line)), body}));
+  body = sequence({waiting.declare, loop(block, range(integer(0), segments.blocks), LoopKind::Serial, body)});
   const Range bands = range(integer(0), segments.starts->shape[0]);
-  call.replace(lines->last, loop(band, bands, LoopKind::Free, body, target->span));
+  call.replace(reduction.lines.last, loop(band, bands, LoopKind::Free, body, reduction.span));
 
   const Var sorted = make_var("band");
-  add_cpu_helper(call, "segments", loop(sorted, bands, LoopKind::Free, sort_band(segments, ref(sorted))),
+  add_cpu_helper(call, "segments",
+                 loop(sorted, bands, LoopKind::Free, sort_band(segments, arrays, ref(sorted))),
                  fmt::format("the entries in blocks of {} by {}", segments.band_lines, segments.block_size),
                  /*setup=*/true);
 }

@@ -40,6 +40,7 @@ constexpr std::array kRewrites = {
     RewriteKind{"experimental.panels", "tensor, lanes", 2, 2, pack_panels},
     RewriteKind{"experimental.strip", "tensor, loop, lanes", 3, 3, copy_strip},
     RewriteKind{"experimental.blocks", "reduction, coordinates, lines, band", 4, 4, block_lines},
+    RewriteKind{"experimental.slices", "reduction, count, window, slice", 4, 4, slice_lines},
     RewriteKind{"experimental.prefetch", "tensor, loop, distance", 3, 3, prefetch_tensor},
     RewriteKind{"experimental.stream", "tensor", 1, 1, stream_tensor},
 };

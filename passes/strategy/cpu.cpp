@@ -1,6 +1,7 @@
 // Chooses how a nest runs on a CPU: which loop fills the vector registers, and how to keep them fed.
 // Nothing here knows the number of threads, so a schedule gives the same bits with any.
 #include <algorithm>
+#include <cmath>
 
 #include "ir/build.h"
 #include "passes/schedule/rewrites.h"
@@ -13,9 +14,7 @@ using namespace ir;
 
 constexpr int64_t kMostLanes = 128;
 constexpr int64_t kCacheLine = 64;
-constexpr int64_t kPrefetchDistance = 16;
-constexpr int64_t kSortWindow = 256;
-constexpr int64_t kWholeLines = 1 << 30;
+constexpr int64_t kGainOfGathers = 4;  // over scalar code, however wide the vector
 
 // What the tuner may turn. The defaults are the automatic choice.
 struct Knobs {
@@ -25,7 +24,8 @@ struct Knobs {
   double block_scale = 1;
   bool flip_prefetch = false;
   bool flip_stream = false;
-  bool flip_sort = false;
+  bool slices = true;
+
   bool plain = false;  // only rewrites that fit any nest
 };
 
@@ -37,8 +37,7 @@ class Chooser {
   CpuMapping choose() {
     choose_vector_axis();
     if (mapping_.vector_axis != nullptr) choose_lanes();
-    const int64_t hardware = mapping_.vector_axis != nullptr ? hardware_lanes(*mapping_.vector_axis) : 1;
-    mapping_.cost = shape_.work / static_cast<double>(std::min(hardware, mapping_.lanes));
+    mapping_.cost = shape_.work / static_cast<double>(gain_from_lanes());
     if (has_free_lanes() && !knobs_.plain) {
       choose_register_rows();
       choose_blocks();
@@ -48,6 +47,7 @@ class Chooser {
     }
     choose_pieces();
     if (!knobs_.plain) {
+      choose_slices();
       choose_prefetches();
       choose_streams();
     }
@@ -60,6 +60,12 @@ class Chooser {
   bool has_free_lanes() const {
     return mapping_.vector_axis != nullptr &&
            !(shape_.reduction && mapping_.vector_axis == &*shape_.reduction);
+  }
+  // Null unless the reduction walks a pattern that a plan has seen.
+  const LineStatistics* statistics() const {
+    if (!shape_.reduction || !shape_.reduction->walk) return nullptr;
+    const std::optional<LineStatistics>& lines = shape_.reduction->walk->grouping.statistics;
+    return lines ? &*lines : nullptr;
   }
   bool all_static() const { return std::ranges::all_of(shape_.free, &Axis::is_static); }
 
@@ -91,6 +97,14 @@ class Chooser {
         bytes = std::max(bytes, access.element_bytes());
     }
     return machine_.vector_bytes / bytes;
+  }
+
+  int64_t gain_from_lanes() const {
+    if (mapping_.vector_axis == nullptr) return 1;
+    const bool gathers = std::ranges::any_of(shape_.accesses, [&](const Access& access) {
+      return access.along(*mapping_.vector_axis) == Stride::Gathered;
+    });
+    return std::min(mapping_.lanes, gathers ? kGainOfGathers : hardware_lanes(*mapping_.vector_axis));
   }
 
   // Whether a tile of `axis` reads a slice of the tensor, and a schedule can name it.
@@ -154,7 +168,8 @@ class Chooser {
     int64_t most = hardware;
     if (!has_free_lanes()) {
       // Two vectors hide the latency of adding, but gathered lanes are loaded one by one anyway.
-      most = has(Stride::Gathered) ? 4 : std::min(2 * hardware, std::max(hardware, axis.extent / 4));
+      most = has(Stride::Gathered) ? (axis.extent < 64 ? 4 : 8)
+                                   : std::min(2 * hardware, std::max(hardware, axis.extent / 4));
     } else if (has_inner_loop && !has(Stride::Other) && !has(Stride::Gathered)) {
       // Accumulators take up to half of the registers, and there is no gain beyond eight.
       const int64_t state_bytes = std::max<int64_t>(shape_.state_bytes, machine_.vector_bytes / hardware);
@@ -223,7 +238,8 @@ class Chooser {
   }
 
   void choose_blocks() {
-    constexpr double kShortestSegment = 4;
+    constexpr double kShortestSegment = 6;
+    constexpr double kGoodSegment = 12;
     const Axis* lines = line_axis(shape_);
     const Access* operand = main_operand();
     if (!knobs_.blocks || lines == nullptr || operand == nullptr || !shape_.can_cut ||
@@ -236,13 +252,15 @@ class Chooser {
     const auto coordinates =
         static_cast<double>(std::max<int64_t>(compilation_.estimate(grouping.coordinates), 1));
     const double bytes_per_coordinate = slice_bytes(*operand, mapping_.lanes) / coordinates;
+    const double fitting = static_cast<double>(machine_.l1_bytes) / bytes_per_coordinate;
+    // A segment's states are loaded and stored, so short ones are worth some misses to lengthen.
+    const double density = static_cast<double>(shape_.reduction->extent) / coordinates;
     const double size =
-        0.75 * static_cast<double>(machine_.l1_bytes) * knobs_.block_scale / bytes_per_coordinate;
-    const double segment = static_cast<double>(shape_.reduction->extent) * size / coordinates;
-    if (size < 1 || 2 * size > coordinates || segment < kShortestSegment ||
+        std::clamp(kGoodSegment / density, 0.75 * fitting, 1.5 * fitting) * knobs_.block_scale;
+    if (size < 1 || 2 * size > coordinates || size * density < kShortestSegment ||
         mapping_.lanes < 4 * hardware_lanes(*mapping_.vector_axis))
       return;
-    mapping_.block_size = static_cast<int64_t>(size);
+    mapping_.block_size = static_cast<int64_t>(std::ceil(coordinates / std::round(coordinates / size)));
     mapping_.inside_tiles = lines;
   }
 
@@ -307,7 +325,12 @@ class Chooser {
     } else {
       return;
     }
-    mapping_.prefetch_distance = walks_strip ? kPrefetchDistance / 2 : kPrefetchDistance;
+    // About as many bytes are on their way whether rows are narrow or wide.
+    constexpr double kElementsAhead = 2048;
+    mapping_.prefetch_distance =
+        walks_strip
+            ? 8
+            : power_of_two(kElementsAhead / static_cast<double>(mapping_.vector_axis->extent), 16, 64);
     for (const Access& access : shape_.accesses) {
       const std::string& name = access.buffer->name;
       const bool jumps =
@@ -339,7 +362,7 @@ class Chooser {
     if (!shape_.can_cut || mapping_.block_size > 0 || mapping_.register_axis != nullptr) return;
     const Axis& reduction = *shape_.reduction;
     const auto& walk = reduction.walk;
-    const std::optional<LineStatistics> lines = walk ? walk->grouping.statistics : std::nullopt;
+    const LineStatistics* lines = statistics();
     const double terms =
         static_cast<double>(reduction.extent) * (walk ? static_cast<double>(line_axis(shape_)->extent) : 1);
     const int64_t limit = power_of_two(4 * kCostOfCpuTask * terms / mapping_.cost, 256, 1 << 20);
@@ -347,21 +370,26 @@ class Chooser {
     constexpr double kManyThreads = 32;
     const bool is_long =
         walk
-            ? lines && lines->longest > 2 * limit &&
+            ? lines != nullptr && lines->longest > 2 * limit &&
                   static_cast<double>(lines->longest) > terms / kManyThreads
             : reduction.extent > 2 * limit &&
                   shape_.points() < kManyThreads * static_cast<double>(has_free_lanes() ? mapping_.lanes : 1);
     if (is_long) mapping_.piece_limit = limit;
+  }
 
-    // The end of a short line of unforeseen length costs as much as the line. A branch predictor can learn a
-    // small matrix by heart.
-    constexpr int64_t kMostLearntLines = 8192;
-    if (!lines) return;
-    const bool mispredicts = mapping_.vector_axis == nullptr && lines->deviation > 0.5 &&
-                             line_axis(shape_)->extent > kMostLearntLines;
-    if (mispredicts == knobs_.flip_sort) return;
-    mapping_.sort_window = kSortWindow;
-    if (!is_long) mapping_.piece_limit = kWholeLines;
+  // With no dense axis to fill the vectors, lines of like length can.
+  void choose_slices() {
+    constexpr int64_t kFewestLines = 64;
+
+    if (!knobs_.slices || !shape_.can_cut || statistics() == nullptr || has_free_lanes() ||
+        mapping_.piece_limit > 0 || !shape_.inner_free.empty() || !shape_.inner_reductions.empty() ||
+        line_axis(shape_)->extent < kFewestLines)
+      return;
+    // Threads that share a window share the cache lines of its results, so there are several.
+    const int64_t window = power_of_two(static_cast<double>(line_axis(shape_)->extent) / 8, 256, 4096);
+    mapping_ = {.sort_window = window,
+                .slice_lines = power_of_two(8 * knobs_.lane_scale, 2, 16),
+                .cost = shape_.work / kGainOfGathers};
   }
 
   const Shape& shape_;
@@ -395,7 +423,7 @@ std::vector<Choice> cpu_choices(const Nest& nest, const Compilation& compilation
                                                  {.panels = false, .blocks = false},
                                                  {.flip_prefetch = true},
                                                  {.flip_stream = true},
-                                                 {.flip_sort = true},
+                                                 {.slices = false},
                                                  {.lane_scale = 0.5},
                                                  {.lane_scale = 2},
                                                  {.block_scale = 0.67},

@@ -18,6 +18,7 @@ class CpuScheduleWriter {
 
   Choice write() {
     if (mapping_.piece_limit > 0) cut();
+    if (mapping_.slice_lines > 0) slice();
     if (mapping_.vector_axis != nullptr && !shares_reduction()) tile();
     for (const std::string& tensor : mapping_.panels) {
       writer_.apply("experimental.panels", tensor, {lanes_});
@@ -45,9 +46,7 @@ class CpuScheduleWriter {
   void cut() {
     const Axis& reduction = *shape_.reduction;
     const std::string piece = writer_.fresh("piece");
-    std::vector<ir::Rewrite::Argument> arguments = {mapping_.piece_limit, piece};
-    if (mapping_.sort_window > 0) arguments.emplace_back(mapping_.sort_window);
-    writer_.apply("pieces", reduction.name, arguments);
+    writer_.apply("pieces", reduction.name, {mapping_.piece_limit, piece});
     if (reduction.walk) {
       place_of(*line_axis(shape_))->name = piece;
     } else {
@@ -55,9 +54,22 @@ class CpuScheduleWriter {
           outer_.begin(),
           {.name = piece, .extent = parts_of(reduction.extent, mapping_.piece_limit), .is_static = true});
     }
-    explain(mapping_.sort_window > 0
-                ? "lines of like length run together, so that branches are foreseen"
-                : fmt::format("a long reduction is cut into pieces of {}", mapping_.piece_limit));
+    explain(fmt::format("a long reduction is cut into pieces of {}", mapping_.piece_limit));
+  }
+
+  void slice() {
+    const auto lines = place_of(*line_axis(shape_));
+    std::rotate(lines, lines + 1, outer_.end());
+    std::vector<std::string> order;
+    for (auto moved = lines; moved != outer_.end(); ++moved) order.push_back(moved->name);
+    writer_.reorder(order);
+    Axis& slices = outer_.back();
+    explain(fmt::format("{} values of {} with lines of like length are vector lanes", mapping_.slice_lines,
+                        slices.name));
+    slices.name = writer_.fresh(slices.name + "_slice");
+    slices.extent = parts_of(slices.extent, mapping_.slice_lines);
+    writer_.apply("experimental.slices", shape_.reduction->name,
+                  {mapping_.slice_lines, mapping_.sort_window, slices.name});
   }
 
   void tile() {
@@ -104,6 +116,8 @@ class CpuScheduleWriter {
     };
     for (; !is_final() && last + 1 != static_end; ++last) cost /= static_cast<double>((last + 1)->extent);
 
+    // Sorting puts the longest lines into the same few tasks.
+    if (mapping_.slice_lines > 0) cost *= 8;
     int64_t grain = mapping_.strip.empty() ? power_of_two(kCostOfCpuTask / cost, 1, 1 << 20) : 1;
     if (mapping_.register_axis != nullptr && last->var == mapping_.register_axis->var) {
       grain = parts_of(std::max(grain, 4 * mapping_.register_rows), mapping_.register_rows) *

@@ -16,7 +16,8 @@ struct CpuMapping {
 
   int64_t piece_limit = 0;  // 0 leaves the reduction whole
   int64_t sort_window = 0;
-  int64_t block_size = 0;  // of the coordinates that a band of lines visits together; 0 for no blocks
+  int64_t slice_lines = 0;  // how many lines are the lanes of one vector; 0 for no slices
+  int64_t block_size = 0;   // of the coordinates that a band of lines visits together; 0 for no blocks
 
   std::vector<std::string> panels;  // these name tensors
   std::string strip;
