@@ -12,7 +12,8 @@ set(folders sparloom_ir sparloom_passes sparloom_codegen sparloom_runtime sparlo
 add_library(sparloom SHARED)
 add_library(sparloom::sparloom ALIAS sparloom)
 target_link_libraries(sparloom PRIVATE ${folders})
-target_link_options(sparloom PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed)
+target_link_options(sparloom PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed
+                                    LINKER:--build-id=sha1)
 target_link_options(sparloom PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(sparloom PROPERTIES VERSION ${PROJECT_VERSION}
                                           SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -7,9 +7,12 @@
 #include <thread>
 
 #include "frontend/driver/facts.h"
+#include "frontend/driver/module_archive.h"
 #include "frontend/driver/stopwatch.h"
 #include "frontend/lang/lang.h"
 #include "passes/pipeline.h"
+#include "runtime/cache/build_id.h"
+#include "runtime/cache/disk_cache.h"
 
 namespace sparloom::driver {
 namespace {
@@ -37,6 +40,18 @@ std::shared_ptr<backend::Backend> make_backend(Target target, const CompileOptio
   throw ir::UserError(ir::ErrorKind::Argument, {}, "unknown target");
 }
 
+// The passes can take longer than all else that a warm process does before its first launch.
+ir::Module cached_module(const ir::Program& program, const ir::Facts& facts, const ir::Options& options) {
+  const runtime::DiskCache cache = runtime::DiskCache::from_environment();
+  if (cache.folder().empty() || runtime::build_id().empty()) return passes::compile(program, facts, options);
+  const ModuleArchive archive(program, facts, options);
+  const runtime::CacheKey key("module", {runtime::build_id(), archive.inputs()});
+  if (const std::optional<std::string> bytes = cache.read(key)) return archive.read(*bytes);
+  ir::Module module = passes::compile(program, facts, options);
+  cache.write(key, program.name, archive.write(module));
+  return module;
+}
+
 static_assert(static_cast<ir::BarrierMode>(Barriers::block) == ir::BarrierMode::Block &&
               static_cast<ir::BarrierMode>(Barriers::manual) == ir::BarrierMode::Manual);
 
@@ -61,19 +76,17 @@ const std::optional<ir::Schedule>& Compiler::own_schedule() const {
   return ir_options_.backend == ir::Backend::Cuda ? program.cuda_schedule : program.cpu_schedule;
 }
 
-Compiled Compiler::lower(const ir::Facts& facts, const std::optional<ir::Schedule>& schedule) const {
-  Compiled compiled = {.program = signature_.program, .facts = facts};
-  if (schedule) {
-    ir::Program& program = compiled.program;
-    (ir_options_.backend == ir::Backend::Cuda ? program.cuda_schedule : program.cpu_schedule) = schedule;
-  }
-  compiled.module = passes::compile(compiled.program, facts, ir_options_);
-  return compiled;
+Compiled Compiler::lower(const ir::Facts& facts) const {
+  return {signature_.program, facts, passes::compile(signature_.program, facts, ir_options_)};
 }
 
 std::shared_ptr<const Compiled> Compiler::compile(const ir::Facts& facts,
                                                   const std::optional<ir::Schedule>& schedule) {
-  const auto compiled = std::make_shared<Compiled>(lower(facts, schedule));
+  const auto compiled = std::make_shared<Compiled>(Compiled{.program = signature_.program, .facts = facts});
+  ir::Program& program = compiled->program;
+  if (schedule)
+    (ir_options_.backend == ir::Backend::Cuda ? program.cuda_schedule : program.cpu_schedule) = schedule;
+  compiled->module = cached_module(program, facts, ir_options_);
   const ir::Module& module = compiled->module;
   const size_t first_launch = module.setup.size();
   Executables all(first_launch + module.launches.size());

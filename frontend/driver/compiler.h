@@ -42,9 +42,10 @@ class Compiler {
 
   // The program's own schedule for this target.
   const std::optional<ir::Schedule>& own_schedule() const;
-  // Runs the passes, under `schedule` if there is one. Needs no device.
-  Compiled lower(const ir::Facts& facts, const std::optional<ir::Schedule>& schedule = {}) const;
-  // Also loads the launches. Their code stays alive for a while, for later plans to share.
+  // Runs the passes. Needs no device.
+  Compiled lower(const ir::Facts& facts) const;
+  // Goes through the caches, under `schedule` if there is one, and loads the launches. Their code stays alive
+  // for a while, for later plans to share.
   std::shared_ptr<const Compiled> compile(const ir::Facts& facts,
                                           const std::optional<ir::Schedule>& schedule = {});
 

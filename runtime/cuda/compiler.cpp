@@ -19,6 +19,7 @@ constexpr std::array<const char*, 3> kOptions = {"--std=c++17", "--generate-line
 struct Installation {
   NvrtcApi api;
   std::string version;
+  std::string path;
   std::string build;
   std::vector<int> architectures;
   bool has_own_cache = false;
@@ -45,6 +46,12 @@ std::string not_found() {
          "libnvrtc.so";
 }
 
+// Changes whenever the file does. Empty if there is none.
+std::string stamp_of(const std::string& path) {
+  struct stat file = {};
+  return stat(path.c_str(), &file) == 0 ? fmt::format("{} {} {}", path, file.st_size, file.st_mtime) : "";
+}
+
 std::string install(Installation& found) {
   Library library(candidate_paths());
 #define SPARLOOM_BIND(name, symbol, ...) library.bind(found.api.name, #symbol);
@@ -63,9 +70,8 @@ std::string install(Installation& found) {
   if (!Library({path.substr(0, path.rfind('/') + 1) + builtins, builtins})) {
     return fmt::format("NVRTC is incomplete: {} was not found beside {}", builtins, path);
   }
-  struct stat file = {};
-  stat(path.c_str(), &file);
-  found.build = fmt::format("{} {} {}", found.version, file.st_size, file.st_mtime);
+  found.path = path;
+  found.build = stamp_of(path);
   int count = 0;
   found.api.architecture_count(&count);
   found.architectures.resize(count);
@@ -87,6 +93,25 @@ const Installation& nvrtc() {
   const Installation& found = installation();
   if (!found.obstacle.empty()) throw ir::UserError(ir::ErrorKind::Unavailable, {}, found.obstacle);
   return found;
+}
+
+// Loading NVRTC takes longer than all else that a warm process does, so the cache remembers what the search
+// finds, under all that steers it. Empty if NVRTC cannot be used.
+std::string find_build() {
+  std::string candidates;
+  for (const std::string& path : candidate_paths()) candidates += path + '\n';
+  const CacheKey key("nvrtc", {candidates, environment("LD_LIBRARY_PATH"), stamp_of("/etc/ld.so.cache")});
+  const DiskCache cache = DiskCache::from_environment();
+  const std::string path = cache.read(key).value_or("");
+  if (std::string stamp = stamp_of(path); !stamp.empty()) return stamp;
+  if (!installation().obstacle.empty()) return "";
+  cache.write(key, "the path of NVRTC", installation().path);
+  return installation().build;
+}
+
+const std::string& likely_build() {
+  static const std::string* const build = new std::string(find_build());
+  return *build;
 }
 
 // The newest that NVRTC knows and that this GPU can run.
@@ -171,9 +196,9 @@ class Program {
 
 }  // namespace
 
-std::string compiler_obstacle() { return installation().obstacle; }
+std::string compiler_obstacle() { return likely_build().empty() ? installation().obstacle : ""; }
 std::string compiler_version() { return nvrtc().version; }
-std::string compiler_build() { return nvrtc().build; }
+std::string compiler_build() { return likely_build().empty() ? nvrtc().build : likely_build(); }
 
 std::string compile_ptx(const Compilation& compilation) {
   return Program(compilation).compile("compute", nearest_architecture(compilation.architecture)).ptx();
@@ -192,10 +217,9 @@ CacheKey key_of(const Compilation& compilation, std::string_view build) {
 }
 
 std::string cached_image(const Compilation& compilation, const DiskCache& cache) {
-  const CacheKey key = key_of(compilation);
-  if (std::optional<std::string> image = cache.read(key)) return std::move(*image);
+  if (std::optional<std::string> image = cache.read(key_of(compilation))) return std::move(*image);
   std::string image = compile_image(compilation);
-  cache.write(key, compilation.name, image);
+  cache.write(key_of(compilation, nvrtc().build), compilation.name, image);
   return image;
 }
 

@@ -8,6 +8,7 @@
 
 #include "codegen/cuda/cuda.h"
 #include "frontend/driver/explain.h"
+#include "frontend/driver/module_archive.h"
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "ir/verify.h"
@@ -74,6 +75,27 @@ TEST_P(Example, VerifiesAndRoundTripsAfterEveryPass) {
       for (const ir::Launch& launch : launches_of(module))
         ir::verify_finished(launch, report.options.backend);
     }
+  }
+}
+
+TEST_P(Example, IsTheSameAfterAnotherParseReadsItsStoredModule) {
+  const std::vector<driver::Report> written = variants(Target::cuda());
+  const auto archive_of = [](const driver::Report& report) {
+    return driver::ModuleArchive(report.compiled->program, report.compiled->facts, report.options);
+  };
+  const auto source_of = [](const driver::Compiled& compiled) {
+    return codegen::cuda::generate(launches_of(compiled.module)).text;
+  };
+  EXPECT_NE(archive_of(written[0]).inputs(), archive_of(written[1]).inputs());
+  size_t at = 0;
+  for (const driver::Report& report : variants(Target::cuda())) {
+    const driver::Report& first = written[at++];
+    const std::string bytes = archive_of(first).write(first.compiled->module);
+    const driver::ModuleArchive archive = archive_of(report);
+    ASSERT_EQ(archive.inputs(), archive_of(first).inputs());
+    const driver::Compiled read = {.module = archive.read(bytes)};
+    EXPECT_EQ(archive.write(read.module), bytes);
+    EXPECT_EQ(source_of(read), source_of(*report.compiled));
   }
 }
 
