@@ -11,6 +11,7 @@
 #include <cstring>
 #include <system_error>
 
+#include "frontend/io/scan.h"
 #include "ir/diagnostics.h"
 
 namespace sparloom::io {
@@ -168,8 +169,7 @@ std::string_view Input::take(size_t count) {
 std::optional<std::string_view> Input::next_line(size_t longest) {
   size_t length = 0;
   do {
-    const std::string_view text = buffered();
-    while (length < text.size() && text[length] != '\n' && text[length] != '\r') ++length;
+    length = find_either(buffered(), '\n', '\r', length);
     if (length > longest) fail_at(line_ + 1, fmt::format("the line is longer than {} bytes", longest));
     // The byte after a line's end is needed to tell CR from CRLF.
   } while (length + 1 >= end_ - begin_ && read_more());

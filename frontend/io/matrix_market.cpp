@@ -38,6 +38,7 @@ std::optional<std::string_view> next_data_line(Input& input) {
 }
 
 void require_end_of_line(const Input& input, std::string_view rest, std::string_view after) {
+  if (rest.empty()) return;
   const std::string_view word = take_word(rest);
   if (!word.empty() && !is_comment(word))
     input.fail(fmt::format("unexpected {} after {}", quoted(word), after));
@@ -91,15 +92,15 @@ int64_t dense_count(const Input& input, const Header& header) {
 Header read_header(Input& input) {
   Header header = read_banner(input);
   std::string_view sizes = next_data_line(input).value_or("");
-  header.rows = read_integer(input, take_word(sizes), "the number of rows", 0, kLargestSize);
+  header.rows = take_integer(input, sizes, "the number of rows", 0, kLargestSize);
   if (!header.is_vector) {
-    header.columns = read_integer(input, take_word(sizes), "the number of columns", 0, kLargestSize);
+    header.columns = take_integer(input, sizes, "the number of columns", 0, kLargestSize);
   }
   if (header.symmetry != Symmetry::general && header.rows != header.columns) {
     input.fail(fmt::format("a symmetric matrix must be square, not {} x {}", header.rows, header.columns));
   }
   if (!header.is_dense) {
-    header.lines = read_integer(input, take_word(sizes), "the number of entries", 0, kLargestSize);
+    header.lines = take_integer(input, sizes, "the number of entries", 0, kLargestSize);
   } else if (header.symmetry == Symmetry::general) {
     header.lines = dense_count(input, header);
   } else {
@@ -146,9 +147,8 @@ ReadMatrix read_coordinates(Input& input, const Header& header, Entries entries)
   int64_t first_lower_line = 0;
   int64_t first_upper_line = 0;
   read_body(input, header, [&](std::string_view line) {
-    const int64_t row = read_integer(input, take_word(line), "the row", 1, header.rows);
-    const int64_t column =
-        header.is_vector ? 1 : read_integer(input, take_word(line), "the column", 1, header.columns);
+    const int64_t row = take_integer(input, line, "the row", 1, header.rows);
+    const int64_t column = header.is_vector ? 1 : take_integer(input, line, "the column", 1, header.columns);
     const Number value = read_value(input, header, line);
     if (header.symmetry == Symmetry::skew && row == column && !value.is_zero()) {
       input.fail("a skew-symmetric matrix has only zeros on its diagonal");

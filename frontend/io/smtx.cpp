@@ -28,7 +28,7 @@ Column read_offsets(Input& input, int64_t rows, int64_t count) {
   std::string_view line = next_numbers(input, rows + 1);
   int64_t offset = 0;
   for (int64_t row = 0; row <= rows; ++row) {
-    offset = read_integer(input, take_word(line), "an offset", offset, row == 0 ? 0 : count);
+    offset = take_integer(input, line, "an offset", offset, row == 0 ? 0 : count);
     offsets.append_index(offset);
   }
   require_end(input, line, rows + 1, "offsets");
@@ -43,9 +43,9 @@ ReadMatrix read_smtx(Input& input, const ReadOptions& options) {
   std::string header(next_numbers(input, 3));
   std::ranges::replace(header, ',', ' ');
   std::string_view line = header;
-  const int64_t rows = read_integer(input, take_word(line), "the number of rows", 0, kLargestSize);
-  const int64_t columns = read_integer(input, take_word(line), "the number of columns", 0, kLargestSize);
-  const int64_t count = read_integer(input, take_word(line), "the number of entries", 0, kLargestSize);
+  const int64_t rows = take_integer(input, line, "the number of rows", 0, kLargestSize);
+  const int64_t columns = take_integer(input, line, "the number of columns", 0, kLargestSize);
+  const int64_t count = take_integer(input, line, "the number of entries", 0, kLargestSize);
   require_end(input, line, 3, "sizes");
   const Column offsets = read_offsets(input, rows, count);
 
@@ -54,7 +54,7 @@ ReadMatrix read_smtx(Input& input, const ReadOptions& options) {
   line = next_numbers(input, count);
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t at = offsets.word(row); at < offsets.word(row + 1); ++at) {
-      entries.add(row, read_integer(input, take_word(line), "a column", 0, columns - 1), Number::integer(1));
+      entries.add(row, take_integer(input, line, "a column", 0, columns - 1), Number::integer(1));
     }
   }
   require_end(input, line, count, "columns");

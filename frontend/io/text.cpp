@@ -12,16 +12,13 @@ namespace {
 
 constexpr bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
-// Nearly every index is this short, so it cannot overflow.
-bool parse_short_digits(std::string_view word, int64_t& value) {
+// Gives how many digits it read: few enough not to overflow, but all that nearly any index has.
+size_t parse_first_digits(std::string_view text, int64_t& value) {
   constexpr size_t kSafeDigits = 18;
-  if (word.empty() || word.size() > kSafeDigits) return false;
-  value = 0;
-  for (const char letter : word) {
-    if (!is_digit(letter)) return false;
-    value = value * 10 + (letter - '0');
-  }
-  return true;
+  const size_t most = std::min(text.size(), kSafeDigits);
+  size_t count = 0;
+  for (value = 0; count < most && is_digit(text[count]); ++count) value = value * 10 + (text[count] - '0');
+  return count;
 }
 
 bool parse_real(std::string_view word, double& value) {
@@ -93,8 +90,8 @@ Number read_number(const Input& input, std::string_view word, std::string_view w
 int64_t read_integer(const Input& input, std::string_view word, std::string_view what, int64_t lowest,
                      int64_t highest) {
   int64_t value = 0;
-  if (parse_short_digits(word, value) && value >= lowest && value <= highest) return value;
   if (word.empty()) input.fail(fmt::format("{} is missing", what));
+  if (parse_first_digits(word, value) == word.size() && value >= lowest && value <= highest) return value;
   const std::optional<Number> number = parse_number(word);
   if (!number || number->as_real() != std::trunc(number->as_real())) {
     input.fail(fmt::format("{} is {}, which is not a whole number", what, quoted(word)));
@@ -104,6 +101,17 @@ int64_t read_integer(const Input& input, std::string_view word, std::string_view
     input.fail(fmt::format("{} is {}, outside {} to {}", what, quoted(word), lowest, highest));
   }
   return *whole;
+}
+
+int64_t take_integer(const Input& input, std::string_view& line, std::string_view what, int64_t lowest,
+                     int64_t highest) {
+  int64_t value = 0;
+  const size_t digits = parse_first_digits(line, value);
+  if (digits == 0 || (digits < line.size() && !is_blank(line[digits])) || value < lowest || value > highest) {
+    return read_integer(input, take_word(line), what, lowest, highest);
+  }
+  line.remove_prefix(std::min(digits + 1, line.size()));
+  return value;
 }
 
 }  // namespace sparloom::io

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "frontend/io/input.h"
-#include "frontend/io/number.h"
+#include "frontend/io/scan.h"
 
 namespace sparloom::io {
 
@@ -13,13 +13,10 @@ constexpr bool is_blank(char letter) { return letter == ' ' || letter == '\t'; }
 
 // Removes the first word from `line`. Empty if there is none.
 inline std::string_view take_word(std::string_view& line) {
-  const char* first = line.data();
-  const char* const end = first + line.size();
-  while (first != end && is_blank(*first)) ++first;
-  const char* last = first;
-  while (last != end && !is_blank(*last)) ++last;
-  line = {last, end};
-  return {first, last};
+  while (!line.empty() && is_blank(line.front())) line.remove_prefix(1);
+  const std::string_view word(line.data(), find_either(line, ' ', '\t'));
+  line.remove_prefix(word.size());
+  return word;
 }
 
 std::string_view trimmed(std::string_view text);
@@ -33,6 +30,9 @@ std::optional<Number> parse_number(std::string_view word);
 // `what` names the missing or wrong thing in an error: "the row".
 Number read_number(const Input& input, std::string_view word, std::string_view what);
 int64_t read_integer(const Input& input, std::string_view word, std::string_view what, int64_t lowest,
+                     int64_t highest);
+// The same for the first word of `line`, which it removes.
+int64_t take_integer(const Input& input, std::string_view& line, std::string_view what, int64_t lowest,
                      int64_t highest);
 
 }  // namespace sparloom::io
