@@ -52,8 +52,8 @@ Value scalar_of(const Parameter& parameter, const Array& array) {
 
 // Matrix Market holds a vector as one column or row, and a number as one cell.
 Array with_rank(const Array& array, int rank, std::string_view path) {
-  const bool is_market = path.ends_with(".mtx") || path.ends_with(".mtx.gz");
-  if (!is_market || array.shape().size() != 2 || std::ranges::count(array.shape(), 1) < 2 - rank ||
+  const bool states_its_rank = path.ends_with(".npy") || path.ends_with(".npz");
+  if (states_its_rank || array.shape().size() != 2 || std::ranges::count(array.shape(), 1) < 2 - rank ||
       rank > 1) {
     return array;
   }

@@ -188,7 +188,7 @@ void show_cache() {
     return;
   }
   const auto megabytes = [](int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); };
-  print(fmt::format("folder   {}\nkernels  {}\nsize     {:.1f} MB of at most {:.0f} MB", usage.folder,
+  print(fmt::format("folder   {}\nentries  {}\nsize     {:.1f} MB of at most {:.0f} MB", usage.folder,
                     usage.entries, megabytes(usage.bytes), megabytes(usage.limit_bytes)));
 }
 

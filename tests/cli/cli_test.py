@@ -12,32 +12,9 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from command import EXAMPLES, MATRIX, PRODUCT, SPARLOOM, SPMV, run, sparloom
 
-SPARLOOM = Path(os.environ["SPARLOOM_BUILD_DIR"]).resolve() / "bin/sparloom"
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
-SPMV = str(EXAMPLES / "spmv.loom")
 SCALE = "kernel scale(A: csr<f64>[M, K], W: f64 like A) -> (S: f64 like A) { S[i, j] = A[i, j] * W[i, j] }"
-MATRIX = scipy.sparse.csr_matrix(([1.0, 2, 3], [0, 2, 1], [0, 2, 2, 3]), (3, 3))
-PRODUCT = "y: f64[3] = [201, 0, 30]\n"
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("SPARLOOM_CACHE_DIR", str(tmp_path / "cache"))
-    scipy.io.mmwrite("m.mtx", MATRIX)
-    np.save("x.npy", [1.0, 10, 100])
-
-
-def sparloom(*words: str, status: int = 0, stdin: bytes = b"") -> str:
-    """What it printed: the result if it should succeed, else the report."""
-    done = subprocess.run([SPARLOOM, *words], input=stdin, capture_output=True, check=False, timeout=120)
-    assert done.returncode == status, done.stderr.decode()
-    return (done.stderr if status else done.stdout).decode()
-
-
-def run(*words: str, status: int = 0, stdin: bytes = b"") -> str:
-    return sparloom("run", "--target", "cpu", *words, status=status, stdin=stdin)
 
 
 def copier(element: str, rank: int = 1) -> str:
@@ -60,6 +37,12 @@ def test_a_large_output_is_shortened() -> None:
 def test_standard_input() -> None:
     assert run("-", "A=m.mtx", "x=x.npy", stdin=Path(SPMV).read_bytes()) == PRODUCT
     assert run(SPMV, "A=-", "x=x.npy", stdin=gzip.compress(Path("m.mtx").read_bytes())) == PRODUCT
+
+
+def test_a_vector_from_matrix_market_under_any_name() -> None:
+    scipy.io.mmwrite("x.mtx", [[1.0], [10], [100]])
+    assert run(SPMV, "A=m.mtx", "x=-", stdin=Path("x.mtx").read_bytes()) == PRODUCT
+    assert run(SPMV, "A=m.mtx", f"x={Path('x.mtx').rename('X.MTX')}") == PRODUCT
 
 
 def test_numbers_and_sizes() -> None:
@@ -217,5 +200,5 @@ def test_the_other_commands() -> None:
     assert all(word in report for word in ("compile", "plan", "run", "GB/s", "GFLOP/s"))
     assert sparloom("--version").split()[1] in sparloom("info")
     assert "sparloom run spmm.loom" in sparloom("run", "--help")
-    assert "kernels  0" not in sparloom("cache")
-    assert "kernels  0" in sparloom("cache", "clear")
+    assert "entries  0" not in sparloom("cache")
+    assert "entries  0" in sparloom("cache", "clear")
