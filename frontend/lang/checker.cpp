@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "frontend/lang/limits.h"
 #include "frontend/lang/signature.h"
 #include "ir/build.h"
+#include "ir/effects.h"
 #include "ir/traverse.h"
 
 namespace sparloom::lang {
@@ -213,6 +215,19 @@ class StatementChecker {
     return context_.budget.copies * extent;
   }
 
+  // If a walk's body changes what chose its line, that expression no longer means the current entry.
+  void pin_line(ir::For& loop, const Span& span) {
+    auto* walk = std::get_if<ir::Walk>(&loop.domain);
+    if (walk == nullptr) return;
+    const std::set<ir::Buffer> written = ir::effects_of(loop.body).writes;
+    if (std::ranges::none_of(ir::effects_of(walk->fixed).reads,
+                             [&](const ir::Buffer& buffer) { return written.contains(buffer); })) {
+      return;
+    }
+    const ir::Var line = ir::make_var(loop.var->name + "_line");
+    emit(ir::let(line, std::exchange(walk->fixed, ir::ref(line)), span));
+  }
+
   void check(const syntax::Loop& written, const Span& span) {
     if (!written.domain.begin) ir::kernel_error(span, "a loop needs a range, a row or a column to run over");
     ExpressionChecker checker(context_);
@@ -230,6 +245,7 @@ class StatementChecker {
     loop.body = ir::sequence({variable, block(written.body)});
     place_.concurrent = outer_concurrent;
     context_.budget.copies = outer_copies;
+    pin_line(loop, span);
     emit(ir::make_stmt(std::move(loop), span));
   }
 

@@ -86,6 +86,10 @@ Axis agreed_axis(const Unbound& variable, const std::vector<Axes>& groups) {
     if (first != nullptr) return *first;
   }
   const std::string& name = variable.var->name;
+  if (name == "true" || name == "false") {
+    ir::kernel_error(variable.span,
+                     fmt::format("there is no '{}'; write bool({})", name, name == "true" ? 1 : 0));
+  }
   if (!variable.suggestion) {
     ir::kernel_error(
         variable.span,

@@ -32,6 +32,11 @@ ir::Rewrite::Argument read_rewrite_argument(Tokens& tokens) {
 
 void end_statement(Tokens& tokens) {
   const Kind next = tokens.peek().kind;
+  if (tokens.at("if"))
+    ir::kernel_error(tokens.span(), "'if' cannot follow here; for a value, write select(c, a, b)");
+  if (tokens.at("["))
+    ir::kernel_error(tokens.span(),
+                     "'[' cannot follow here; indices share one pair of brackets, as in x[i, j]");
   if (next != Kind::Newline && next != Kind::End && !tokens.at("}"))
     tokens.expected("the end of the statement");
   tokens.skip_newlines();

@@ -46,6 +46,16 @@ void find_direct_use(const Expr& expr, const Var& var, std::optional<DirectUse>&
   }
 }
 
+// Schedules count in strides that pass a loop's end, and must not overflow there.
+void refuse_extreme_bounds(const Range& bounds, const Span& span) {
+  constexpr int64_t kFarthest = int64_t{1} << 60;
+  for (const Expr& bound : {bounds.begin, bounds.end}) {
+    const int64_t value = as_integer(bound).value_or(0);
+    if (value < -kFarthest || value > kFarthest)
+      kernel_error(span, fmt::format("the bound {} is farther from zero than the limit, 2^60", value));
+  }
+}
+
 class Guards {
  public:
   explicit Guards(const Compilation& compilation) : compilation_(compilation) {}
@@ -82,6 +92,7 @@ class Guards {
       return domain;
     }
     auto& bounds = std::get<Range>(domain);
+    refuse_extreme_bounds(bounds, span);
     if (as_integer(bounds.begin).value_or(-1) >= 0) within_[var] = bounds.end;
     bounds = {guard(bounds.begin), guard(bounds.end), bounds.step};
     std::optional<DirectUse> use;

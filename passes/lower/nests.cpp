@@ -20,6 +20,19 @@ bool is_light(const Expr& expr) {
   return nodes <= kMostNodes && !contains_expr<Load>(expr) && !contains_expr<Reduce>(expr);
 }
 
+// With no bound loops, each iteration is a block of one thread.
+Stmt without_cooperation(const Stmt& root) {
+  std::map<Buffer, Buffer> locals;
+  for (const Buffer& buffer : allocated_in(root)) {
+    if (buffer->space != Space::Shared) continue;
+    BufferNode local = *buffer;
+    local.space = Space::Local;
+    locals[buffer] = make_buffer(std::move(local));
+  }
+  return rewrite_stmts(replace_buffers(root, locals),
+                       [](const Stmt& stmt) { return stmt.as<Barrier>() != nullptr ? sequence({}) : stmt; });
+}
+
 class NestSplitter {
  public:
   explicit NestSplitter(Compilation& compilation) : compilation_(compilation) {}
@@ -93,7 +106,8 @@ class NestSplitter {
     return last;
   }
 
-  void add(const Stmt& stmt, const Expr& condition) {
+  void add(const Stmt& written, const Expr& condition) {
+    const Stmt stmt = has_bound_loops(written) ? written : without_cooperation(written);
     Nest nest = {.name = "nest",
                  .body = branch(condition, stmt, {}, stmt->span),
                  .span = stmt->span,

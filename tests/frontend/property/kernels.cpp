@@ -70,7 +70,8 @@ class KernelMaker {
     std::vector<Statement> statements;
     for (int64_t left = dice_.one_of<int64_t>({1, 1, 1, 2, 2, 3, 4}); left > 0; --left) {
       if (dice_.chance(20)) statements.push_back(dice_.chance(80) ? function() : binding({}));
-      statements.push_back(dice_.chance(15) ? loop({}) : assignment({}));
+      const int64_t kind = dice_.between(0, 99);
+      statements.push_back(kind < 15 ? loop({}) : kind < 25 ? bound_assignment() : assignment({}));
     }
     return in_order(statements);
   }
@@ -162,10 +163,12 @@ class KernelMaker {
     return {tensor, Terms::ragged_place(tensor, variables[1], trailing), variables};
   }
 
-  Statement assignment(const Scope& loops) {
-    if (dice_.chance(78)) return assignment(dense_target(loops), loops);
-    return assignment(dice_.chance(70) ? entry_target() : ragged_target(), loops);
+  Target any_target(const Scope& loops) {
+    if (dice_.chance(78)) return dense_target(loops);
+    return dice_.chance(70) ? entry_target() : ragged_target();
   }
+
+  Statement assignment(const Scope& loops) { return assignment(any_target(loops), loops); }
 
   Statement assignment(const Target& target, const Scope& loops) {
     const Type type = target.tensor->type;
@@ -185,6 +188,40 @@ class KernelMaker {
     if (loops.empty()) note_nest(target);
     return {fmt::format("{}{} {} {}\n", indent(loops), target.place.text, op, value.text),
             [=](Memory& memory) { assign(target, op, value, memory); }};
+  }
+
+  // An assignment whose first variables are bound to blocks and threads. That keeps its meaning unless it
+  // reads its own target.
+  Statement bound_assignment() {
+    const Target target = any_target({});
+    Statement statement = assignment(target, {});
+    nests.pop_back();
+    const std::string& name = target.tensor->name;
+    const size_t after_target = statement.text.find(name) + 1;
+    if (statement.text.find(name + "[", after_target) != std::string::npos) return statement;
+    std::vector<std::string> blocks = {"block.x", "block.y", "block.z"};
+    std::vector<std::string> threads = {"thread.x", "thread.y"};
+    dice_.shuffle(blocks);
+    dice_.shuffle(threads);
+    std::string opening;
+    for (const Variable* variable : target.variables) {
+      if (blocks.empty() || dice_.chance(15)) break;
+      const std::string block = blocks.back();
+      blocks.pop_back();
+      if (!variable->whole || threads.empty() || dice_.chance(40)) {
+        opening += fmt::format("  for {} in {} bind {} {{\n", variable->name, variable->domain, block);
+        continue;
+      }
+      opening += fmt::format(
+          "  for {0}_tile in 0..ceil_div({1}, {2}) bind {3} {{ for {0}_lane in 0..{2} bind {4} {{\n"
+          "  let {0} = {0}_tile * {2} + {0}_lane\n  if {0} < {1} {{\n",
+          variable->name, variable->domain.substr(3), dice_.one_of<int>({1, 3, 8, 32}), block,
+          threads.back());
+      threads.pop_back();
+    }
+    statement.text = fmt::format("{}{}  {}\n", opening, statement.text,
+                                 std::string(std::ranges::count(opening, '{'), '}'));
+    return statement;
   }
 
   void note_nest(const Target& target) {

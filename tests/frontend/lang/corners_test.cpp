@@ -1,0 +1,49 @@
+// Odd programs that once went wrong.
+#include "tests/support/calls.h"
+
+namespace sparloom::test {
+namespace {
+
+class Corners : public OnEveryTarget {};
+SPARLOOM_ON_EVERY_TARGET(Corners);
+
+TEST_P(Corners, SharedMemoryAndSyncNeedNoBoundLoops) {
+  expect_outputs(kernel(R"(kernel k(x: f32[N]) -> (y: f32[N]) {
+    for i in 0..N {
+      shared s: f32[4]
+      s[u] = x[i] * u
+      sync block
+      y[i] = s[3]
+    }
+  })"),
+                 {{"x", vector_of(f32, {1, 2, 5})}}, {{"y", {3, 6, 15}}});
+}
+
+TEST_P(Corners, ARangeAtTheEndOfI64IsRefused) {
+  expect_refusal(
+      kernel("kernel k() -> (y: i64[]) { y[] = sum(1 for i in 9223372036854775800..9223372036854775807) }"),
+      {}, Error::Kind::kernel, {"test.loom:1:", "2^60"});
+}
+
+TEST_P(Corners, ALongRowsReductionMayReadItsOwnTarget) {
+  const Matrix a = {2, 1, {0, 4000, 4000}, Numbers(4000, 0), Numbers(4000, 1)};
+  expect_outputs(kernel(R"(kernel k(A: csr<f32>[M, K], inout y: f32[M]) {
+    y[i] = sum(A[i, j] * y[i] for j, empty = y[i])
+  })"),
+                 {{"A", a}, {"y", vector_of(f32, {2, 7})}}, {{"y", {8000, 7}}});
+}
+
+TEST_P(Corners, AProductOfGatheredOperandsIsNotTiledPastSharedMemory) {
+  constexpr int64_t kSide = 16;
+  const auto ones = [](const Extents& shape, int64_t count) { return Dense{f32, shape, Numbers(count, 1)}; };
+  expect_outputs(kernel(R"(kernel k(a: f32[M, K, L], at: i64[K], b: f32[K, M]) -> (c: f32[M, M]) {
+    c[i, j] = a[i, k, at[k]] * b[k, j]
+  })"),
+                 {{"a", ones({kSide, kSide, 3}, kSide * kSide * 3)},
+                  {"at", random_indices(i64, {kSide}, 3)},
+                  {"b", ones({kSide, kSide}, kSide * kSide)}},
+                 {{"c", Numbers(kSide * kSide, kSide)}});
+}
+
+}  // namespace
+}  // namespace sparloom::test
