@@ -41,6 +41,14 @@ std::optional<GuardedTile> as_guarded_tile(const For& tile) {
   return GuardedTile{parts[0], *position, test->right, parts[1].as<If>()->then_body};
 }
 
+bool holds_parallel_loop(const Stmt& root) {
+  bool found = false;
+  visit_stmts(root, [&](const Stmt& stmt) {
+    found = found || (stmt.as<For>() != nullptr && stmt.as<For>()->kind == LoopKind::Parallel);
+  });
+  return found;
+}
+
 Stmt stop_early(const Stmt& stmt) {
   For tile = *stmt.as<For>();
   const auto guarded = tile.kind <= LoopKind::Free ? as_guarded_tile(tile) : std::nullopt;
@@ -62,7 +70,7 @@ Stmt peel_last_round(const Stmt& stmt, bool on_gpu) {
   const int64_t extent = constant_extent(*tile).value_or(0);
   if (!guarded || as_var(guarded->position.base) != outer.var || !same_expr(guarded->limit, bounds.end) ||
       contains_expr<Load>(bounds.begin) || as_integer(bounds.step) != extent * guarded->position.factor ||
-      has_bound_loops(tile->body) || contains_stmt<Arrive>(tile->body)) {
+      has_bound_loops(tile->body) || holds_parallel_loop(tile->body) || contains_stmt<Arrive>(tile->body)) {
     return stmt;
   }
   For last = *tile;

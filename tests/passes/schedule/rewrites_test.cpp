@@ -153,6 +153,7 @@ TEST_P(Rewrites, Parallel) {
   }
   expect_legal(spmm(), "parallel(i)", "parallel {");
   expect_legal(running_sums(), "parallel(k)", "parallel {");
+  expect_legal(spmm(), "split(i, 4, a, b); unroll(b); parallel(k)", "parallel {");
   expect_illegal(spmm(), "parallel(i); parallel(k)", "fuse them instead");
   expect_illegal(doubled_entries(), "parallel(j)", "follow from the sizes");
   expect_illegal(running_sums(), "parallel(i)", "may depend on each other");
