@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <sparloom/sparloom.h>
+#include <sparloom/tools.h>
 
 #include <algorithm>
 #include <cmath>
@@ -56,6 +57,8 @@ sl::Program example(const std::string& name) { return sl::load("examples/" + nam
 struct Planned {
   Call call;
   double milliseconds = 0;  // to inspect and compile
+  double inspection_milliseconds = 0;
+  double bytes = 0;
 };
 
 Planned planned(const Setting& setting, const sl::Program& program, std::vector<sl::Argument> arguments,
@@ -67,7 +70,8 @@ Planned planned(const Setting& setting, const sl::Program& program, std::vector<
   });
   std::erase_if(arguments,
                 [&](const sl::Argument& given) { return std::ranges::count(constants, given.name) > 0; });
-  return {[plan, arguments] { plan->run(arguments); }, 1e3 * seconds};
+  return {[plan, arguments] { plan->run(arguments); }, 1e3 * seconds,
+          1e3 * sl::tools::set_up_times(*plan).plan, static_cast<double>(plan->memory_bytes())};
 }
 
 // Throws unless every call leaves in `result` what the first does.
@@ -306,12 +310,65 @@ std::vector<Cell> ge_spmm_cells(const Setting& setting, const Matrix& a, int64_t
   return {times[0], times[1], times[0] / times[1]};
 }
 
+std::vector<Cell> renamed_cells(const Setting& setting, const Matrix& a, int64_t width) {
+  const Tensor<float> b({a.columns, width}, 1), c({a.rows, width}, 2);
+  const sl::Program program = sl::parse(R"(kernel other(d: f32[P, Q], w: csr<f32>[O, P]) -> (r: f32[O, Q]) {
+    r[a, c] = d[b, c] * w[a, b]
+  })");
+  const Call renamed =
+      planned(setting, program, {{"w", csr_view(a, a.values)}, {"d", b.view()}, {"r", c.view()}}, {"w"}).call;
+  const std::vector<double> times =
+      checked_race(setting, {renamed, planned_spmm(setting, a, b.view(), c).call}, c);
+  return {times[0], times[1], times[0] / times[1]};
+}
+
 int beside_spmm(const Setting& setting, const std::string& name, bool needs_square,
                 std::vector<Cell> (*cells)(const Setting&, const Matrix&, int64_t)) {
   Table table(title(setting, name + " beside Sparloom's SpMM, width 128"),
               {{name}, {"SpMM"}, {"Cost", Kind::Cost}});
   for (const Matrix& a : setting.matrices) {
     if (!needs_square || a.rows == a.columns) table.add_row(a.name, [&] { return cells(setting, a, 128); });
+  }
+  return table.finish();
+}
+
+// The milliseconds of planning and of a run, and the plan's megabytes.
+std::array<double, 3> costs_of(const Setting& setting, const std::string& kernel, const Matrix& a) {
+  constexpr int64_t kWidth = 32;
+  const bool is_spmm = kernel == "spmm";
+  const std::vector<double> values(a.values.begin(), a.values.end());
+  const Tensor<float> b({a.rows, kWidth}, 1), c({a.rows, kWidth}, 2);
+  const Tensor<double> x({a.rows}, 1), y({a.rows}, 2);
+  Planned ours;
+  double planning = INFINITY;
+  for (int round = 0; round < setting.rounds; ++round) {
+    ours = {};
+    ours = is_spmm ? planned_spmm(setting, a, b.view(), c)
+                   : planned(setting, example(kernel),
+                             {{"A", csr_view(a, values)}, {"x", x.view()}, {"y", y.view()}}, {"A"});
+    planning = std::min(planning, ours.inspection_milliseconds);
+  }
+  return {planning, race({ours.call}, setting.rounds, kTurnSeconds)[0], ours.bytes / 1e6};
+}
+
+int growth(const Setting& setting) {
+  Table table(title(setting, "Ten times the entries"),
+              {{"Entries"}, {"Planning"}, {"Run"}, {"Plan's megabytes"}});
+  for (const std::vector<std::string>& pair : std::vector<std::vector<std::string>>{
+           {"powerlaw:170e3:2.3e6", "powerlaw:1.7e6:23e6"}, {"stencil:50", "stencil:108"}}) {
+    const std::vector<Matrix> both = load_matrices(pair);
+    for (const std::string kernel : {"spmm", "spmv", "spmv_transposed"}) {
+      table.add_row(fmt::format("{}, {} to {}", kernel, both[0].name, both[1].name), [&] {
+        const std::array small = costs_of(setting, kernel, both[0]);
+        const std::array large = costs_of(setting, kernel, both[1]);
+        std::vector<Cell> cells = {fmt::format(
+            "{:.1f}x", static_cast<double>(both[1].entries()) / static_cast<double>(both[0].entries()))};
+        for (size_t at = 0; at < small.size(); ++at)
+          cells.emplace_back(
+              fmt::format("{} to {} ({:.1f}x)", figure(small[at]), figure(large[at]), large[at] / small[at]));
+        return cells;
+      });
+    }
   }
   return table.finish();
 }
@@ -348,7 +405,10 @@ const std::vector<std::pair<std::string, Workload>>& workloads() {
       {"gcn", [](const Setting& setting) { return beside_spmm(setting, "gcn", true, gcn_cells); }},
       {"ge_spmm",
        [](const Setting& setting) { return beside_spmm(setting, "ge_spmm", false, ge_spmm_cells); }},
+      {"renamed",
+       [](const Setting& setting) { return beside_spmm(setting, "renamed", false, renamed_cells); }},
       {"overheads", overheads},
+      {"growth", growth},
   };
   return all;
 }

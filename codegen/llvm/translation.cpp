@@ -11,6 +11,8 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
 
+#include "codegen/llvm/odd_widths.h"
+
 namespace sparloom::codegen::cpu {
 namespace {
 
@@ -79,6 +81,7 @@ void Translation::State::optimize() {
     throw ir::InternalError(llvm::toString(std::move(error)));
   }
   passes.run(module, modules);
+  for (llvm::Function& function : module) pad_odd_widths(function);
 }
 
 std::string Translation::State::emit(llvm::CodeGenFileType kind) {

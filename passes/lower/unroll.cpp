@@ -8,6 +8,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/linear.h"
 #include "passes/analysis/loops.h"
+#include "passes/lower/simplify.h"
 
 namespace sparloom::passes {
 namespace {
@@ -57,6 +58,20 @@ Stmt stop_early(const Stmt& stmt) {
   bounds.end = minimum(bounds.end, guarded->limit - guarded->position.base);
   tile.body = sequence({guarded->binding, guarded->body});
   return make_stmt(std::move(tile), stmt->span);
+}
+
+// A vector whose last lanes are known never to run needs no mask.
+Stmt drop_idle_lanes(const Stmt& stmt) {
+  const auto* tile = stmt.as<For>();
+  const auto guarded =
+      tile != nullptr && tile->kind == LoopKind::Vector ? as_guarded_tile(*tile) : std::nullopt;
+  const auto lanes = guarded && guarded->position.factor == 1
+                         ? as_integer(guarded->limit - guarded->position.base)
+                         : std::nullopt;
+  if (!lanes || *lanes >= constant_extent(*tile)) return stmt;
+  return make_stmt(For{tile->var, range(integer(0), integer(*lanes)), tile->kind,
+                       sequence({guarded->binding, guarded->body}), tile->accumulators},
+                   stmt->span);
 }
 
 Stmt peel_last_round(const Stmt& stmt, bool on_gpu) {
@@ -130,7 +145,8 @@ Stmt separate_tails(const Stmt& root, bool on_gpu) {
   const Stmt peeled = rewrite_stmts(root, [&](const Stmt& stmt) {
     return stmt.as<For>() != nullptr ? peel_last_round(stop_early(stmt), on_gpu) : stmt;
   });
-  return rewrite_stmts(peeled, guard_once);
+  const Stmt guarded = rewrite_stmts(peeled, guard_once);
+  return on_gpu ? guarded : rewrite_stmts(simplify(guarded), drop_idle_lanes);
 }
 
 Launch make_tasks(Launch launch) {

@@ -72,7 +72,7 @@ void prefetch_tensor(const RewriteCall& call) {
   For outer = *site.as<For>();
   const Buffer tensor = call.buffer(0, outer.body);
   const Foresight foresight(outer, call.number(2, 1, 1024));
-  bool any = false;
+  std::vector<std::vector<Expr>> hinted;
   outer.body = rewrite_stmts(outer.body, [&](const Stmt& stmt) {
     std::vector<Stmt> steps;
     const auto hint_at = [&](const Expr& expr) {
@@ -80,19 +80,20 @@ void prefetch_tensor(const RewriteCall& call) {
       if (read == nullptr || read->buffer != tensor || !foresight.changes(expr)) return;
       Prefetch hint = {tensor};
       for (const Expr& index : read->indices) hint.indices.push_back(foresight.later(index));
-      const auto is_same = [&](const Stmt& earlier) {
-        return same_exprs(earlier.as<Prefetch>()->indices, hint.indices);
+      const auto is_same = [&](const std::vector<Expr>& earlier) {
+        return same_exprs(earlier, hint.indices);
       };
-      if (std::ranges::all_of(hint.indices, &Expr::operator bool) && std::ranges::none_of(steps, is_same)) {
-        steps.push_back(make_stmt(std::move(hint), expr->span));
-      }
+      if (!std::ranges::all_of(hint.indices, &Expr::operator bool) || std::ranges::any_of(hinted, is_same))
+        return;
+      hinted.push_back(hint.indices);
+      steps.push_back(make_stmt(std::move(hint), expr->span));
     };
     for_each_child(stmt, [&](const Expr& root) { visit_exprs(root, hint_at); }, [](const Stmt&) {});
-    any = any || !steps.empty();
+
     steps.push_back(stmt);
     return sequence(steps);
   });
-  if (!any)
+  if (hinted.empty())
     call.refuse(fmt::format("there is no telling where later iterations of '{}' read it", call.word(1)));
   call.replace(site, make_stmt(std::move(outer), site->span));
 }

@@ -69,13 +69,15 @@ class Chooser {
   }
   bool all_static() const { return std::ranges::all_of(shape_.free, &Axis::is_static); }
 
+  double extent_of(const Access& access, size_t axis) const {
+    const Expr& extent = access.buffer->shape[axis];
+    return compilation_.is_static(extent)
+               ? static_cast<double>(std::max<int64_t>(compilation_.estimate(extent), 1))
+               : 1;
+  }
   double elements_of(const Access& access) const {
     double count = 1;
-    for (const Expr& extent : access.buffer->shape) {
-      count *= compilation_.is_static(extent)
-                   ? static_cast<double>(std::max<int64_t>(compilation_.estimate(extent), 1))
-                   : 1;
-    }
+    for (size_t axis = 0; axis < access.buffer->shape.size(); ++axis) count *= extent_of(access, axis);
     return count;
   }
   double bytes_of(const Access& access) const { return elements_of(access) * access.element_bytes(); }
@@ -165,17 +167,20 @@ class Chooser {
     };
     const bool has_inner_loop =
         std::ranges::any_of(shape_.accesses, [](const Access& access) { return access.count > 1; });
+    const int64_t line = kCacheLine * hardware / machine_.vector_bytes;
     int64_t most = hardware;
     if (!has_free_lanes()) {
       // Two vectors hide the latency of adding, but gathered lanes are loaded one by one anyway.
       most = has(Stride::Gathered) ? (axis.extent < 64 ? 4 : 8)
-                                   : std::min(2 * hardware, std::max(hardware, axis.extent / 4));
+                                   : std::clamp(axis.extent / 4, hardware, std::max(2 * hardware, line));
     } else if (has_inner_loop && !has(Stride::Other) && !has(Stride::Gathered)) {
       // Accumulators take up to half of the registers, and there is no gain beyond eight.
-      const int64_t state_bytes = std::max<int64_t>(shape_.state_bytes, machine_.vector_bytes / hardware);
+      const auto varying = shape_.state_bytes_along.find(axis.var);
+      const int64_t state_bytes = std::max<int64_t>(
+          varying != shape_.state_bytes_along.end() ? varying->second : 0, machine_.vector_bytes / hardware);
       most = 8 * machine_.vector_bytes / state_bytes;
     } else if (!has_inner_loop) {
-      most = std::max<int64_t>(hardware, kCacheLine * hardware / machine_.vector_bytes);
+      most = line;
     }
     const double scaled =
         std::clamp(static_cast<double>(most) * knobs_.lane_scale, 2.0, static_cast<double>(kMostLanes));
@@ -315,31 +320,42 @@ class Chooser {
     }
   }
 
-  void choose_prefetches() {
-    const bool walks_strip = !mapping_.strip.empty();
-    if (walks_strip) {
-      mapping_.prefetch_axis = &shape_.free.back() - (mapping_.vector_axis == &shape_.free.back() ? 1 : 0);
-    } else if (shape_.reduction && has_free_lanes() && mapping_.block_size == 0 &&
-               mapping_.register_axis == nullptr) {
-      mapping_.prefetch_axis = &*shape_.reduction;
-    } else {
-      return;
+  // The loop whose later iterations read vectors that the hardware cannot foresee; null if there is none.
+  const Axis* axis_to_fetch_along() const {
+    if (!mapping_.strip.empty())
+      return &shape_.free.back() - (mapping_.vector_axis == &shape_.free.back() ? 1 : 0);
+    if (!shape_.reduction || mapping_.vector_axis == nullptr || mapping_.block_size > 0 ||
+        mapping_.register_axis != nullptr)
+      return nullptr;
+    if (has_free_lanes()) return &*shape_.reduction;
+    const bool fills_lines =
+        mapping_.lanes / hardware_lanes(*mapping_.vector_axis) * machine_.vector_bytes >= kCacheLine;
+    return fills_lines && !shape_.free.empty() ? &shape_.free.back() : nullptr;
+  }
+
+  // About as many bytes are on their way whether the gathered rows are narrow or wide.
+  int64_t distance_for(const Access& access) const {
+    constexpr double kBytesAhead = 8192;
+    double row_bytes = access.element_bytes();
+    for (size_t axis = 0; axis < access.gathered.size(); ++axis) {
+      if (!access.gathered[axis]) row_bytes *= extent_of(access, axis);
     }
-    // About as many bytes are on their way whether rows are narrow or wide.
-    constexpr double kElementsAhead = 2048;
-    mapping_.prefetch_distance =
-        walks_strip
-            ? 8
-            : power_of_two(kElementsAhead / static_cast<double>(mapping_.vector_axis->extent), 16, 64);
+    return mapping_.strip.empty() ? power_of_two(kBytesAhead / row_bytes, 16, 64) : 8;
+  }
+
+  void choose_prefetches() {
+    mapping_.prefetch_axis = axis_to_fetch_along();
+    if (mapping_.prefetch_axis == nullptr) return;
+    const Stride jump = mapping_.strip.empty() ? Stride::Gathered : Stride::Other;
     for (const Access& access : shape_.accesses) {
       const std::string& name = access.buffer->name;
-      const bool jumps =
-          access.along(*mapping_.prefetch_axis) == (walks_strip ? Stride::Other : Stride::Gathered);
       const bool is_new =
           std::ranges::count(mapping_.prefetched, name) + std::ranges::count(mapping_.panels, name) == 0;
-      if (!access.is_store && jumps && is_new && access.along(*mapping_.vector_axis) == Stride::Unit &&
+      if (!access.is_store && access.along(*mapping_.prefetch_axis) == jump && is_new &&
+          access.along(*mapping_.vector_axis) == Stride::Unit &&
           outgrows_caches(access) != knobs_.flip_prefetch) {
         mapping_.prefetched.push_back(name);
+        mapping_.prefetch_distance = distance_for(access);
       }
     }
   }

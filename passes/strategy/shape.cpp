@@ -84,8 +84,13 @@ class ShapeFinder {
       const Axis axis = axis_of(*fold);
       shape_.reduction = axis;
       shape_.state_bytes = 0;
+      shape_.state_bytes_along.clear();
       for (const Accumulator& accumulator : fold->accumulators) {
-        for (const Buffer& cell : accumulator.state) shape_.state_bytes += size_in_bytes(cell->type);
+        for (const Buffer& cell : accumulator.state) {
+          shape_.state_bytes += size_in_bytes(cell->type);
+          for (const Var& var : dependence_.loops_of(load(cell)))
+            shape_.state_bytes_along[var] += size_in_bytes(cell->type);
+        }
       }
       const Stmt before = sequence({statements.begin(), at});
       const auto is_line = [&](const Axis& other) {

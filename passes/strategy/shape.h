@@ -37,7 +37,8 @@ struct Shape {
   std::vector<Axis> inner_reductions;  // innermost ones elsewhere
   std::vector<Axis> inner_free;        // likewise, independent loops
   std::vector<Access> accesses;
-  int state_bytes = 0;   // of the reduction's accumulators
+  int state_bytes = 0;                       // of the reduction's accumulators
+  std::map<ir::Var, int> state_bytes_along;  // those of them that differ along a free axis
   bool can_cut = false;  // whether `pieces` applies to the reduction, and repeats no other one
   bool has_atomics = false;
   double work = 1;  // operations in all

@@ -52,6 +52,12 @@ Inputs gather() {
   return {{"src", random_floats(f32, {600, 500})}, {"index", random_indices(i64, {450, 500}, 600)}};
 }
 
+Inputs dot_products() {
+  return {{"A", lines(700, 9, 8300)},
+          {"X", random_floats(f32, {700, 130})},
+          {"Y", random_floats(f32, {8300, 130}, 2)}};
+}
+
 Inputs dense_product() { return {{"A", random_floats(f32, {203, 70})}, {"B", random_floats(f32, {70, 91})}}; }
 
 const std::vector<Case>& cases() {
@@ -85,6 +91,7 @@ const std::vector<Case>& cases() {
        "y",
        [] { return times_vector(lines(9, 5000, 700, 150000), 700); },
        {"pieces(", "lanes("}},
+      {"gathered_reduction", "sddmm", "S", dot_products, {"prefetch(Y", "lanes("}},
       {"strip", "gather", "out", gather, {"strip(src"}},
       {"register_tiles",
        "kernel product(A: f32[M, K], B: f32[K, N]) -> (C: f32[M, N]) {\n  C[i, j] = A[i, l] * B[l, j]\n}",
@@ -198,6 +205,25 @@ TEST_P(CpuSchedulesByLevel, TheAutomaticOneAgreesWithScalarLoops) {
     SCOPED_TRACE(each.name + "\n" + schedule);
     for (const std::string& rewrite : each.rewrites) EXPECT_THAT(schedule, HasSubstr(rewrite));
     expect_close(result_of(on_cpu(each.text(), schedule), inputs, each.output), scalar_result(each, inputs));
+  }
+}
+
+TEST_P(CpuSchedulesByLevel, AnyWidthStaysInVectorRegisters) {
+  const Setting level("SPARLOOM_CPU", GetParam());
+  const Kernel kernel = on_cpu(example("spmm"));
+  for (const int width : {3, 7, 12, 24, 33, 47, 100, 200}) {
+    SCOPED_TRACE(width);
+    const Inputs inputs = product(lines(40, 9, 50), width);
+    const Numbers expected = scalar_result(case_named("blocks"), inputs);
+    for (const Mode mode : {Mode::Direct, Mode::Constant}) {
+      const Call call(kernel, inputs);
+      call.run(mode);
+      call.expect({{"C", expected}});
+    }
+    if (width % 4 != 0) continue;
+    const std::string code = tools::Variant::planned(kernel, Call(kernel, inputs).arguments()).source("asm");
+    for (const char* by_lane : {"insertps", "unpcklps", "maskmov"})
+      EXPECT_THAT(code, Not(HasSubstr(by_lane)));
   }
 }
 
