@@ -354,8 +354,10 @@ std::array<double, 3> costs_of(const Setting& setting, const std::string& kernel
 int growth(const Setting& setting) {
   Table table(title(setting, "Ten times the entries"),
               {{"Entries"}, {"Planning"}, {"Run"}, {"Plan's megabytes"}});
-  for (const std::vector<std::string>& pair : std::vector<std::vector<std::string>>{
-           {"powerlaw:170e3:2.3e6", "powerlaw:1.7e6:23e6"}, {"stencil:50", "stencil:108"}}) {
+  for (const std::vector<std::string>& pair :
+       std::vector<std::vector<std::string>>{{"powerlaw:170e3:2.3e6", "powerlaw:170e3:23e6"},
+                                             {"powerlaw:170e3:2.3e6", "powerlaw:1.7e6:23e6"},
+                                             {"stencil:50", "stencil:108"}}) {
     const std::vector<Matrix> both = load_matrices(pair);
     for (const std::string kernel : {"spmm", "spmv", "spmv_transposed"}) {
       table.add_row(fmt::format("{}, {} to {}", kernel, both[0].name, both[1].name), [&] {

@@ -15,6 +15,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "ir/diagnostics.h"
 
@@ -42,6 +43,17 @@ void relax() {}
 unsigned float_mode() { return 0; }
 void set_float_mode(unsigned) {}
 #endif
+
+// When no processor looks idle, as is common in a virtual machine, Linux wakes a thread on its waker's
+// processor and leaves it there for many milliseconds. Forbidding that one for a moment moves it.
+void move_away_from(int processor) {
+  cpu_set_t allowed;
+  if (processor < 0 || sched_getcpu() != processor || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return;
+  cpu_set_t others = allowed;
+  CPU_CLR(processor, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
 
 // Gives whether `ready` came true in time.
 template <class Condition>
@@ -73,6 +85,7 @@ class alignas(64) Worker {
     if (!slot_.compare_exchange_strong(idle, &offer)) return false;
     if (asleep_) {
       const std::lock_guard lock(mutex_);
+      waker_processor_ = sched_getcpu();
       wake_.notify_one();
     }
     return true;
@@ -106,11 +119,15 @@ class alignas(64) Worker {
     // Even an offer that was withdrawn meanwhile hints that more will follow, so any waking ends the sleep.
     if (!has_offer()) wake_.wait(lock);
     asleep_ = false;
+    const int waker = std::exchange(waker_processor_, -1);
+    lock.unlock();
+    move_away_from(waker);
   }
 
   std::atomic<void*> slot_ = nullptr;  // null if idle, then an Offer, then this worker while it is busy
   std::atomic<bool> asleep_ = false;
   std::mutex mutex_;
+  int waker_processor_ = -1;
   std::condition_variable wake_;
 };
 
