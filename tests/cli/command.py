@@ -15,7 +15,7 @@ PRODUCT = "y: f64[3] = [201, 0, 30]\n"
 
 
 def sparloom(*words: str, status: int = 0, stdin: bytes = b"", limit: tuple[int, int] | None = None) -> str:
-    """What it printed: the result if it should succeed, else the report. `limit` is a resource and its cap."""
+    """What it printed: the result if it should succeed, else the report."""
     done = subprocess.run(
         [SPARLOOM, *words],
         input=stdin,
