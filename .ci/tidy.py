@@ -13,7 +13,7 @@ from pathlib import Path
 
 from sources import ROOT, all_files, with_headers
 
-TIDY = "clang-tidy-19"
+TIDY = "clang-tidy-22"  # the first to skip system headers, which makes it three times as quick
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sparloom-lint"
 
 
