@@ -88,8 +88,10 @@ void check_loop(const RewriteCall& call, const Stmt& stmt) {
   }
   if (target.kind == LoopKind::Vector && !call.compilation.on_gpu()) {
     visit_stmts(target.body, [&](const Stmt& inner) {
-      const auto* arrive = inner.as<Arrive>();
-      if (arrive != nullptr && Dependence(call.nest.body).loops_of(arrive->indices[0]).contains(target.var))
+      // A piece leaves its state in a slot of its own.
+      const auto* node = inner.as<Store>();
+      if (node != nullptr && node->buffer->coherent &&
+          Dependence(call.nest.body).loops_of(node->indices[0]).contains(target.var))
         call.refuse("pieces cannot be vector lanes");
     });
   }

@@ -198,6 +198,10 @@ TEST_P(Rewrites, Pieces) {
   expect_illegal(spmm(), "split(j, 4, a, b); pieces(b, 16, piece)", "cut before splitting");
   expect_illegal(spmm(), "split(i, 4, a, b); pieces(j, 16, piece)", "not yet split or bound");
   expect_illegal(scaled_in_place(), "pieces(j, 16, piece)", "while another writes it");
+  if (!on_cpu()) return;
+  const std::string in_lanes = "; split(piece, 4, a, b); vector(b)";
+  expect_illegal(spmm(), "pieces(j, 16, piece)" + in_lanes, "cannot be vector lanes");
+  expect_illegal(place_of_largest(), "pieces(i, 16, piece)" + in_lanes, "cannot be vector lanes");
 }
 
 TEST_P(Rewrites, Stage) {
