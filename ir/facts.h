@@ -23,6 +23,7 @@ struct LineStatistics {
   int64_t longest = 0;
   int64_t empty = 0;
   double deviation = 0;
+  bool cover_all = false;  // no position of the arrays lies before the first line or after the last
 
   bool operator==(const LineStatistics&) const = default;
 };

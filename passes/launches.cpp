@@ -68,6 +68,18 @@ void warn_of_thread_use(const Nest& nest, std::vector<Note>& warnings) {
   }
 }
 
+// Whether no barrier is needed to order the stores to a buffer.
+bool is_stored_once(const Stmt& root, const Buffer& buffer) {
+  bool once = true;
+  visit_stmts(root, [&](const Stmt& stmt) {
+    if (const auto* node = stmt.as<Store>(); node != nullptr && node->buffer == buffer)
+      once = once && node->sharing == Sharing::Disjoint;
+    if (const auto* node = stmt.as<Copy>(); node != nullptr && node->target == buffer)
+      once = once && node->sharing == Sharing::Disjoint;
+  });
+  return once;
+}
+
 }  // namespace
 
 Launch start_launch(const Nest& nest, const std::vector<Nest>& all, const Compilation& compilation) {
@@ -109,8 +121,9 @@ Launch mark_streamed_buffers(Launch launch) {
   collect_arguments(launch);
   const Effects effects = effects_of(launch.body);
   for (LaunchBuffer& argument : launch.buffers) {
-    argument.streamed =
-        argument.written && !effects.reads.contains(argument.buffer) && launch.barriers.empty();
+    if (argument.written)
+      argument.streamed = !effects.reads.contains(argument.buffer) &&
+                          (launch.barriers.empty() || is_stored_once(launch.body, argument.buffer));
   }
   return launch;
 }

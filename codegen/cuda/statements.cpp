@@ -40,15 +40,21 @@ std::string_view chunk_type(Type element, int bytes) {
   return bytes == 4 ? "int" : "short";
 }
 
-// Whether the passes have chosen how much this loop's body does at once.
-bool is_shaped_by_schedule(const Stmt& body) {
-  bool shaped = false;
-  ir::visit_stmts(body, [&](const Stmt& stmt) {
-    const auto* loop = stmt.as<ir::For>();
-    shaped =
-        shaped || stmt.as<ir::Copy>() != nullptr || (loop != nullptr && loop->kind == ir::LoopKind::Unroll);
-  });
-  return shaped;
+// How many global elements one run of the statement loads, counting each other loop's body once.
+int64_t unrolled_loads(const Stmt& stmt) {
+  const auto* copy = stmt.as<ir::Copy>();
+  int64_t count = copy != nullptr ? copy->count : 0;
+  const auto in_expr = [&](const Expr& root) {
+    ir::visit_exprs(root, [&](const Expr& expr) {
+      count +=
+          expr.as<ir::Load>() != nullptr && expr.as<ir::Load>()->buffer->space == ir::Space::Global ? 1 : 0;
+    });
+  };
+  ir::for_each_child(stmt, in_expr, [&](const Stmt& child) { count += unrolled_loads(child); });
+  const auto* loop = stmt.as<ir::For>();
+  return loop != nullptr && loop->kind == ir::LoopKind::Unroll
+             ? count * ir::constant_extent(*loop).value_or(1)
+             : count;
 }
 
 // Whether evaluating it again gives the same value and has no effect.
@@ -266,6 +272,8 @@ std::string Statements::loop_head(const ir::Var& var, const ir::Range& range) {
 }
 
 void Statements::write(const ir::For& node) {
+  // With this many in flight, further unrolling by NVRTC would cost registers and compile time for nothing.
+  constexpr int64_t kEnoughLoads = 8;
   const auto* range = std::get_if<ir::Range>(&node.domain);
   if (range == nullptr || (node.kind != ir::LoopKind::Serial && node.kind != ir::LoopKind::Unroll)) {
     throw ir::InternalError("the loop over '" + node.var->name + "' was not lowered");
@@ -279,10 +287,13 @@ void Statements::write(const ir::For& node) {
   const std::string head = loop_head(node.var, *range);
   if (node.kind == ir::LoopKind::Unroll) {
     lines_.add("#pragma unroll");
-  } else if (is_shaped_by_schedule(node.body)) {
+  } else if (copies_ * std::max<int64_t>(unrolled_loads(node.body), 1) >= kEnoughLoads) {
     lines_.add("#pragma unroll 1");
   }
+  const int64_t outer_copies = copies_;
+  if (node.kind == ir::LoopKind::Unroll) copies_ *= ir::constant_extent(node).value_or(1);
   write_nested(head, node.body);
+  copies_ = outer_copies;
   names_.close_scope(scope);
   if (needs_block) lines_.close();
 }

@@ -41,6 +41,7 @@ class Statements {
   Expressions& expressions_;
   Lines lines_{1};
   std::set<ir::Buffer> partly_set_, copied_;
+  int64_t copies_ = 1;  // that unrolling makes of the statement being written
   bool shared_is_dynamic_ = false;
   int64_t dynamic_shared_bytes_ = 0;
 };

@@ -6,6 +6,7 @@
 
 #include "frontend/driver/facts.h"
 #include "frontend/driver/layout.h"
+#include "frontend/driver/stopwatch.h"
 #include "frontend/driver/transfer.h"
 #include "ir/traverse.h"
 
@@ -44,9 +45,12 @@ bool Planner::passes_on_device(const DenseView& indices, int64_t limit) {
                                    name_of(indices.type)));
   const Array bad =
       allocate_like(compiler_.backend(), row_major(Type::i64, {}, indices.device), stream_, true);
-  const double before = checker.seconds_compiling_for_calls();
-  call_directly(checker, {{"indices", indices}, {"limit", limit}, {"bad", bad.view()}}, stream_);
-  seconds_compiling_ += checker.seconds_compiling_for_calls() - before;
+  const std::vector<Argument> arguments = {{"indices", indices}, {"limit", limit}, {"bad", bad.view()}};
+  const Stopwatch compiling;
+  checker.variant_for_call(
+      direct_facts(checker.signature(), bind_arguments(checker.signature(), arguments, indices.device)));
+  seconds_compiling_ += compiling.seconds();
+  call_directly(checker, arguments, stream_);
   return integer_at(fetch(compiler_.backend(), bad, stream_), 0) == 0;
 }
 

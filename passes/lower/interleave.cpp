@@ -300,11 +300,14 @@ class Interleaver {
       scope.has_common_work = true;
       return;
     }
-    if (!on_gpu_ && !scope.active && !choice.else_body && is_upper_bound(condition)) {
+    // A GPU predicates its instructions, but has to branch around each shuffle.
+    const bool tests_cost = !on_gpu_ || contains_expr<Shuffle>(choice.then_body);
+    if (tests_cost && !scope.active && !choice.else_body && is_upper_bound(condition)) {
       // Only a last tile is cut short, so the others get a copy with no test.
+      const Stmt rest = on_gpu_ ? fresh_copy(each_lane(rewritten(choice.then_body), condition)) : Stmt();
       const Stmt whole = fresh_copy(sink(choice.then_body, {}));
-      scope.done.push_back(
-          branch(at_lane(condition, count_ - 1), whole, sink(choice.then_body, condition), span));
+      scope.done.push_back(branch(at_lane(condition, count_ - 1), whole,
+                                  rest ? rest : sink(choice.then_body, condition), span));
       return;
     }
     if (contains_expr<Load>(condition) || may_fault(condition))

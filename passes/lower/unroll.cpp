@@ -74,6 +74,28 @@ Stmt drop_idle_lanes(const Stmt& stmt) {
                    stmt->span);
 }
 
+// The same for a loop that a user has guarded: `for v in a..b { if base + v < limit { body } }`.
+Stmt end_at_guard(const Stmt& stmt, const Ranges& ranges) {
+  For outer = *stmt.as<For>();
+  const auto* choice = outer.kind <= LoopKind::Free ? outer.body.as<If>() : nullptr;
+  const auto* test = choice != nullptr && !choice->else_body ? choice->condition.as<Binary>() : nullptr;
+  if (test == nullptr || test->op != BinaryOp::Less || test->left->type != Type::I64 ||
+      contains_expr<Load>(choice->condition) || may_fault(choice->condition) ||
+      uses(test->right, outer.var) || has_bound_loops(outer.body) || contains_stmt<Barrier>(outer.body))
+    return stmt;
+  const auto position = affine_in(test->left, outer.var);
+  if (!position || position->factor != 1) return stmt;
+  constexpr Interval kModest = {-(int64_t{1} << 56), int64_t{1} << 56};
+  if (!kModest.contains(ranges.interval(test->right)) || !kModest.contains(ranges.interval(position->base)))
+    return stmt;
+  auto& bounds = std::get<Range>(outer.domain);
+  bounds.end = minimum(bounds.end, test->right - position->base);
+  if (as_integer(bounds.begin)) bounds.end = maximum(bounds.end, bounds.begin);  // so that it fits 32 bits
+  const Stmt body = choice->then_body;
+  outer.body = body;
+  return make_stmt(std::move(outer), stmt->span);
+}
+
 Stmt peel_last_round(const Stmt& stmt, bool on_gpu) {
   For outer = *stmt.as<For>();
   const auto* tile = outer.body.as<For>();
@@ -142,8 +164,9 @@ int64_t expanded_size(const Stmt& stmt) {
 }  // namespace
 
 Stmt separate_tails(const Stmt& root, bool on_gpu) {
+  const Ranges ranges = ranges_within(root, Ranges());
   const Stmt peeled = rewrite_stmts(root, [&](const Stmt& stmt) {
-    return stmt.as<For>() != nullptr ? peel_last_round(stop_early(stmt), on_gpu) : stmt;
+    return stmt.as<For>() != nullptr ? peel_last_round(end_at_guard(stop_early(stmt), ranges), on_gpu) : stmt;
   });
   const Stmt guarded = rewrite_stmts(peeled, guard_once);
   return on_gpu ? guarded : rewrite_stmts(simplify(guarded), drop_idle_lanes);

@@ -99,8 +99,14 @@ void prefetch_tensor(const RewriteCall& call) {
 }
 
 void stream_tensor(const RewriteCall& call) {
-  require_cpu(call);
   const Effects effects = effects_of(call.nest.body);
+  if (call.compilation.on_gpu()) {
+    const Buffer input = call.buffer(0, call.nest.body);
+    if (effects.writes.contains(input)) call.refuse("the nest must read it, and not write it");
+    call.nest.streamed.insert(input);
+    return;
+  }
+  require_cpu(call);
   const auto found = std::ranges::find_if(effects.writes, [&](const Buffer& buffer) {
     return buffer->space == Space::Global && buffer->name == call.word(0) && !buffer->coherent;
   });

@@ -182,7 +182,9 @@ Stmt publish_and_merge(const For& fold, const Cut& cut, const Lanes& lanes, cons
   Stmt merging = make_stmt(
       For{sibling, range(integer(0), cut.siblings), LoopKind::Serial, sequence(merge), fold.accumulators});
   if (compilation.on_gpu()) {
-    const int64_t batch = std::max<int64_t>(kLoadsInFlight / static_cast<int64_t>(publish.size()), 2);
+    // With no other axis, a state is one number and the thread has registers to spare.
+    const int64_t batch = std::max<int64_t>(
+        kLoadsInFlight * (lanes.extents.empty() ? 2 : 1) / static_cast<int64_t>(publish.size()), 2);
     merging = split(merging, batch, make_var("siblings"), make_var("u"), LoopKind::Unroll);
   }
   const Buffer arrived = compilation.add_workspace({.name = "arrived",

@@ -150,8 +150,10 @@ Stmt fuse_entries(const Band& band, const Var& fused, Compilation& compilation) 
   const Buffer lines =
       compilation.make_table(grouping.indices->name + "_lines", {grouping.entries}, grouping.lines - 1);
   compilation.module.inspections.emplace_back(ExpandLines{grouping.offsets, lines});
-  const Expr is_entry = both(less_equal(load(grouping.offsets, {integer(0)}), ref(fused)),
-                             less(ref(fused), load(grouping.offsets, {grouping.lines})));
+  const Expr is_entry = grouping.statistics && grouping.statistics->cover_all
+                            ? boolean(true)
+                            : both(less_equal(load(grouping.offsets, {integer(0)}), ref(fused)),
+                                   less(ref(fused), load(grouping.offsets, {grouping.lines})));
   const Stmt body = sequence({let(outer.var, cast(Type::I64, load(lines, {ref(fused)}))),
                               wrap(band.between, substitute(band.body, {{inner.var, ref(fused)}}))});
   return loop(fused, range(integer(0), grouping.entries), LoopKind::Free, branch(is_entry, body),

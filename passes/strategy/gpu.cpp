@@ -16,7 +16,7 @@ using namespace ir;
 using Choices = std::vector<Choice>;
 
 // Above this share of stored entries, multiplying the zeros too is quicker than skipping them.
-constexpr double kDenseEnough = 0.4;
+constexpr double kDenseEnough = 0.28;
 
 void append(Choices& choices, const Choices& more) {
   choices.insert(choices.end(), more.begin(), more.end());
@@ -108,7 +108,7 @@ class GpuStrategies {
   Choices for_box(const Shape& shape) const {
     const double density = density_of(shape, compilation_);
     const bool is_large = shape.points() >= 4096.0 * compilation_.options.gpu.multiprocessors;
-    Choices dense = is_large && density >= (alternatives_ ? kDenseEnough / 2 : kDenseEnough)
+    Choices dense = is_large && density >= (alternatives_ ? kDenseEnough * 0.75 : kDenseEnough)
                         ? densified(shape)
                         : Choices();
     const PanelMappings panels = panel_mappings(shape, compilation_);

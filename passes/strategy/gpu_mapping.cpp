@@ -14,6 +14,7 @@ namespace {
 using namespace ir;
 
 constexpr int kAccessBytes = 16;
+constexpr int kMostChanges = 2;             // to the automatic mapping, in one candidate for the tuner
 constexpr int64_t kResidentThreads = 2048;  // on one multiprocessor
 
 int widest_vector(const Shape& shape, const Axis& axis) {
@@ -83,6 +84,29 @@ double gathered_bytes_per_column(const Shape& shape, const Axis& column, const C
   return bytes;
 }
 
+bool is_uneven(const Shape& shape) {
+  if (!shape.reduction || !shape.reduction->walk) return true;
+  const auto& statistics = shape.reduction->walk->grouping.statistics;
+  return !statistics || statistics->deviation > static_cast<double>(shape.reduction->extent) / 2;
+}
+
+// The arrays that are read in order, beside one that is gathered.
+std::set<std::string> read_once(const Shape& shape) {
+  std::set<std::string> in_order;
+  std::set<std::string> others;
+  for (const Access& access : shape.accesses) {
+    const bool follows_walk =
+        access.in_reduction && shape.reduction->walk && access.along(*shape.reduction) == Stride::Unit;
+    const bool follows_points = !shape.reduction && std::ranges::count(access.gathered, true) == 0 &&
+                                std::ranges::none_of(shape.free, [&](const Axis& axis) {
+                                  return access.along(axis) == Stride::None;
+                                });
+    (!access.is_store && (follows_walk || follows_points) ? in_order : others).insert(access.buffer->name);
+  }
+  std::erase_if(in_order, [&](const std::string& name) { return others.contains(name); });
+  return in_order;
+}
+
 void choose_columns(const Shape& shape, const Compilation& compilation, GpuMapping& mapping) {
   const Axis& contiguous = shape.free[mapping.columns.back()];
   const double columns = extent_of(shape, mapping.columns);
@@ -99,8 +123,9 @@ void choose_columns(const Shape& shape, const Compilation& compilation, GpuMappi
   const int64_t narrow = std::max(32 / mapping.vector, 8);
   const double tile_bytes = gathered_bytes_per_column(shape, contiguous, compilation);
   const auto cache = static_cast<double>(compilation.options.gpu.l2_bytes);
-  const bool tiles_fit =
-      tile_bytes * columns > cache / 2 && tile_bytes * static_cast<double>(narrow * mapping.vector) < cache;
+  // Lines of even length tend to come from meshes, whose neighbours are close together anyway.
+  const bool tiles_fit = is_uneven(shape) && tile_bytes * columns > cache / 2 &&
+                         tile_bytes * static_cast<double>(narrow * mapping.vector) < cache;
   mapping.column_lanes = power_of_two(columns / mapping.vector, 1, tiles_fit ? narrow : 32);
   if (mapping.vector < 4 && columns > 16) {
     mapping.column_lanes = columns > 64 * mapping.vector ? 32 : 16;
@@ -110,45 +135,87 @@ void choose_columns(const Shape& shape, const Compilation& compilation, GpuMappi
   }
 }
 
-void choose_reduction(const Shape& shape, const Compilation& compilation, GpuMapping& mapping) {
-  const Axis& reduction = *shape.reduction;
-  const auto length = static_cast<double>(reduction.extent);
-  const double filled = static_cast<double>(compilation.options.gpu.multiprocessors) * kResidentThreads;
-  const double outputs = shape.points() / mapping.vector / static_cast<double>(mapping.column_repeats);
+// The threads that the mapping starts for each lane of the reduction, as a share of those that the GPU holds.
+double load_of(const Shape& shape, const Compilation& compilation, const GpuMapping& mapping) {
+  return shape.points() / mapping.vector /
+         static_cast<double>(mapping.column_repeats * compilation.options.gpu.multiprocessors *
+                             kResidentThreads);
+}
+
+bool can_share_among_lanes(const Shape& shape, const GpuMapping& mapping) {
+  return mapping.columns.empty() || (mapping.column_lanes <= 8 && shape.inner_free.empty());
+}
+
+// For a reduction that is as long for every point, or whose length is unknown.
+void choose_for_range(const Shape& shape, const Compilation& compilation, GpuMapping& mapping) {
+  const auto length = static_cast<double>(shape.reduction->extent);
+  const double load = load_of(shape, compilation, mapping);
   const bool is_leaf = shape.inner_reductions.empty();
-  mapping.batch = !is_leaf ? 1 : mapping.column_repeats > 1 || mapping.vector > 4 || length < 4 ? 4 : 8;
-  if (mapping.columns.empty() || (mapping.column_lanes < 8 && shape.inner_free.empty())) {
-    mapping.reduction_vector = mapping.columns.empty() && is_leaf ? widest_vector(shape, reduction) : 1;
+  if (can_share_among_lanes(shape, mapping) && mapping.column_lanes < 8) {
+    mapping.reduction_vector =
+        mapping.columns.empty() && is_leaf ? widest_vector(shape, *shape.reduction) : 1;
     const double accesses = length / mapping.reduction_vector;
-    const double wanted =
-        std::max(accesses / 4, std::min({accesses, reduction.walk ? filled / outputs / 2 : 8.0}));
-    const bool takes_block = outputs < 64 && mapping.column_lanes == 1 && !reduction.walk;
-    mapping.reduction_lanes = power_of_two(wanted, 1, takes_block ? 512 : kWarpWidth / mapping.column_lanes);
+    const bool takes_block = shape.points() < 64 && mapping.column_lanes == 1;
+    mapping.reduction_lanes = power_of_two(std::max(accesses / 4, std::min(accesses / 2, 8.0)), 1,
+                                           takes_block ? 512 : kWarpWidth / mapping.column_lanes);
     mapping.threads = std::max(mapping.threads, mapping.reduction_lanes);
     mapping.batch = is_leaf ? 4 : 1;
+    if (mapping.columns.empty() && is_leaf && load > 0.25) {
+      // A short reduction gives a thread too little to do for what starting it costs.
+      mapping.row_repeats = power_of_two(8 * static_cast<double>(mapping.reduction_lanes) / accesses, 1, 4);
+      mapping.threads = std::max<int64_t>(mapping.threads, 256);
+    }
   }
-  mapping.aligned =
-      reduction.walk && is_leaf && mapping.reduction_lanes == 1 && length >= 48 && mapping.batch >= 4;
+  // The last piece merges alone, so there must not be many.
+  const auto lanes = static_cast<double>(mapping.reduction_lanes);
+  const double pieces = std::min({1 / (load * lanes), length / lanes / mapping.reduction_vector / 4, 128.0});
+  if (shape.can_cut && pieces >= 4) mapping.limit = power_of_two(length / pieces, 16, 1 << 30);
+}
+
+// A small matrix takes as long as its longest chain of loads, which lanes and pieces shorten. A large one
+// takes as long as its bytes, and there both only add work.
+void choose_for_walk(const Shape& shape, const Compilation& compilation, GpuMapping& mapping) {
+  constexpr double kLoadsThatCuttingCosts = 32;  // in the time to publish partial states and merge them
+  const Grouping& grouping = shape.reduction->walk->grouping;
+  const auto length = static_cast<double>(shape.reduction->extent);
+  const auto longest = static_cast<double>(grouping.statistics ? grouping.statistics->longest
+                                                               : compilation.estimate(grouping.entries));
+  const double load = load_of(shape, compilation, mapping);
+  const double share = length * load;  // of the entries, for each resident thread
+  const bool uneven = is_uneven(shape);
+  const bool is_narrow = mapping.column_lanes < 8;
+  if (can_share_among_lanes(shape, mapping)) {
+    const double for_chain = std::min(grouping.statistics ? longest / 8 : length, 1 / load);
+    const double wanted =
+        is_narrow ? std::max(length / (uneven ? 2 : 8) / static_cast<double>(mapping.column_lanes), for_chain)
+        : length >= 6 && share < 20 ? std::min(for_chain, 2.0)
+                                    : 1;
+    mapping.reduction_lanes = power_of_two(wanted, 1, kWarpWidth / mapping.column_lanes);
+  }
+  if (!is_narrow && !uneven && load > 2) mapping.batch = std::min<int64_t>(mapping.batch, 4);
+  mapping.aligned = mapping.reduction_lanes == 1 && length >= 48 && mapping.batch >= 4;
   if (!shape.can_cut) return;
-  const auto lanes = static_cast<double>(mapping.reduction_lanes * mapping.reduction_vector);
-  if (!reduction.walk) {
-    // The last piece merges alone, so there must not be many.
-    const double pieces = std::min(
-        {filled / outputs / static_cast<double>(mapping.reduction_lanes), length / lanes / 4, 128.0});
-    if (pieces >= 4) mapping.limit = power_of_two(length / pieces, 16, 1 << 30);
-    return;
-  }
-  const Grouping& grouping = reduction.walk->grouping;
-  const double longest = grouping.statistics ? static_cast<double>(grouping.statistics->longest)
-                                             : static_cast<double>(compilation.estimate(grouping.entries));
+
   // A thread's share of the work bounds a useful piece from above, and the merge of the longest line from
   // below.
-  const double share = length * outputs / filled;
-  const double balanced = grouping.statistics ? std::sqrt(longest * lanes) / 2 : 32;
-  mapping.limit = power_of_two(std::max({share, balanced, 8 * lanes}), 16, static_cast<int64_t>(256 * lanes));
-  const bool uneven = !grouping.statistics || grouping.statistics->deviation > length / 2;
-  if (grouping.inspected && uneven) mapping.window = 1 << 30;
-  if (longest <= static_cast<double>(mapping.limit) * (mapping.window > 0 ? 0 : 2)) mapping.limit = 0;
+  const auto lanes = static_cast<double>(mapping.reduction_lanes);
+  const double balanced = grouping.statistics ? std::sqrt(longest) / 2 : 32;
+  const double shortest = std::max(16 * lanes, !uneven ? 64.0 : static_cast<double>(mapping.column_lanes));
+  const int64_t most = power_of_two(std::max({128.0, 4 * length, shortest}), 1, 4096);
+  mapping.limit = power_of_two(std::max({share * (uneven ? 1 : 4), balanced, shortest}), 16, most);
+  if (grouping.inspected && uneven && !is_narrow) {
+    mapping.window = 1 << 30;
+  } else if (longest <= static_cast<double>(mapping.limit) + kLoadsThatCuttingCosts * lanes) {
+    mapping.limit = 0;
+  }
+}
+
+void choose_reduction(const Shape& shape, const Compilation& compilation, GpuMapping& mapping) {
+  const bool is_wide = mapping.column_repeats > 1 || mapping.vector > 4;
+  mapping.batch = !shape.inner_reductions.empty()                                        ? 1
+                  : is_wide || (shape.reduction->extent < 4 && !mapping.columns.empty()) ? 4
+                                                                                         : 8;
+  (shape.reduction->walk ? choose_for_walk : choose_for_range)(shape, compilation, mapping);
 }
 
 std::vector<std::string> names_of(const Shape& shape, const std::vector<size_t>& axes) {
@@ -240,6 +307,7 @@ PanelMappings panel_mappings(const Shape& shape, const Compilation& compilation)
     mapping.column_repeats = strip / mapping.vector / mapping.column_lanes;
     mapping.row_repeats = shape.reduction ? 1 : 8;
     mapping.batch = 4;
+    mapping.streams = !shape.reduction;
     mapping.aligned = shape.reduction && shape.reduction->walk && shape.reduction->extent >= 16;
     if (result.mappings.empty()) {
       // Lanes that would each touch a sector of their own gain far more than those that read whole rows.
@@ -262,7 +330,8 @@ PanelMappings panel_mappings(const Shape& shape, const Compilation& compilation)
              [](GpuMapping& other) {
                other.aligned = !other.aligned, other.row_repeats *= other.row_repeats > 1 ? 2 : 1;
              },
-             [](GpuMapping& other) { other.threads /= 2; }}) {
+             [](GpuMapping& other) { other.threads /= 2; },
+             [](GpuMapping& other) { other.streams = !other.streams; }}) {
       change(result.mappings.emplace_back(mapping));
     }
   }
@@ -270,44 +339,48 @@ PanelMappings panel_mappings(const Shape& shape, const Compilation& compilation)
 }
 
 std::vector<GpuMapping> nearby_mappings(const GpuMapping& best, const Shape& shape) {
-  std::vector<GpuMapping> found = {best};
-  const auto vary = [&](size_t of_first, auto GpuMapping::* field, const std::vector<int64_t>& values) {
-    for (size_t at = 0, count = std::min(of_first, found.size()); at < count; ++at) {
+  std::vector<std::pair<int, GpuMapping>> found = {{0, best}};  // each with its number of changes
+  const auto vary = [&](auto GpuMapping::* field, const std::vector<int64_t>& values) {
+    for (size_t at = 0, count = found.size(); at < count; ++at) {
       for (const int64_t value : values) {
-        GpuMapping other = found[at];
+        auto [changes, other] = found[at];
         other.*field = static_cast<std::remove_reference_t<decltype(other.*field)>>(value);
         if (other.limit == 0) other.window = 0;
-        const bool fits = other.column_lanes * other.reduction_lanes <= other.threads &&
-                          other.column_lanes > 0 && other.reduction_lanes > 0;
-        if (fits && std::ranges::find(found, other) == found.end()) found.push_back(other);
+        if (other.reduction_lanes > 1) other.aligned = false;
+        const int64_t lanes = other.column_lanes * other.reduction_lanes;
+        if (changes < kMostChanges && lanes > 0 && lanes <= other.threads &&
+            std::ranges::count(found, other, &std::pair<int, GpuMapping>::second) == 0)
+          found.emplace_back(changes + 1, other);
       }
     }
   };
-  constexpr size_t kAll = 64;
   const double columns = extent_of(shape, best.columns) / best.vector;
   if (!best.rows.empty() && best.column_repeats == 1 && columns > 8)
-    vary(1, &GpuMapping::column_lanes, {8, power_of_two(columns, 8, 32), 16});
-  if (best.rows.empty() && !shape.reduction) vary(1, &GpuMapping::column_repeats, {1, 2, 4});
+    vary(&GpuMapping::column_lanes, {8, power_of_two(columns, 8, 32), 16});
+  if (best.rows.empty() && !shape.reduction) vary(&GpuMapping::column_repeats, {1, 2, 4, 8});
   if (shape.reduction) {
+    const bool walks = shape.reduction->walk.has_value();
     if (best.columns.empty() || best.column_lanes <= 8)
-      vary(1, &GpuMapping::reduction_lanes,
-           {best.reduction_lanes * 2, best.reduction_lanes / 2,
-            std::min<int64_t>(best.reduction_lanes * 4, 32)});
-    if (best.batch > 1) vary(kAll, &GpuMapping::batch, {4, 8});
-    if (shape.reduction->walk && shape.reduction->extent >= 12 && best.reduction_lanes == 1 && best.batch > 1)
-      vary(kAll, &GpuMapping::aligned, {0, 1});
-    if (shape.can_cut) {
+      vary(&GpuMapping::reduction_lanes, {best.reduction_lanes * 2, best.reduction_lanes / 2,
+                                          std::min<int64_t>(best.reduction_lanes * 4, 32)});
+    if (shape.can_cut && (walks || best.limit > 0)) {
       const int64_t limit = best.limit > 0
                                 ? best.limit
                                 : power_of_two(static_cast<double>(shape.reduction->extent), 16, 1 << 20);
-      vary(kAll, &GpuMapping::limit, {limit, limit * 2, std::max<int64_t>(limit / 2, 8), limit * 4, 0});
-      if (shape.reduction->walk) vary(kAll, &GpuMapping::window, {0, 1 << 30});
+      vary(&GpuMapping::limit, {limit, limit * 2, std::max<int64_t>(limit / 2, 8), limit * 4, 0});
+      if (walks) vary(&GpuMapping::window, {0, 512, 1 << 30});
     } else if (best.columns.empty() && shape.reduction->is_static) {
-      vary(kAll, &GpuMapping::row_repeats, {1, 2, 4, 8});
+      vary(&GpuMapping::row_repeats, {1, 2, 4, 8});
     }
+    if (best.batch > 1) vary(&GpuMapping::batch, {4, 8});
+    if (walks && shape.reduction->extent >= 12 && best.batch > 1) vary(&GpuMapping::aligned, {0, 1});
   }
-  found.erase(found.begin());
-  return found;
+  if (!best.rows.empty() && best.threads <= 256) vary(&GpuMapping::threads, {128, 256, 512});
+  if (!read_once(shape).empty()) vary(&GpuMapping::streams, {0, 1});
+  std::ranges::stable_sort(found, {}, &std::pair<int, GpuMapping>::first);
+  std::vector<GpuMapping> others;
+  for (size_t at = 1; at < found.size(); ++at) others.push_back(found[at].second);
+  return others;
 }
 
 Choice write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMapping& mapping) {
@@ -377,6 +450,8 @@ Choice write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMapping
   writer.apply("vector", items);
   if (shape.reduction) write_reduction(writer, *shape.reduction, mapping);
   writer.apply("stage", mapping.panel, {"shared", block});
+  for (const std::string& name : mapping.streams ? read_once(shape) : std::set<std::string>())
+    writer.apply("experimental.stream", name);
   return {writer.schedule(), describe(shape, mapping)};
 }
 

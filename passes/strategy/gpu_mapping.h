@@ -22,6 +22,7 @@ struct GpuMapping {
   int64_t window = 0;  // in which pieces are sorted by length
   int64_t threads = 128;
   bool aligned = false;    // a walk's indices and values are loaded several at a time
+  bool streams = false;    // what is read once leaves the cache first, in favour of what is gathered
   std::string panel;       // the gathered operand whose columns of one tile a block keeps in shared memory
   int64_t panel_rows = 0;  // that such a block takes
 

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
-#include <tuple>
 
 #include "runtime/inspect/tables.h"
 
@@ -55,55 +54,57 @@ struct Piece {
   int64_t length() const { return end - begin; }
 };
 
-// Writes pieces to their table a window at a time.
-class PieceWriter {
- public:
-  PieceWriter(Integers& table, int64_t sort_window) : table_(table), sort_window_(sort_window) {}
-
-  void add(const Piece& piece) {
-    if (sort_window_ <= 1) {
-      write(written_++, piece);
-      return;
-    }
-    window_.push_back(piece);
-    if (std::ssize(window_) == sort_window_) flush();
-  }
-
-  void flush() {
-    if (window_.empty()) return;
-    const int64_t longest = std::ranges::max(window_, {}, &Piece::length).length();
-    if (longest > 8 * std::ssize(window_)) {
-      std::ranges::sort(window_, {}, [](const Piece& piece) {
-        return std::tuple(-piece.length(), piece.line, piece.begin);
-      });
-      for (const Piece& piece : window_) write(written_++, piece);
-    } else {
-      places_.assign(longest + 1, 0);
-      for (const Piece& piece : window_) ++places_[longest - piece.length()];
-      std::exclusive_scan(places_.begin(), places_.end(), places_.begin(), written_);
-      for (const Piece& piece : window_) write(places_[longest - piece.length()]++, piece);
-      written_ += std::ssize(window_);
-    }
-    window_.clear();
-  }
-
- private:
-  void write(int64_t place, const Piece& piece) {
-    if (table_.size() == 0) return;
-    table_.set(4 * place, piece.line);
-    table_.set(4 * place + 1, piece.begin);
-    table_.set(4 * place + 2, piece.end);
-    table_.set(4 * place + 3, piece.slot);
-  }
-
-  Integers& table_;
-  int64_t sort_window_;
-  int64_t written_ = 0;
-  std::vector<Piece> window_;
-  std::vector<int64_t> places_;
-};
-
 int64_t pieces_in(int64_t length, int64_t limit) { return length <= limit ? 1 : (length - 1) / limit + 1; }
+
+// In the lines' order. The pieces of one line differ in length by one at most.
+template <class Visitor>
+void for_each_piece(const Integers& offsets, int64_t limit, const Visitor& visit) {
+  int64_t slot = 0;
+  for (int64_t line = 0; line + 1 < offsets.size(); ++line) {
+    int64_t begin = offsets[line];
+    const int64_t length = offsets[line + 1] - begin;
+    if (length <= limit) {
+      visit(Piece{line, begin, begin + length, -1});
+      continue;
+    }
+    for (int64_t piece = 0, count = pieces_in(length, limit); piece < count; ++piece) {
+      const int64_t end = begin + length / count + (piece < length % count ? 1 : 0);
+      visit(Piece{line, begin, end, slot++});
+      begin = end;
+    }
+  }
+}
+
+void write_piece(Integers& table, int64_t place, const Piece& piece) {
+  table.set(4 * place, piece.line);
+  table.set(4 * place + 1, piece.begin);
+  table.set(4 * place + 2, piece.end);
+  table.set(4 * place + 3, piece.slot);
+}
+
+// A counting sort, which needs no copy of the pieces.
+void write_longest_first(Integers& table, const Integers& offsets, int64_t limit, int64_t longest) {
+  std::vector<int64_t> places(longest + 1);
+  for_each_piece(offsets, limit, [&](const Piece& piece) { ++places[longest - piece.length()]; });
+  std::exclusive_scan(places.begin(), places.end(), places.begin(), int64_t{0});
+  for_each_piece(offsets, limit,
+                 [&](const Piece& piece) { write_piece(table, places[longest - piece.length()]++, piece); });
+}
+
+void write_in_windows(Integers& table, const Integers& offsets, int64_t limit, int64_t sort_window) {
+  std::vector<Piece> window;
+  int64_t written = 0;
+  const auto flush = [&] {
+    if (window.size() > 1) std::ranges::stable_sort(window, std::greater(), &Piece::length);
+    for (const Piece& piece : window) write_piece(table, written++, piece);
+    window.clear();
+  };
+  for_each_piece(offsets, limit, [&](const Piece& piece) {
+    window.push_back(piece);
+    if (std::ssize(window) >= sort_window) flush();
+  });
+  flush();
+}
 
 }  // namespace
 
@@ -119,36 +120,31 @@ Pieces cut_lines(const ir::CutLines& request, const Integers& offsets) {
   if (request.limit < 1) throw ir::InternalError("a piece must be able to hold an entry");
   const int64_t lines = offsets.size() - 1;
   Pieces result;
+  int64_t longest = 0;
   for (int64_t line = 0; line < lines; ++line) {
-    const int64_t count = pieces_in(offsets[line + 1] - offsets[line], request.limit);
+    const int64_t length = offsets[line + 1] - offsets[line];
+    const int64_t count = pieces_in(length, request.limit);
+    longest = std::max(longest, std::min(length, request.limit));
     result.piece_count += count;
     result.slot_count += count > 1 ? count : 0;
   }
   result.pieces = table_for(request.pieces, 4 * result.piece_count);
   result.slots = table_for(request.slots, 2 * result.slot_count);
 
-  PieceWriter writer(result.pieces, request.sort_window);
-  int64_t first_slot = 0;
-  for (int64_t line = 0; line < lines; ++line) {
-    int64_t begin = offsets[line];
-    const int64_t length = offsets[line + 1] - begin;
-    const int64_t count = pieces_in(length, request.limit);
-    if (count == 1) {
-      writer.add({line, begin, begin + length, -1});
-      continue;
-    }
-    for (int64_t piece = 0; piece < count; ++piece) {
-      const int64_t end = begin + length / count + (piece < length % count ? 1 : 0);
-      const int64_t slot = first_slot + piece;
-      writer.add({line, begin, end, slot});
-      begin = end;
-      if (!request.slots) continue;
-      result.slots.set(2 * slot, first_slot);
+  if (request.pieces && request.sort_window >= result.piece_count) {
+    write_longest_first(result.pieces, offsets, request.limit, longest);
+  } else if (request.pieces) {
+    write_in_windows(result.pieces, offsets, request.limit, request.sort_window);
+  }
+  for (int64_t line = 0, first = 0; 2 * first < result.slots.size(); ++line) {
+    const int64_t count = pieces_in(offsets[line + 1] - offsets[line], request.limit);
+    if (count == 1) continue;
+    for (int64_t slot = first; slot < first + count; ++slot) {
+      result.slots.set(2 * slot, first);
       result.slots.set(2 * slot + 1, count);
     }
-    first_slot += count;
+    first += count;
   }
-  writer.flush();
   return result;
 }
 

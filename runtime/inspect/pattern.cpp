@@ -93,6 +93,7 @@ ir::LineStatistics Pattern::statistics(int axis) {
   const Integers& starts = line_offsets(axis);
   const int64_t lines = starts.size() - 1;
   ir::LineStatistics result;
+  result.cover_all = begin() == 0 && end() == description_.length;
   if (lines == 0) return result;
   const double mean = static_cast<double>(end() - begin()) / static_cast<double>(lines);
   double squares = 0;
