@@ -7,7 +7,9 @@
 
 #include "frontend/driver/launcher.h"
 #include "frontend/driver/sizes.h"
+#include "ir/build.h"
 #include "ir/print.h"
+#include "ir/traverse.h"
 #include "runtime/inspect/inspector.h"
 
 namespace sparloom::driver {
@@ -46,11 +48,22 @@ std::string joined(const std::vector<std::string>& parts, std::string_view separ
   return text;
 }
 
+// In the language's own spelling, where every size is an i64.
+std::string formula_of(const ir::Expr& root) {
+  return ir::print(ir::rewrite_exprs(root, [](const ir::Expr& expr) {
+    const auto* cast = expr.as<ir::Cast>();
+    if (cast != nullptr && ir::as_var(cast->operand))
+      return ir::ref(ir::make_var(ir::as_var(cast->operand)->name, expr->type));
+    const auto* node = expr.as<ir::Binary>();
+    return node != nullptr ? ir::make_expr(ir::Binary{node->op, node->left, node->right}, expr->type) : expr;
+  }));
+}
+
 // A number if the host knows it, else the formula.
 Json value_of(const ir::Expr& expr, const Report& report) {
   if (!expr) return 1;
   if (is_known(expr, report.environment)) return ir::evaluate(expr, report.environment);
-  return ir::print(expr);
+  return formula_of(expr);
 }
 
 std::string text_of(const Json& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }

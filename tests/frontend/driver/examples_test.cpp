@@ -206,6 +206,7 @@ const std::map<std::string, Case (*)()>& cases() {
                                                            {"gather", gather},
                                                            {"gcn", gcn},
                                                            {"ge_spmm", ge_spmm},
+                                                           {"ge_spmm_scheduled", spmm},
                                                            {"grouped_gemm", grouped_gemm},
                                                            {"lsqr_step", lsqr_step},
                                                            {"neighbour_max", neighbour_max},
@@ -230,6 +231,8 @@ void for_each_example(const std::function<void(const std::string& text, const Ca
 }
 
 std::string with_schedule_from(const std::string& explanation, std::string text) {
+  if (const size_t own = text.find("  schedule "); own != std::string::npos)
+    text.replace(own, std::string::npos, "}");
   const size_t begin = explanation.find("\nschedule ");
   const size_t end = explanation.find("\n}\n", begin);
   return text.insert(text.rfind('}'), explanation.substr(begin, end + 3 - begin));

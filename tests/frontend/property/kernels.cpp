@@ -71,7 +71,10 @@ class KernelMaker {
     for (int64_t left = dice_.one_of<int64_t>({1, 1, 1, 2, 2, 3, 4}); left > 0; --left) {
       if (dice_.chance(20)) statements.push_back(dice_.chance(80) ? function() : binding({}));
       const int64_t kind = dice_.between(0, 99);
-      statements.push_back(kind < 15 ? loop({}) : kind < 25 ? bound_assignment() : assignment({}));
+      statements.push_back(kind < 15   ? loop({})
+                           : kind < 25 ? bound_assignment()
+                           : kind < 37 ? matrix_product()
+                                       : assignment({}));
     }
     return in_order(statements);
   }
@@ -188,6 +191,22 @@ class KernelMaker {
     if (loops.empty()) note_nest(target);
     return {fmt::format("{}{} {} {}\n", indent(loops), target.place.text, op, value.text),
             [=](Memory& memory) { assign(target, op, value, memory); }};
+  }
+
+  // The shape that the strategies know best, which chance alone seldom gives.
+  Statement matrix_product() {
+    Target target = {writable({.axes = {world_.long_size(), world_.long_size()}})};
+    for (Size* size : target.tensor->axes) target.variables.push_back(terms_.over_axis(size));
+    target.place = Terms::dense_place(target.tensor,
+                                      {Terms::index(target.variables[0]), Terms::index(target.variables[1])});
+    const Type type = target.tensor->type;
+    terms_.destination = is_float(type) ? compute_type(type) : f64;
+    terms_.reduced.clear();
+    const Term product = terms_.matrix_product(target.variables[0], target.variables[1]);
+    const Term value = is_float(type) ? product : Terms::cast(type, product);
+    note_nest(target);
+    return {fmt::format("  {} = {}\n", target.place.text, value.text),
+            [=](Memory& memory) { assign(target, "=", value, memory); }};
   }
 
   // An assignment whose first variables are bound to blocks and threads. That keeps its meaning unless it

@@ -56,8 +56,8 @@ class Trial {
     return schedule;
   }
 
-  // Gives each nest one of the schedules that the tuner would try. False if there is no choice.
-  bool add_candidates() {
+  // Gives each nest one of the schedules that the tuner would try. Empty if there is no choice.
+  ir::Schedule add_candidates() {
     ir::Schedule rewrites;
     for (const auto& [nest, schedules] : candidates(true)) {
       if (schedules.size() < 2) continue;
@@ -66,7 +66,7 @@ class Trial {
       rewrites.insert(rewrites.end(), chosen.begin(), chosen.end());
     }
     schedule_ = schedule_block(rewrites, on_cpu());
-    return !rewrites.empty();
+    return rewrites;
   }
 
   void paste_schedule_back(bool planned) {
@@ -179,6 +179,15 @@ void for_each_seed(uint64_t usual_count, const std::function<void(uint64_t)>& te
   }
 }
 
+using Tally = std::map<std::string, int>;
+
+std::string text_of(const Tally& tally) {
+  std::string text;
+  for (const auto& [name, count] : tally)
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, name);
+  return text;
+}
+
 class Property : public test::OnEveryTarget {};
 SPARLOOM_ON_EVERY_TARGET(Property);
 
@@ -208,7 +217,7 @@ TEST_P(Property, AutomaticSchedules) {
 TEST_P(Property, RandomSchedules) {
   int cases = 0;
   int tried = 0;
-  std::map<std::string, int> legal;
+  Tally legal;
   int runs = 0;
   for_each_seed(30, [&](uint64_t seed) {
     Trial trial(seed, target());
@@ -218,22 +227,25 @@ TEST_P(Property, RandomSchedules) {
     for (const std::string& name : schedule.legal) ++legal[name];
     for (const bool planned : {false, true}) runs += !schedule.legal.empty() && trial.run(planned) ? 1 : 0;
   });
-  fmt::print("{} cases; {} runs with a schedule; of {} rewrites these were legal:", cases, runs, tried);
-  for (const auto& [name, count] : legal) fmt::print(" {} {}", count, name);
-  fmt::print("\n");
+  fmt::print("{} cases; {} runs with a schedule; of {} rewrites these were legal: {}\n", cases, runs, tried,
+             text_of(legal));
   EXPECT_TRUE(cases < 20 || runs > cases / 2) << "too few schedules are legal";
 }
 
 TEST_P(Property, TheTunersCandidates) {
   int offered = 0;
   int runs = 0;
+  Tally used;
   for_each_seed(30, [&](uint64_t seed) {
     Trial trial(seed, target());
-    if (!trial.add_candidates()) return;
+    const ir::Schedule schedule = trial.add_candidates();
+    if (schedule.empty()) return;
     ++offered;
-    runs += trial.run(true) ? 1 : 0;
+    if (!trial.run(true)) return;
+    ++runs;
+    for (const ir::Rewrite& rewrite : schedule) ++used[rewrite.name];
   });
-  fmt::print("{} cases with other candidates; {} of them legal\n", offered, runs);
+  fmt::print("{} cases with other candidates; {} of them legal, with {}\n", offered, runs, text_of(used));
   EXPECT_GE(10 * runs, 9 * offered) << "too few candidates are legal";
 }
 

@@ -106,11 +106,13 @@ class Draft {
                                     {"experimental.align", {reduction, one_of({2, 4})}},
                                     {"experimental.densify", {reduction}}};
     if (for_cpu_) {
-      choices.insert(choices.end(), {{"experimental.panels", {tensor, one_of({4, 16})}},
-                                     {"experimental.strip", {tensor, loop, one_of({4, 16})}},
-                                     {"experimental.blocks", {reduction, one_of({3, 16}), 4, one_of({4, 8})}},
-                                     {"experimental.prefetch", {tensor, loop, one_of({1, 8})}},
-                                     {"experimental.stream", {tensor}}});
+      choices.insert(choices.end(),
+                     {{"experimental.panels", {tensor, one_of({4, 16})}},
+                      {"experimental.strip", {tensor, loop, one_of({4, 16})}},
+                      {"experimental.blocks", {reduction, one_of({3, 16}), 4, one_of({4, 8})}},
+                      {"experimental.slices", {reduction, one_of({4, 8}), one_of({8, 64}), new_name()}},
+                      {"experimental.prefetch", {tensor, loop, one_of({1, 8})}},
+                      {"experimental.stream", {tensor}}});
     }
     return dice_->one_of(choices);
   }

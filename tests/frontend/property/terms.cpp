@@ -11,7 +11,7 @@ namespace {
 using Kind = Tensor::Kind;
 using Body = std::function<void()>;
 
-constexpr int64_t kMostSteps = 40'000;
+constexpr int64_t kMostSteps = 60'000;
 
 Scope with(Scope scope, Variable* variable) {
   scope.push_back(variable);
@@ -450,6 +450,21 @@ Term Terms::contraction(const Scope& scope, int depth) {
   Term sum = reduction("sum", variable, product);
   sum.text = product.text;
   return sum;
+}
+
+Term Terms::matrix_product(Variable* row, Variable* column) {
+  const auto operand = [&](Variable* first, Variable* second) {
+    if (dice_.chance(20)) std::swap(first, second);
+    const Tensor* tensor =
+        world_.find_or_add({.type = world_.any_type(), .axes = {first->size, second->size}});
+    return read(tensor, dense_place(tensor, {index(first), index(second)}));
+  };
+  Variable* inner = dice_.chance(60) ? over_entries(world_.matrix(row->size, nullptr), 1, row)
+                                     : over_axis(world_.long_size());
+  const Term left = inner->walks() ? read_along(inner, {}) : operand(row, inner);
+  const Term product = binary("*", left, operand(inner, column));
+  return reduction(dice_.one_of<std::string>({"sum", "sum", "sum", "sum", "max", "mean", "argmin"}), inner,
+                   product);
 }
 
 Term Terms::softmax(const Scope& scope) {

@@ -52,6 +52,8 @@ class Terms {
   Term condition(const Scope& scope, int depth);
   // A product with variables that are summed without a word.
   Term contraction(const Scope& scope, int depth);
+  // A reduction over a row of one operand, sparse or dense, and a column of another.
+  Term matrix_product(Variable* row, Variable* column);
   // exp(x - max x) / sum, summed against a value.
   Term softmax(const Scope& scope);
   static Term converted(const Term& term, Type type);

@@ -69,6 +69,12 @@ class World {
   explicit World(uint64_t seed);
 
   Size* any_size() { return &sizes_[dice.between(0, 3)]; }
+  // The larger of two draws.
+  Size* long_size() {
+    Size* first = any_size();
+    Size* second = any_size();
+    return first->value > second->value ? first : second;
+  }
   // The size's name, which a parameter is made to declare.
   std::string name_of(Size* size);
   Type any_type();
