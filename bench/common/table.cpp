@@ -42,8 +42,8 @@ Table::Table(const std::string& title, std::vector<Column> columns) : columns_(s
 void Table::add_row(const std::string& name, const std::function<std::vector<Cell>()>& make) {
   try {
     Row row{name, make()};
-    std::vector<std::string> texts;
-    for (size_t k = 0; k < columns_.size(); ++k) texts.push_back(text_of(row.cells.at(k), columns_[k].kind));
+    std::vector<std::string> texts(columns_.size());
+    for (size_t k = 0; k < columns_.size(); ++k) texts[k] = text_of(row.cells.at(k), columns_[k].kind);
     print_line(name, texts);
     rows_.push_back(std::move(row));
   } catch (const std::exception& error) {

@@ -51,6 +51,7 @@ class CpuLaunch {
 
   void operator()(const std::map<std::string, Bits>& named) const {
     std::vector<uint64_t> arguments;
+    arguments.reserve(named.size());
     for (const ir::LaunchBuffer& used : launch_.buffers)
       arguments.push_back(named.at(used.buffer->name).bits);
     for (const ir::Var& var : launch_.scalars) arguments.push_back(named.at(var->name).bits);

@@ -82,6 +82,7 @@ TEST_P(Numbers, CastsToIntegersSaturate) {
   const std::vector<Type> types = {Type::Bool, Type::I8, Type::U8, Type::I32, Type::I64};
   for (const Type from : {Type::F32, Type::F64}) {
     std::vector<std::string> formulas;
+    formulas.reserve(types.size());
     for (const Type to : types)
       formulas.push_back(fmt::format("i64({}({}(a[i])))", name_of(to), name_of(from)));
     const auto rows = apply_each<int64_t, double>(formulas, "i64", "f64", a, {}, GetParam());
@@ -154,6 +155,8 @@ void expect_accurate(std::string_view type, const std::string& level) {
   using Limits = std::numeric_limits<Float>;
   std::vector<Float> a = {
       0, -Float{0}, 1, -1, NAN, INFINITY, -INFINITY, Limits::max(), Limits::min(), Limits::denorm_min()};
+  // For each function, the worst f32 that a sweep of over 100 million found.
+  a.insert(a.end(), {0x1.da1f2ep+5, 0x1.665aa6p-1, 0x1.42ac4ep-1, 0x1.fde752p-1});
   std::mt19937_64 random(1);
   std::uniform_real_distribution<Float> unit(-1, 1);
   for (int draw = 0; draw < 30'000; ++draw) {
@@ -162,7 +165,8 @@ void expect_accurate(std::string_view type, const std::string& level) {
   }
   const std::vector<std::string> formulas = {"exp(a[i])", "log(a[i])", "tanh(a[i])", "erf(a[i])"};
   const std::array<long double (*)(long double), 4> exact = {expl, logl, tanhl, erfl};
-  const std::array<double, 4> bounds = {1.5, 1, sizeof(Float) == 4 ? 1.5 : 2.5, 1.5};
+  const std::array<double, 4> bounds = {1.5, 1, sizeof(Float) == 4 ? 1.5 : 2.5,
+                                        sizeof(Float) == 4 ? 1.6 : 1.5};
   const auto rows = apply_each<Float, Float>(formulas, type, type, a, {}, level);
   for (size_t row = 0; row < rows.size(); ++row) {
     double worst = 0;

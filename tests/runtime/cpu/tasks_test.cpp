@@ -74,6 +74,7 @@ TEST(CpuTasks, EachRunsOnceForEachOfManyCallers) {
   std::vector<std::vector<int32_t>> visits(6, std::vector<int32_t>(1000));
   {
     std::vector<std::jthread> callers;
+    callers.reserve(visits.size());
     for (std::vector<int32_t>& own : visits) {
       callers.emplace_back([&] {
         for (int call = 0; call < 200; ++call) launch({{"visits", own}});
@@ -146,6 +147,7 @@ TEST(CpuCode, CompilesOnManyThreadsAtOnce) {
   std::iota(wanted.begin(), wanted.end(), 0);
   {
     std::vector<std::jthread> compilers;
+    compilers.reserve(wanted.size());
     for (const int32_t value : wanted) {
       compilers.emplace_back([&, value] {
         const std::array arguments = {reinterpret_cast<uint64_t>(&out[value])};
@@ -170,6 +172,7 @@ TEST(CpuCode, IsUnmappedWhenDropped) {
   const CpuLaunch kept(filling_with(-1));
   const uint64_t before = executable_bytes();
   std::vector<CpuLaunch> dropped;
+  dropped.reserve(8);
   for (int value = 0; value < 8; ++value) dropped.emplace_back(filling_with(value));
   EXPECT_GT(executable_bytes(), before);
   dropped.clear();
