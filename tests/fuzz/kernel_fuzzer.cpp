@@ -10,9 +10,13 @@ namespace sl = sparloom;
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {
     const sl::Program program = sl::parse({reinterpret_cast<const char*>(data), size});
-    sl::compile(program, sl::Target::cuda()).source();
-    // `explain` runs the CPU's passes without needing LLVM.
-    sl::compile(program, sl::Target::cpu()).explain();
+    // The passes are slow under a sanitizer, so the text's length picks one of the four variants.
+    const bool on_gpu = size % 2 == 0;
+    const sl::Kernel kernel = sl::compile(program, on_gpu ? sl::Target::cuda() : sl::Target::cpu());
+    const auto variant =
+        size % 4 < 2 ? sl::tools::Variant::direct(kernel) : sl::tools::Variant::planned(kernel, {});
+    variant.explain();
+    if (on_gpu) variant.source();
   } catch (const sl::Error& error) {
     if (error.kind() != sl::Error::Kind::internal) return 0;
     std::fprintf(stderr, "%s\n", error.what());
