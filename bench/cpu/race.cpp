@@ -1,8 +1,14 @@
 #include "bench/cpu/race.h"
 
+#include <sched.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <ctime>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
 #include <thread>
 
 #include "bench/common/data.h"
@@ -23,6 +29,22 @@ void wait_until_idle() {
   }
 }
 
+// Linux may wake a contender's threads on the caller's processor and leave them there, which halves the speed
+// of two. This moves the caller to a processor where none of them is running.
+void step_aside() {
+  constexpr size_t kState = 2, kProcessor = 38;  // among the fields of a thread's `stat`
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t vacant = allowed;
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::ifstream file(thread.path() / "stat");
+    const std::vector<std::string> fields(std::istream_iterator<std::string>(file), {});
+    if (fields.size() > kProcessor && fields[kState] == "R" && std::stoi(fields[0]) != gettid())
+      CPU_CLR(std::stoi(fields[kProcessor]), &vacant);
+  }
+  if (sched_setaffinity(0, sizeof vacant, &vacant) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 void take_turn(const Call& call, double turn_seconds, std::vector<double>& samples) {
   int batch = 1;
   const auto run_batch = [&] {
@@ -30,6 +52,7 @@ void take_turn(const Call& call, double turn_seconds, std::vector<double>& sampl
   };
   // The first call wakes the threads and fills the caches. One that outlasts the turn needs neither.
   if (const double first = seconds_of(run_batch); first > 4 * turn_seconds) return samples.push_back(first);
+  step_aside();
   while (seconds_of(run_batch) < kShortestSample) batch *= 2;
   std::vector<double> turn;
   for (double spent = 0; spent < turn_seconds; spent += turn.back()) turn.push_back(seconds_of(run_batch));
