@@ -128,6 +128,17 @@ Expressions::Expressions(const ir::Launch& launch, const Names& names, Helpers& 
     if (!effects.writes.contains(argument.buffer)) streamed_in_.insert(argument.buffer);
     if (!effects.reads.contains(argument.buffer)) streamed_out_.insert(argument.buffer);
   }
+  // NVRTC may merge loads of two arrays into one load through a chosen pointer, and take that to be read-only
+  // if either was. It then misses stores. A load that is an intrinsic is never merged.
+  for (const ir::Buffer& changing : effects.writes) {
+    if (changing->space != ir::Space::Global || changing->coherent || !effects.reads.contains(changing))
+      continue;
+    for (const ir::Buffer& fixed : effects.reads) {
+      if (fixed->space == ir::Space::Global && !effects.writes.contains(fixed) &&
+          ir::size_in_bytes(fixed->type) == ir::size_in_bytes(changing->type))
+        kept_apart_.insert(fixed);
+    }
+  }
 }
 
 Text Expressions::exact(const Expr& expr) {
@@ -154,7 +165,8 @@ std::string Expressions::address(const ir::Buffer& buffer, const std::vector<Exp
 
 std::string_view Expressions::reader(const ir::Buffer& buffer) const {
   if (buffer->coherent && buffer->space == ir::Space::Global) return "__ldcg";
-  return streamed_in_.contains(buffer) ? "__ldcs" : "";
+  if (streamed_in_.contains(buffer)) return "__ldcs";
+  return kept_apart_.contains(buffer) ? "__ldg" : "";
 }
 
 std::string_view Expressions::writer(const ir::Buffer& buffer) const {

@@ -80,7 +80,7 @@ class Expressions {
   const Names& names_;
   Helpers& helpers_;
   std::map<const ir::ExprNode*, int> sites_;
-  std::set<ir::Buffer> streamed_in_, streamed_out_;
+  std::set<ir::Buffer> streamed_in_, streamed_out_, kept_apart_;
   std::set<int> mask_widths_;
 };
 

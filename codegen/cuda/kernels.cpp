@@ -56,8 +56,6 @@ class KernelWriter {
 
   std::string write(Entry& entry, Linkage linkage) {
     Lines head;
-    head.add(fmt::format("{}__global__ void __launch_bounds__({})",
-                         linkage == Linkage::C ? "extern \"C\" " : "", launch_.threads()));
     head.add_list(entry.symbol + "(", parameters(), ") {");
     Lines prologue(1);
     prologue.add(fmt::format("if (!{}()) return;", helpers_.use(Helper::Await)));
@@ -72,7 +70,12 @@ class KernelWriter {
       prologue.add(fmt::format("extern __shared__ __align__(16) char sl_shared[];  // {} bytes",
                                entry.dynamic_shared_bytes));
     }
-    return head.text() + prologue.text() + body_.text() + "}\n";
+    // Unless told that one block is enough, NVRTC saves registers by making the loads that it unrolls wait in
+    // turn.
+    const std::string attributes = fmt::format("{}__global__ void __launch_bounds__({}{})\n",
+                                               linkage == Linkage::C ? "extern \"C\" " : "",
+                                               launch_.threads(), body_.leaves_unrolling() ? ", 1" : "");
+    return attributes + head.text() + prologue.text() + body_.text() + "}\n";
   }
 
  private:

@@ -289,6 +289,8 @@ void Statements::write(const ir::For& node) {
     lines_.add("#pragma unroll");
   } else if (copies_ * std::max<int64_t>(unrolled_loads(node.body), 1) >= kEnoughLoads) {
     lines_.add("#pragma unroll 1");
+  } else {
+    leaves_unrolling_ = leaves_unrolling_ || unrolled_loads(node.body) > 0;
   }
   const int64_t outer_copies = copies_;
   if (node.kind == ir::LoopKind::Unroll) copies_ *= ir::constant_extent(node).value_or(1);

@@ -1,4 +1,4 @@
-// Rewrites that are not stable: pack, align and densify.
+// Rewrites that are not stable: pack, align, fuse_across and densify.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -81,6 +81,34 @@ void align_reduction(const RewriteCall& call) {
   bounds.begin = ref(aligned);
   call.compilation.walks.erase(rest.var);
   call.replace(target, sequence({named, start, head, make_stmt(std::move(rest), target->span)}));
+}
+
+void fuse_across_lines(const RewriteCall& call) {
+  Compilation& compilation = call.compilation;
+  const auto walk = compilation.walks.find(call.loop(1).as<For>()->var);
+  const Grouping grouping = walk != compilation.walks.end() ? walk->second.grouping : Grouping();
+  const auto made = std::ranges::find_if(compilation.module.inspections, [&](const Inspection& inspection) {
+    const auto* request = std::get_if<GroupEntries>(&inspection);
+    return request != nullptr && request->offsets == grouping.offsets;
+  });
+  if (made == compilation.module.inspections.end() || grouping.positions || !grouping.statistics ||
+      !grouping.statistics->cover_all)
+    call.refuse(
+        "it needs a plan, and a walk in stored order of a matrix whose arrays hold nothing but entries");
+  const GroupEntries along = std::get<GroupEntries>(*made);
+  fuse_loops(call);
+  const Stmt target = call.loop(2);
+  For entries = *target.as<For>();
+  if (!covers(entries.domain, grouping.entries))
+    call.refuse("the outer loop must run over all the matrix's lines");
+  const Buffer order =
+      compilation.make_table(grouping.indices->name + "_across", {grouping.entries}, grouping.entries - 1);
+  compilation.module.inspections.emplace_back(
+      GroupEntries{.parameter = along.parameter, .axis = 1 - along.axis, .positions = order});
+  const Var position = make_var("p");
+  entries.body = sequence({let(position, cast(Type::I64, load(order, {ref(entries.var)}))),
+                           substitute(entries.body, {{entries.var, ref(position)}})});
+  call.replace(target, make_stmt(std::move(entries), target->span));
 }
 
 // An absent entry must add nothing, but the zero in its place times an infinity is NaN. So a sum that comes

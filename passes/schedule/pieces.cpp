@@ -84,17 +84,21 @@ Cut cut_by_plan(const LineWalk& walk, int64_t limit, int64_t window, const Var& 
   const auto field = [](const Buffer& table, const Expr& row, int64_t column) {
     return cast(Type::I64, load(table, {row, integer(column)}));
   };
-  Cut cut = {.count = wide(inspection.piece_count), .slots = slots, .counters = slots};
+  Cut cut = {.count = wide(inspection.piece_count), .slots = slots};
   Lets lets;
   cut.begin = lets.add("piece_begin", field(inspection.pieces, ref(piece), 1));
   cut.end = lets.add("piece_end", field(inspection.pieces, ref(piece), 2));
   cut.slot = lets.add("slot", field(inspection.pieces, ref(piece), 3));
   cut.at_piece = sequence({let(as_var(walk.line), field(inspection.pieces, ref(piece), 0)), lets.take()});
   cut.is_partial = less_equal(integer(0), cut.slot);
-  cut.counter = lets.add("first_slot", field(inspection.slots, cut.slot, 0));
+  const Expr first = lets.add("first_slot", field(inspection.slots, cut.slot, 0));
+  // A line that is cut has at least two slots, so halving leaves each a counter of its own.
+  const bool by_line = 2 * compilation.estimate(grouping.lines) < extra;
+  cut.counter = by_line ? walk.line : first / 2;
+  cut.counters = by_line ? grouping.lines : slots / 2;
   cut.siblings = lets.add("sibling_count", field(inspection.slots, cut.slot, 1));
   cut.at_merge = lets.take();
-  cut.sibling_slot = [first = cut.counter](const Expr& sibling) { return first + sibling; };
+  cut.sibling_slot = [first](const Expr& sibling) { return first + sibling; };
   return cut;
 }
 

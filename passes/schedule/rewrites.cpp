@@ -36,6 +36,7 @@ constexpr std::array kRewrites = {
     RewriteKind{"stage", "tensor, shared or local, loop", 3, 3, stage_tensor},
     RewriteKind{"experimental.pack", "tensor, axis", 2, 2, pack_tensor},
     RewriteKind{"experimental.align", "reduction, multiple", 2, 2, align_reduction},
+    RewriteKind{"experimental.fuse_across", "line, walk, fused", 3, 3, fuse_across_lines},
     RewriteKind{"experimental.densify", "reduction", 1, 1, densify_walk},
     RewriteKind{"experimental.panels", "tensor, lanes", 2, 2, pack_panels},
     RewriteKind{"experimental.strip", "tensor, loop, lanes", 3, 3, copy_strip},

@@ -52,6 +52,7 @@ void cut_into_pieces(const RewriteCall& call);
 void stage_tensor(const RewriteCall& call);
 void pack_tensor(const RewriteCall& call);
 void align_reduction(const RewriteCall& call);
+void fuse_across_lines(const RewriteCall& call);
 void densify_walk(const RewriteCall& call);
 
 // Splits a loop into one over tiles and one within a tile. Its end is evaluated again in each iteration.

@@ -131,7 +131,23 @@ class GpuStrategies {
     ScheduleWriter writer(nest_);
     writer.fuse({shape.free[walk - 1].name, shape.free[walk].name});
     const auto fused = shape_after(writer.schedule());
-    return fused && std::ranges::all_of(fused->free, &Axis::is_static) ? mapped(writer, *fused) : Choices();
+    if (!fused || !std::ranges::all_of(fused->free, &Axis::is_static)) return {};
+    Choices found = mapped(writer, *fused);
+    // What is indexed by the shorter axis is the likelier to stay in L1, so that axis should be the gathered
+    // one.
+    const Grouping& grouping = shape.free[walk].walk->grouping;
+    if (!alternatives_ || !shape.reduction ||
+        compilation_.estimate(grouping.lines) >= compilation_.estimate(grouping.coordinates))
+      return found;
+    ScheduleWriter across(nest_);
+    across.apply("experimental.fuse_across", shape.free[walk - 1].name,
+                 {shape.free[walk].name, across.fresh("entry")});
+    if (const auto crossed = shape_after(across.schedule())) {
+      Choices others = mapped(across, *crossed);
+      others.resize(std::min<size_t>(others.size(), 8));
+      found.insert(found.begin() + 1, others.begin(), others.end());
+    }
+    return found;
   }
 
   // Under a plan, a block takes one tile of the last two ragged axes, from a list of all the tiles.

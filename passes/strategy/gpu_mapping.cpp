@@ -156,13 +156,13 @@ void choose_for_range(const Shape& shape, const Compilation& compilation, GpuMap
         mapping.columns.empty() && is_leaf ? widest_vector(shape, *shape.reduction) : 1;
     const double accesses = length / mapping.reduction_vector;
     const bool takes_block = shape.points() < 64 && mapping.column_lanes == 1;
-    mapping.reduction_lanes = power_of_two(std::max(accesses / 4, std::min(accesses / 2, 8.0)), 1,
+    mapping.reduction_lanes = power_of_two(std::max(accesses / 4, std::min(accesses, 8.0)), 1,
                                            takes_block ? 512 : kWarpWidth / mapping.column_lanes);
     mapping.threads = std::max(mapping.threads, mapping.reduction_lanes);
     mapping.batch = is_leaf ? 4 : 1;
     if (mapping.columns.empty() && is_leaf && load > 0.25) {
       // A short reduction gives a thread too little to do for what starting it costs.
-      mapping.row_repeats = power_of_two(8 * static_cast<double>(mapping.reduction_lanes) / accesses, 1, 4);
+      mapping.row_repeats = power_of_two(4 * static_cast<double>(mapping.reduction_lanes) / accesses, 2, 4);
       mapping.threads = std::max<int64_t>(mapping.threads, 256);
     }
   }
@@ -170,6 +170,21 @@ void choose_for_range(const Shape& shape, const Compilation& compilation, GpuMap
   const auto lanes = static_cast<double>(mapping.reduction_lanes);
   const double pieces = std::min({1 / (load * lanes), length / lanes / mapping.reduction_vector / 4, 128.0});
   if (shape.can_cut && pieces >= 4) mapping.limit = power_of_two(length / pieces, 16, 1 << 30);
+}
+
+// The partial states of all the pieces should take less memory than the matrix and the result.
+int64_t shortest_affordable_piece(const Shape& shape, const Compilation& compilation) {
+  const Grouping& grouping = shape.reduction->walk->grouping;
+  const auto entries = static_cast<double>(compilation.estimate(grouping.entries));
+  const double result_bytes = shape.points() * shape.state_bytes;
+  double matrix_bytes = 0;
+  for (const Access& access : shape.accesses) {
+    if (access.in_reduction && access.along(*shape.reduction) == Stride::Unit)
+      matrix_bytes += entries * access.element_bytes();
+  }
+  const double line_bytes =
+      result_bytes / static_cast<double>(std::max<int64_t>(compilation.estimate(grouping.lines), 1));
+  return power_of_two(1.5 * entries * line_bytes / (matrix_bytes + result_bytes), 1, 1 << 20);
 }
 
 // A small matrix takes as long as its longest chain of loads, which lanes and pieces shorten. A large one
@@ -193,6 +208,7 @@ void choose_for_walk(const Shape& shape, const Compilation& compilation, GpuMapp
     mapping.reduction_lanes = power_of_two(wanted, 1, kWarpWidth / mapping.column_lanes);
   }
   if (!is_narrow && !uneven && load > 2) mapping.batch = std::min<int64_t>(mapping.batch, 4);
+  if (!uneven && load > 2) mapping.threads = 256;
   mapping.aligned = mapping.reduction_lanes == 1 && length >= 48 && mapping.batch >= 4;
   if (!shape.can_cut) return;
 
@@ -202,7 +218,9 @@ void choose_for_walk(const Shape& shape, const Compilation& compilation, GpuMapp
   const double balanced = grouping.statistics ? std::sqrt(longest) / 2 : 32;
   const double shortest = std::max(16 * lanes, !uneven ? 64.0 : static_cast<double>(mapping.column_lanes));
   const int64_t most = power_of_two(std::max({128.0, 4 * length, shortest}), 1, 4096);
-  mapping.limit = power_of_two(std::max({share * (uneven ? 1 : 4), balanced, shortest}), 16, most);
+  mapping.limit = power_of_two(
+      std::max({share * lanes * (uneven ? 1 : 4), balanced * std::min(lanes, 2.0), shortest}), 16, most);
+  mapping.limit = std::max(mapping.limit, shortest_affordable_piece(shape, compilation));
   if (grouping.inspected && uneven && !is_narrow) {
     mapping.window = 1 << 30;
   } else if (longest <= static_cast<double>(mapping.limit) + kLoadsThatCuttingCosts * lanes) {

@@ -95,11 +95,12 @@ void write_in_windows(Integers& table, const Integers& offsets, int64_t limit, i
   std::vector<Piece> window;
   int64_t written = 0;
   const auto flush = [&] {
-    if (window.size() > 1) std::ranges::stable_sort(window, std::greater(), &Piece::length);
+    std::ranges::stable_sort(window, std::greater(), &Piece::length);
     for (const Piece& piece : window) write_piece(table, written++, piece);
     window.clear();
   };
   for_each_piece(offsets, limit, [&](const Piece& piece) {
+    if (sort_window <= 1) return write_piece(table, written++, piece);
     window.push_back(piece);
     if (std::ssize(window) >= sort_window) flush();
   });

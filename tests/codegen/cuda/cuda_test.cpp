@@ -27,6 +27,18 @@ void expect_to_compile(const std::string& source, int architecture = 90) {
   EXPECT_FALSE(runtime::cuda::compile_image({source, "test", architecture}).empty());
 }
 
+TEST(CudaSource, ALoadThatMayMeetAStoreCannotBeMergedWithAReadOnlyOne) {
+  const std::string source = source_of(R"(launch choose
+    buffer fixed: i32[32]  buffer changing: i32[32]  buffer wide: i64[32]
+    thread.x t: i32 < 32
+    changing[31 - t] = i32(wide[t])
+    sync 32 "changing is written above"
+    changing[t] = select(t % 2 == 0, fixed[t], changing[t]))");
+  EXPECT_THAT(source, HasSubstr("? __ldg(&fixed[t]) : changing[t]"));
+  EXPECT_THAT(source, HasSubstr("(int)wide[t]"));
+  expect_to_compile(source);
+}
+
 TEST(CudaSource, ReadsLikeHandWrittenCode) {
   const std::string source = source_of(R"(launch row_sums
     heading "y[i] = x[i, j]"
