@@ -57,7 +57,7 @@ TEST(CudaSource, ReadsLikeHandWrittenCode) {
     if lane == 0 { y[i64(b) * 8 + i64(row)] = -(total[0] - 1.0) })");
   EXPECT_THAT(source,
               testing::StartsWith("// row_sums: grid (n + 7) / 8, block 8 x 8\n//   y[i] = x[i, j]\n"));
-  EXPECT_EQ(source.substr(source.find("extern")), R"(extern "C" __global__ void __launch_bounds__(64)
+  EXPECT_EQ(source.substr(source.find("extern")), R"(extern "C" __global__ void __launch_bounds__(64, 1)
 row_sums(const int* __restrict__ ends, const float* __restrict__ x, float* y) {
   if (!sl_await_stream()) return;
   const int b = blockIdx.x;
@@ -66,7 +66,6 @@ row_sums(const int* __restrict__ ends, const float* __restrict__ x, float* y) {
   const unsigned sl_thread = threadIdx.x + 8 * threadIdx.y;
   const unsigned sl_lanes8 = 0xffu << (sl_thread & 24);
   float total = 0;
-  #pragma unroll 1
   for (int p = lane * 4, p_end = ends[b * 8 + row]; p < p_end; p += 32) {
     __align__(16) float part[4];
     *(float4*)&part[0] = __ldcs((const float4*)&x[p]);

@@ -130,7 +130,7 @@ TEST_P(GpuStrategies, TheEntriesOfAWideMatrixMayGoByColumn) {
   const Inputs inputs = {{"A", even_lines(21, 30, 60)},
                          {"X", random_floats(f32, {21, 32})},
                          {"Y", random_floats(f32, {60, 32}, 2)}};
-  expect_strategy(example("sddmm"), inputs, "S", {"fuse(i, j, ", "lanes(f, 8"});
+  expect_strategy(example("sddmm"), inputs, "S", {"fuse(i, j, ", "lanes(f_group, 8"});
   EXPECT_THAT(schedules_for(example("sddmm"), inputs)[1], HasSubstr("experimental.fuse_across(i, j"));
 }
 
