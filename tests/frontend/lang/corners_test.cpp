@@ -1,4 +1,8 @@
 // Odd programs that once went wrong.
+#include <gmock/gmock.h>
+
+#include "runtime/cuda/compiler.h"
+#include "sparloom/tools.h"
 #include "tests/support/calls.h"
 
 namespace sparloom::test {
@@ -43,6 +47,22 @@ TEST_P(Corners, AProductOfGatheredOperandsIsNotTiledPastSharedMemory) {
                   {"at", random_indices(i64, {kSide}, 3)},
                   {"b", ones({kSide, kSide}, kSide * kSide)}},
                  {{"c", Numbers(kSide * kSide, kSide)}});
+}
+
+// NVRTC 13.0 makes one load of the two arms, and would send it through the read-only cache.
+TEST_P(Corners, AChoiceBetweenAnInputAndAWrittenTensorSeesTheWrite) {
+  const Kernel choose = kernel(R"(kernel k(x: f32[64], inout w: f32[64]) -> (y: f32[64]) {
+    for t in 0..64 bind thread.x {
+      for round in 1..4 {
+        w[63 - t] = round
+        y[t] = select(t % 2 != 0, x[t], w[t])
+      }
+    }
+  })");
+  const Dense threes = vector_of(f32, Numbers(64, 3));
+  expect_outputs(choose, {{"x", threes}, {"w", random_floats(f32, {64})}}, {{"y", threes.values}});
+  if (GetParam() == Target::Kind::cpu || !runtime::cuda::compiler_obstacle().empty()) return;
+  EXPECT_THAT(tools::Variant::direct(choose).source("ptx"), testing::HasSubstr("ld.global.f32"));
 }
 
 }  // namespace
