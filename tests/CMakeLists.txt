@@ -19,6 +19,8 @@ foreach(folder ir passes codegen runtime frontend)
   endif()
 endforeach()
 
+set_source_files_properties(runtime/cuda/api_test.cpp PROPERTIES COMPILE_OPTIONS -isystem/usr/local/cuda/include)
+
 # These skip unless SPARLOOM_HUGE_TESTS is set: they take gigabytes or minutes.
 sparloom_test(huge frontend_tests --gtest_filter=*Huge*)
 set_tests_properties(huge PROPERTIES LABELS huge SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")

@@ -57,11 +57,11 @@ std::optional<Json> read_document(const std::string& path) {
   if (fs::file_size(path, error) == 0) return empty_document();
   std::ifstream file(path);
   bool too_deep = false;
-  const Json document = Json::parse(
+  Json document = Json::parse(
       file,
       [&](int depth, Json::parse_event_t, Json&) { return !(too_deep = too_deep || depth > kDeepestJson); },
       false);
-  const auto field = [&](const char* name) { return document.contains(name) ? document[name] : Json(); };
+  const auto field = [&](const char* name) { return document.contains(name) ? document.at(name) : Json(); };
   if (too_deep || field("format") != kFormat || field("version") != kVersion || !field("records").is_object())
     return {};
   return document;

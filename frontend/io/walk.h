@@ -12,7 +12,7 @@ namespace sparloom::io {
 void for_each_element(const DenseView& array, const std::function<void(Number)>& visit);
 
 // The same matrix on the host, with no room after its last entry. It may borrow the view's memory.
-SparseMatrix checked_matrix(const SparseView& matrix);
+SparseMatrix checked_matrix(const SparseView& view);
 
 // In stored order, for a result of `checked_matrix` or of a reader. A pattern gives ones.
 void for_each_entry(const SparseMatrix& matrix,

@@ -73,6 +73,7 @@ int64_t evaluate_target(const ir::GroupTargets& request, const std::vector<int64
 Integers evaluate_targets(const ir::GroupTargets& request, ir::Environment& environment,
                           const std::vector<int64_t>& extents, const std::vector<int64_t>& target_extents) {
   std::vector<int64_t*> counters;
+  counters.reserve(request.vars.size());
   for (const ir::Var& var : request.vars) counters.push_back(&(environment.values[var] = 0));
   Integers targets(ir::Type::I64, product_of(extents));
   for (int64_t iteration = 0; iteration < targets.size(); ++iteration) {

@@ -3,11 +3,12 @@
 
 #include <gtest/gtest.h>
 
-#if __has_include("/usr/local/cuda/include/cuda.h") && __has_include("/usr/local/cuda/include/nvrtc.h")
+#if __has_include(<cuda.h>) && __has_include(<nvrtc.h>)
+#include <cuda.h>
+#include <nvrtc.h>
+
 #include <type_traits>
 
-#include "/usr/local/cuda/include/cuda.h"
-#include "/usr/local/cuda/include/nvrtc.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/library.h"
 
