@@ -97,16 +97,8 @@ Launch finish_launch(Launch launch, const Options& options, const Observer& obse
   return launch;
 }
 
-}  // namespace
-
-const std::vector<std::string>& pass_names() {
-  static const std::vector<std::string> names = {"check",     "specialise", "guard",    "stage",
-                                                 "lower",     "schedule",   "simplify", "bind",
-                                                 "vectorise", "barriers",   "flatten"};
-  return names;
-}
-
-Module compile(const Program& program, const Facts& facts, const Options& options, const Observer& observer) {
+Module compile_as_scheduled(const Program& program, const Facts& facts, const Options& options,
+                            const Observer& observer) {
   Compilation compilation = {program, facts, options, {.name = program.name}};
   std::vector<Nest> nests = lower_program(compilation, observer);
 
@@ -125,6 +117,33 @@ Module compile(const Program& program, const Facts& facts, const Options& option
   if (!facts.planned && !module.inspections.empty())
     throw InternalError("a direct call cannot inspect its arguments");
   return std::move(module);
+}
+
+bool has_empty_tensor(const Facts& facts) {
+  const auto is_zero = [](const CountFacts& count) { return count.range.high == 0; };
+  return std::ranges::any_of(facts.sizes, is_zero) ||
+         std::ranges::any_of(facts.tensors, is_zero, &TensorFacts::entries);
+}
+
+}  // namespace
+
+const std::vector<std::string>& pass_names() {
+  static const std::vector<std::string> names = {"check",     "specialise", "guard",    "stage",
+                                                 "lower",     "schedule",   "simplify", "bind",
+                                                 "vectorise", "barriers",   "flatten"};
+  return names;
+}
+
+Module compile(const Program& program, const Facts& facts, const Options& options, const Observer& observer) {
+  try {
+    return compile_as_scheduled(program, facts, options, observer);
+  } catch (const UserError&) {
+    if (!has_empty_tensor(facts) || (!program.cuda_schedule && !program.cpu_schedule)) throw;
+  }
+  // What reads an empty tensor is dropped, and with it loops that a sound schedule may name.
+  Program automatic = program;
+  automatic.cuda_schedule = automatic.cpu_schedule = std::nullopt;
+  return compile_as_scheduled(automatic, facts, options, observer);
 }
 
 bool needs_inspection(const Program& program, const Facts& facts, const Options& options) {

@@ -9,6 +9,7 @@ import statistics
 import sys
 import traceback
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 import numpy.typing as npt
@@ -69,7 +70,7 @@ def median_microseconds(ten_calls: Work) -> float:
         ten_calls()
         event.record()
     torch.cuda.synchronize()
-    return float(statistics.median(a.elapsed_time(b) for a, b in zip(events, events[1:]))) * 1e3 / CALLS
+    return float(statistics.median(a.elapsed_time(b) for a, b in pairwise(events))) * 1e3 / CALLS
 
 
 def repeat(work: Work) -> None:

@@ -67,6 +67,9 @@ Memory Planner::upload(const std::shared_ptr<const inspect::Table>& table) {
   if (table->indices_of) {
     const DenseView& indices = survey_.binding().parameters[*table->indices_of].indices;
     backend.copy(memory.data.get(), indices.data, memory.bytes, stream_);
+  } else if (const void* original = survey_.original_of(table->elements);
+             original != nullptr && !usable_as_it_is) {
+    backend.copy(memory.data.get(), original, memory.bytes, stream_);
   } else if (!usable_as_it_is) {
     backend.upload(memory.data.get(), table->elements.data(), memory.bytes, stream_);
   }

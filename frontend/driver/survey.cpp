@@ -42,6 +42,14 @@ inspect::Pattern& Survey::pattern(int parameter) {
   return patterns_.emplace(parameter, std::move(pattern)).first->second;
 }
 
+const void* Survey::original_of(const inspect::Integers& table) const {
+  for (const auto& [parameter, pattern] : patterns_) {
+    if (pattern.offsets().data() == table.data() && pattern.offsets().bytes() == table.bytes())
+      return binding_.parameters[parameter].offsets.data;
+  }
+  return nullptr;
+}
+
 ir::Type Survey::index_type(int parameter) const {
   return ir_type(binding_.parameters[parameter].indices.type);
 }

@@ -27,6 +27,9 @@ class Survey final : public inspect::Subject {
   ir::Type index_type(int parameter) const override;
   std::optional<inspect::Integers> flat_elements(const ir::Buffer& tensor) override;
 
+  // Where the target has this table already, if it is a matrix's own offsets.
+  const void* original_of(const inspect::Integers& table) const;
+
   // Whether the arguments fix the blocks of a ragged parameter.
   bool knows_blocks(int parameter) const;
   // Also checks the length of the parameter's argument, if it has one.

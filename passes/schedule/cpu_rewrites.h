@@ -14,8 +14,5 @@ void stream_tensor(const RewriteCall& call);
 
 // Refuses the call on a GPU, and in a nest that is bound by hand.
 void require_cpu(const RewriteCall& call);
-// Adds a nest that runs before the call's own: in each run, or with `setup` when the plan is made.
-void add_cpu_helper(const RewriteCall& call, const std::string& name, const ir::Stmt& body,
-                    std::string heading, bool setup);
 
 }  // namespace sparloom::passes

@@ -18,18 +18,6 @@ namespace {
 
 using namespace ir;
 
-// Has a nest of the compiler's own run before the one being scheduled.
-void add_nest(const RewriteCall& call, const Buffer& target, const Stmt& body, std::string heading,
-              bool setup) {
-  Nest nest = helper_nest(target->name, body, std::move(heading), call.nest.span);
-  nest.setup = setup;
-  nest.made_by_rewrite = true;
-  visit_stmts(body, [&](const Stmt& stmt) {
-    if (const auto* each = stmt.as<For>()) name_loop(nest, each->var->name, each->var);
-  });
-  call.compilation.added_nests.push_back(std::move(nest));
-}
-
 Stmt disjoint_store(const Buffer& buffer, std::vector<Expr> indices, const Expr& value,
                     StoreOp op = StoreOp::Assign) {
   return make_stmt(Store{buffer, std::move(indices), value, op, Sharing::Disjoint});
@@ -53,8 +41,8 @@ void pack_tensor(const RewriteCall& call) {
   const Stmt copy = for_each_element(tensor->shape, [&](const std::vector<Expr>& indices) {
     return disjoint_store(packed, with_axis_last(indices), load(tensor, indices));
   });
-  add_nest(call, packed, copy, fmt::format("{} with axis {} contiguous", tensor->name, axis),
-           call.compilation.is_constant(tensor));
+  call.add_nest(packed->name, copy, fmt::format("{} with axis {} contiguous", tensor->name, axis),
+                call.compilation.is_constant(tensor));
   call.nest.body = rewrite_exprs(call.nest.body, [&](const Expr& expr) {
     const auto* node = expr.as<Load>();
     return node != nullptr && node->buffer == tensor ? load(packed, with_axis_last(node->indices), expr->span)
@@ -131,7 +119,7 @@ void densify_walk(const RewriteCall& call) {
   const Stmt clear = for_each_element(dense->shape, [&](const std::vector<Expr>& indices) {
     return disjoint_store(dense, indices, number(0, dense->type));
   });
-  add_nest(call, dense, clear, dense->name + " starts as zeros", /*setup=*/true);
+  call.add_nest(dense->name, clear, dense->name + " starts as zeros", /*setup=*/true);
   const Var each_line = make_var("line");
   const Var position = make_var("p");
   const auto entries_of = [&offsets = grouping.offsets](const Expr& which) {
@@ -140,11 +128,10 @@ void densify_walk(const RewriteCall& call) {
   const Stmt spread =
       disjoint_store(dense, {cast(Type::I64, load(grouping.indices, {ref(position)})), ref(each_line)},
                      load(linear->values, {ref(position)}), StoreOp::Add);
-  add_nest(call, dense,
-           loop(each_line, range(integer(0), grouping.lines), LoopKind::Free,
-                loop(position, entries_of(ref(each_line)), LoopKind::Serial, spread)),
-           fmt::format("{} with zeros for its absent entries", linear->values->name), /*setup=*/true);
-  compilation.added_nests.back().name += "_entries";
+  call.add_nest(dense->name + "_entries",
+                loop(each_line, range(integer(0), grouping.lines), LoopKind::Free,
+                     loop(position, entries_of(ref(each_line)), LoopKind::Serial, spread)),
+                fmt::format("{} with zeros for its absent entries", linear->values->name), /*setup=*/true);
 
   const Accumulator& sum = fold.accumulators[0];
   // Bounds that were loaded before the dense loop would hold registers all through it.

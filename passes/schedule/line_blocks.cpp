@@ -137,10 +137,10 @@ void block_lines(const RewriteCall& call) {
   call.replace(reduction.lines.last, loop(band, bands, LoopKind::Free, body, reduction.span));
 
   const Var sorted = make_var("band");
-  add_cpu_helper(call, "segments",
-                 loop(sorted, bands, LoopKind::Free, sort_band(segments, arrays, ref(sorted))),
-                 fmt::format("the entries in blocks of {} by {}", segments.band_lines, segments.block_size),
-                 /*setup=*/true);
+  call.add_nest(call.nest.name + "_segments",
+                loop(sorted, bands, LoopKind::Free, sort_band(segments, arrays, ref(sorted))),
+                fmt::format("the entries in blocks of {} by {}", segments.band_lines, segments.block_size),
+                /*setup=*/true);
 }
 
 }  // namespace sparloom::passes

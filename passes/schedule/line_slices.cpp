@@ -145,8 +145,8 @@ void slice_lines(const RewriteCall& call) {
                               waiting.declare, together, branch(negation(ref(is_even)), alone)});
   call.replace(reduction.lines.last,
                loop(slice, range(integer(0), slices.lines->shape[0]), LoopKind::Free, body, reduction.span));
-  add_cpu_helper(call, "slices", lay_out(slices, arrays),
-                 fmt::format("the entries of {} lines at a time side by side", slices.width), /*setup=*/true);
+  call.add_nest(call.nest.name + "_slices", lay_out(slices, arrays),
+                fmt::format("the entries of {} lines at a time side by side", slices.width), /*setup=*/true);
 }
 
 }  // namespace sparloom::passes

@@ -119,8 +119,8 @@ void pack_panels(const RewriteCall& call) {
   const Var panel = make_var("panel");
   const Stmt packing = loop(panel, range(integer(0), panels), LoopKind::Free,
                             copy_slice(slice, ref(panel) * slice.width, packed, {ref(panel)}), nest.span);
-  add_cpu_helper(call, packed->name, packing,
-                 fmt::format("{} in panels of {}", slice.tensor->name, slice.width), nest.setup);
+  call.add_nest(call.nest.name + "_" + packed->name, packing,
+                fmt::format("{} in panels of {}", slice.tensor->name, slice.width), nest.setup);
   nest.body = read_from_copy(nest.body, slice, packed, {slice.start / slice.width});
 }
 

@@ -6,6 +6,7 @@
 
 #include "ir/build.h"
 #include "ir/effects.h"
+#include "ir/traverse.h"
 #include "passes/schedule/cpu_rewrites.h"
 #include "passes/schedule/loop_tree.h"
 
@@ -122,6 +123,16 @@ void RewriteCall::forget(const Var& var) const {
 
 void RewriteCall::replace(const Stmt& old_stmt, const Stmt& new_stmt) const {
   nest.body = replace_stmt(nest.body, old_stmt, new_stmt);
+}
+
+void RewriteCall::add_nest(std::string name, const Stmt& body, std::string heading, bool setup) const {
+  Nest helper = helper_nest(std::move(name), body, std::move(heading), nest.span);
+  helper.setup = setup;
+  helper.made_by_rewrite = true;
+  visit_stmts(body, [&](const Stmt& stmt) {
+    if (const auto* inner = stmt.as<For>()) name_loop(helper, inner->var->name, inner->var);
+  });
+  compilation.added_nests.push_back(std::move(helper));
 }
 
 void RewriteCall::refuse(const std::string& why) const {

@@ -31,6 +31,8 @@ class RewriteCall {
   void forget(const ir::Var& var) const;
 
   void replace(const ir::Stmt& old_stmt, const ir::Stmt& new_stmt) const;
+  // Adds a nest that runs before this one: in each run, or with `setup` when the plan is made.
+  void add_nest(std::string name, const ir::Stmt& body, std::string heading, bool setup) const;
   [[noreturn]] void refuse(const std::string& why) const;
 
   Nest& nest;

@@ -54,13 +54,13 @@ struct Piece {
   int64_t length() const { return end - begin; }
 };
 
-int64_t pieces_in(int64_t length, int64_t limit) { return length <= limit ? 1 : (length - 1) / limit + 1; }
+int64_t pieces_in(int64_t length, int64_t limit) { return (length - 1) / limit + 1; }
 
 // In the lines' order. The pieces of one line differ in length by one at most.
-template <class Visitor>
-void for_each_piece(const Integers& offsets, int64_t limit, const Visitor& visit) {
+template <class Offset, class Visitor>
+void for_each_piece(std::span<const Offset> offsets, int64_t limit, const Visitor& visit) {
   int64_t slot = 0;
-  for (int64_t line = 0; line + 1 < offsets.size(); ++line) {
+  for (int64_t line = 0; line + 1 < std::ssize(offsets); ++line) {
     int64_t begin = offsets[line];
     const int64_t length = offsets[line + 1] - begin;
     if (length <= limit) {
@@ -75,36 +75,67 @@ void for_each_piece(const Integers& offsets, int64_t limit, const Visitor& visit
   }
 }
 
-void write_piece(Integers& table, int64_t place, const Piece& piece) {
-  table.set(4 * place, piece.line);
-  table.set(4 * place + 1, piece.begin);
-  table.set(4 * place + 2, piece.end);
-  table.set(4 * place + 3, piece.slot);
-}
-
-// A counting sort, which needs no copy of the pieces.
-void write_longest_first(Integers& table, const Integers& offsets, int64_t limit, int64_t longest) {
-  std::vector<int64_t> places(longest + 1);
-  for_each_piece(offsets, limit, [&](const Piece& piece) { ++places[longest - piece.length()]; });
-  std::exclusive_scan(places.begin(), places.end(), places.begin(), int64_t{0});
-  for_each_piece(offsets, limit,
-                 [&](const Piece& piece) { write_piece(table, places[longest - piece.length()]++, piece); });
-}
-
-void write_in_windows(Integers& table, const Integers& offsets, int64_t limit, int64_t sort_window) {
-  std::vector<Piece> window;
+// `longest` bounds the pieces' lengths.
+template <class Field, class Offset>
+void write_pieces(Field* table, int64_t count, std::span<const Offset> offsets, const ir::CutLines& request,
+                  int64_t longest) {
+  const auto write = [table](int64_t place, const Piece& piece) {
+    Field* fields = table + 4 * place;
+    for (const int64_t field : {piece.line, piece.begin, piece.end, piece.slot})
+      *fields++ = static_cast<Field>(field);
+  };
   int64_t written = 0;
+  if (request.sort_window <= 1)
+    return for_each_piece(offsets, request.limit, [&](const Piece& piece) { write(written++, piece); });
+  if (request.sort_window >= count) {
+    // A counting sort, which needs no copy of the pieces.
+    std::vector<int64_t> places(longest + 1);
+    for_each_piece(offsets, request.limit, [&](const Piece& piece) { ++places[longest - piece.length()]; });
+    std::exclusive_scan(places.begin(), places.end(), places.begin(), int64_t{0});
+    return for_each_piece(offsets, request.limit,
+                          [&](const Piece& piece) { write(places[longest - piece.length()]++, piece); });
+  }
+  std::vector<Piece> window;
   const auto flush = [&] {
     std::ranges::stable_sort(window, std::greater(), &Piece::length);
-    for (const Piece& piece : window) write_piece(table, written++, piece);
+    for (const Piece& piece : window) write(written++, piece);
     window.clear();
   };
-  for_each_piece(offsets, limit, [&](const Piece& piece) {
-    if (sort_window <= 1) return write_piece(table, written++, piece);
+  for_each_piece(offsets, request.limit, [&](const Piece& piece) {
     window.push_back(piece);
-    if (std::ssize(window) >= sort_window) flush();
+    if (std::ssize(window) == request.sort_window) flush();
   });
   flush();
+}
+
+template <class Offset>
+Pieces cut(const ir::CutLines& request, std::span<const Offset> offsets) {
+  std::vector<int64_t> siblings;  // of each line that is cut
+  int64_t longest = 0;
+  for (size_t line = 0; line + 1 < offsets.size(); ++line) {
+    const int64_t length = offsets[line + 1] - offsets[line];
+    longest = std::max(longest, length);
+    if (length > request.limit) siblings.push_back(pieces_in(length, request.limit));
+  }
+  Pieces result;
+  result.slot_count = std::reduce(siblings.begin(), siblings.end());
+  result.piece_count = std::ssize(offsets) - 1 - std::ssize(siblings) + result.slot_count;
+  result.pieces = table_for(request.pieces, 4 * result.piece_count);
+  result.slots = table_for(request.slots, 2 * result.slot_count);
+  longest = std::min(longest, request.limit);
+  if (void* table = result.pieces.owner().get(); request.pieces && request.pieces->type == ir::Type::I32) {
+    write_pieces(static_cast<int32_t*>(table), result.piece_count, offsets, request, longest);
+  } else if (request.pieces) {
+    write_pieces(static_cast<int64_t*>(table), result.piece_count, offsets, request, longest);
+  }
+  for (int64_t first = 0; const int64_t count : siblings) {
+    for (int64_t slot = first; request.slots && slot < first + count; ++slot) {
+      result.slots.set(2 * slot, first);
+      result.slots.set(2 * slot + 1, count);
+    }
+    first += count;
+  }
+  return result;
 }
 
 }  // namespace
@@ -119,34 +150,7 @@ GroupedEntries group_entries(const ir::GroupEntries& request, Pattern& pattern, 
 
 Pieces cut_lines(const ir::CutLines& request, const Integers& offsets) {
   if (request.limit < 1) throw ir::InternalError("a piece must be able to hold an entry");
-  const int64_t lines = offsets.size() - 1;
-  Pieces result;
-  int64_t longest = 0;
-  for (int64_t line = 0; line < lines; ++line) {
-    const int64_t length = offsets[line + 1] - offsets[line];
-    const int64_t count = pieces_in(length, request.limit);
-    longest = std::max(longest, std::min(length, request.limit));
-    result.piece_count += count;
-    result.slot_count += count > 1 ? count : 0;
-  }
-  result.pieces = table_for(request.pieces, 4 * result.piece_count);
-  result.slots = table_for(request.slots, 2 * result.slot_count);
-
-  if (request.pieces && request.sort_window >= result.piece_count) {
-    write_longest_first(result.pieces, offsets, request.limit, longest);
-  } else if (request.pieces) {
-    write_in_windows(result.pieces, offsets, request.limit, request.sort_window);
-  }
-  for (int64_t line = 0, first = 0; 2 * first < result.slots.size(); ++line) {
-    const int64_t count = pieces_in(offsets[line + 1] - offsets[line], request.limit);
-    if (count == 1) continue;
-    for (int64_t slot = first; slot < first + count; ++slot) {
-      result.slots.set(2 * slot, first);
-      result.slots.set(2 * slot + 1, count);
-    }
-    first += count;
-  }
-  return result;
+  return offsets.visit([&](auto values) { return cut(request, values); });
 }
 
 Integers expand_lines(const ir::ExpandLines& request, const Integers& offsets, int64_t length) {

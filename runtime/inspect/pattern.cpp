@@ -30,6 +30,17 @@ size_t first_outside(std::span<const T> values, int64_t limit) {
   return at;
 }
 
+template <class T>
+bool never_falls(std::span<const T> values) {
+  size_t at = 0;
+  T falls = 0;
+  for (; at + kScanBlock < values.size(); at += kScanBlock) {
+    const T* block = values.data() + at;
+    for (size_t lane = 0; lane < kScanBlock; ++lane) falls |= block[lane + 1] < block[lane] ? 1 : 0;
+  }
+  return falls == 0 && std::ranges::is_sorted(values.subspan(at));
+}
+
 }  // namespace
 
 const Integers& Pattern::indices() {
@@ -42,6 +53,10 @@ void Pattern::validate_offsets() const {
     validate_coordinates(offsets_, 0, "rows");
     return;
   }
+  const auto is_sound = [&](auto values) {
+    return values.front() >= 0 && values.back() <= description_.length && never_falls(values);
+  };
+  if (offsets_.size() > 0 && offsets_.visit(is_sound)) return;
   int64_t previous = 0;
   for (int64_t at = 0; at < offsets_.size(); ++at) {
     const int64_t offset = offsets_[at];
@@ -96,15 +111,22 @@ ir::LineStatistics Pattern::statistics(int axis) {
   result.cover_all = begin() == 0 && end() == description_.length;
   if (lines == 0) return result;
   const double mean = static_cast<double>(end() - begin()) / static_cast<double>(lines);
-  double squares = 0;
-  for (int64_t line = 0; line < lines; ++line) {
-    const int64_t length = starts[line + 1] - starts[line];
-    result.longest = std::max(result.longest, length);
-    result.empty += length == 0 ? 1 : 0;
-    const double distance = static_cast<double>(length) - mean;
-    squares += distance * distance;
-  }
-  result.deviation = std::sqrt(squares / static_cast<double>(lines));
+  // Whole numbers, because a chain of float additions would take several times as long.
+  unsigned __int128 squares = 0;
+  starts.visit([&](auto values) {
+    int64_t longest = 0;
+    int64_t empty = 0;
+    for (int64_t line = 0; line < lines; ++line) {
+      const auto length = static_cast<uint64_t>(values[line + 1] - values[line]);
+      longest = std::max(longest, static_cast<int64_t>(length));
+      empty += length == 0 ? 1 : 0;
+      squares += static_cast<unsigned __int128>(length) * length;
+    }
+    result.longest = longest;
+    result.empty = empty;
+  });
+  result.deviation =
+      std::sqrt(std::max(static_cast<double>(squares) / static_cast<double>(lines) - mean * mean, 0.0));
   return result;
 }
 

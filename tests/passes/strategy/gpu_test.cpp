@@ -134,6 +134,13 @@ TEST_P(GpuStrategies, TheEntriesOfAWideMatrixMayGoByColumn) {
   EXPECT_THAT(schedules_for(example("sddmm"), inputs)[1], HasSubstr("experimental.fuse_across(i, j"));
 }
 
+TEST_P(GpuStrategies, TakeOverWhereAnEmptyMatrixLeavesAScheduleNoLoop) {
+  const Kernel scheduled = kernel(example("ge_spmm_scheduled"));
+  const Dense b = random_floats(f32, {5, 4});
+  expect_outputs(scheduled, {{"A", random_matrix({}, 5)}, {"B", b}}, {{"C", {}}});
+  expect_outputs(scheduled, {{"A", random_matrix({0, 0}, 5)}, {"B", b}}, {{"C", Numbers(8, 0)}});
+}
+
 TEST_P(GpuStrategies, AMaximumIsNeverTakenOverADenseCopy) {
   const Inputs inputs = {{"A", even_lines(67, 8, 19)}, {"B", random_floats(f32, {19, 62})}};
   const std::string text = R"(kernel best(A: csr<f32>[M, K], B: f32[K, N]) -> (C: f32[M, N]) {
