@@ -84,6 +84,7 @@ class KernelWriter {
     const bool threads_meet =
         ir::effects_of(launch_.body).collective || ir::contains_stmt<ir::Arrive>(launch_.body);
     std::vector<std::string> list;
+    list.reserve(launch_.buffers.size() + launch_.scalars.size() + 1);
     for (const ir::LaunchBuffer& argument : launch_.buffers) {
       list.push_back(fmt::format(
           "{}{}* {}{}", argument.written ? "" : "const ", helpers_.type(argument.buffer->type),

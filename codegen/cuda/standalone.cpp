@@ -131,9 +131,11 @@ class ProgramWriter {
 
   void write_launch(const ir::Launch& launch, const Entry& entry) {
     std::vector<std::string> extents;
+    extents.reserve(launch.grid.size());
     for (const ir::Expr& extent : launch.grid)
       extents.push_back(extent ? expressions_.converted(unchecked(extent)).text : "1");
     std::vector<std::string> arguments;
+    arguments.reserve(launch.buffers.size() + launch.scalars.size());
     for (const ir::LaunchBuffer& argument : launch.buffers) arguments.push_back(names_[argument.buffer]);
     for (const ir::Var& var : launch.scalars) arguments.push_back(names_[var]);
     if (entry.reports_faults) {
@@ -158,6 +160,7 @@ class ProgramWriter {
   void write_launcher(const std::string& name, std::string_view purpose, size_t first, size_t count) {
     const Needs needs = needs_of(launches(first, count));
     std::vector<std::string> parameters;
+    parameters.reserve(needs.buffers.size() + needs.scalars.size());
     for (const auto& [buffer, written] : needs.buffers) {
       parameters.push_back(
           fmt::format("{}{}* {}", written ? "" : "const ", helpers_.type(buffer->type), names_[buffer]));
@@ -179,6 +182,7 @@ class ProgramWriter {
   void write_call(const std::string& name, std::span<const ir::Launch> called) {
     const Needs needs = needs_of(called);
     std::vector<std::string> arguments;
+    arguments.reserve(needs.buffers.size() + needs.scalars.size());
     for (const auto& [buffer, written] : needs.buffers) arguments.push_back(names_[buffer]);
     for (const ir::Var& var : needs.scalars) arguments.push_back(names_[var]);
     if (needs.faults) arguments.emplace_back("sl_channel");

@@ -216,6 +216,7 @@ ir::Expr ExpressionChecker::element(const ir::Buffer& tensor, const std::vector<
   }
   require_indices(tensor->name, tensor->shape.size(), indices.size(), span);
   std::vector<ir::Expr> checked;
+  checked.reserve(indices.size());
   for (const syntax::Expr& expr : indices) {
     checked.push_back(index(expr, tensor, checked.size(), checked.empty() ? ir::Expr() : checked[0]));
   }

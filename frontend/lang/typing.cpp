@@ -271,7 +271,7 @@ Value Typing::ceil_div(const Value& left, const Value& right, const Span& span) 
 
 // The value in the type that `op` accumulates in.
 Value Typing::reduced_operand(ir::ReduceOp op, const Value& value) const {
-  const Value settled = {settle(value)};
+  Value settled = {settle(value)};
   if (ir::is_float(settled.type())) return settled;
   if (op == ir::ReduceOp::Mean) return {convert(settled, float_type_)};
   if (op == ir::ReduceOp::Sum || op == ir::ReduceOp::Prod) return {convert(settled, Type::I64)};

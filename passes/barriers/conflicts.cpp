@@ -23,6 +23,7 @@ struct Pairing {
 
 std::vector<Pairing> pair_terms(const Value& first, const Value& second) {
   std::vector<Pairing> pairs;
+  pairs.reserve(first.terms.size() + second.terms.size());
   for (const Term& term : first.terms) pairs.push_back({term.symbol, term.coefficient, 0});
   for (const Term& term : second.terms) {
     auto pair = std::ranges::find(pairs, term.symbol, &Pairing::symbol);

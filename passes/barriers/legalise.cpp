@@ -96,6 +96,7 @@ class Legaliser {
       guarded_.insert(binding->var);
     }
     std::vector<Stmt> arms;
+    arms.reserve(node.arms.size());
     for (const int arm : node.arms) arms.push_back(build_arm(arm, {}));
     return with_arms(node.stmt, arms);
   }

@@ -77,6 +77,7 @@ Stmt expand(const Stmt& stmt) {
   if (!extent || *extent > kMostExpandedStatements / size) return stmt;
   const auto& domain = std::get<Range>(loop.domain);
   std::vector<Stmt> copies;
+  copies.reserve(*extent);
   for (int64_t iteration = 0; iteration < *extent; ++iteration) {
     copies.push_back(substitute(fresh_copy(loop.body), {{loop.var, domain.begin + domain.step * iteration}}));
   }

@@ -126,8 +126,8 @@ Value Values::fresh(Symbol symbol) {
 }
 
 Value Values::named(const Key& key, Symbol symbol) {
-  const auto found = known_.find(key);
-  return found != known_.end() ? found->second : known_[key] = fresh(std::move(symbol));
+  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  return known_[key] = fresh(std::move(symbol));
 }
 
 Value Values::opaque(Key key, const std::vector<Value>& operands, Type type,

@@ -310,7 +310,7 @@ class Extractor {
       updates.push_back(update(feed.accumulator, element));
       return true;
     });
-    const Stmt body = sequence({inner.finish(), sequence(values), sequence(updates)});
+    Stmt body = sequence({inner.finish(), sequence(values), sequence(updates)});
     if (!filter) return body;
     Extractor test;
     const Expr condition = test.extract(filter);

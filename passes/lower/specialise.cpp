@@ -72,7 +72,8 @@ class Specialiser {
 
   Buffer bind_values(BufferNode node, int parameter) {
     const TensorFacts& facts = compilation_.facts.tensors[parameter];
-    node.alignment = facts.alignment;
+    // A matrix's alignment is the least of its arrays', and its indices may be narrower than its values.
+    node.alignment = std::max(facts.alignment, size_in_bytes(node.type));
     node.offsets = facts.small ? range_of(Type::I32) : Interval();
     for (size_t axis = 0; axis < facts.strides.size(); ++axis) {
       const StrideFacts& stride = facts.strides[axis];

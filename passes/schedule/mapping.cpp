@@ -134,12 +134,14 @@ Stmt fold_in_vector_lanes(const Stmt& stmt, int64_t count, const Var& lane, cons
                              const std::function<Stmt(const Accumulator&, const Expr&)>& body) {
     const Var each = make_var(lane->name);
     std::vector<Stmt> parts;
+    parts.reserve(whole.accumulators.size());
     for (const Accumulator& accumulator : whole.accumulators)
       parts.push_back(in_lane(body(accumulator, ref(each)), ref(each)));
     steps.push_back(loop(each, range(integer(0), integer(lanes)), LoopKind::Vector, sequence(parts)));
   };
   const auto share_at = [&](const Accumulator& accumulator, const Expr& index) {
     std::vector<Expr> values;
+    values.reserve(accumulator.state.size());
     for (const Buffer& cell : accumulator.state) values.push_back(load(shares[cell], {index}));
     return values;
   };

@@ -83,7 +83,7 @@ class Stager {
   }
 
   Expr source_index(const Load& node, size_t axis) {
-    const Expr index = substitute(node.indices[axis], lets_);
+    Expr index = substitute(node.indices[axis], lets_);
     const auto varies = [&](const Expr& expr, bool unless_constant) {
       return std::ranges::any_of(inside_, [&](const For& inner) {
         return uses(expr, inner.var) && !(unless_constant && constant_extent(inner));

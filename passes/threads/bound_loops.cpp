@@ -225,7 +225,7 @@ class CopyCheck {
 }  // namespace
 
 Expr signed_trip_count(const Range& range) {
-  const Expr length = range.end - range.begin;
+  Expr length = range.end - range.begin;
   if (as_integer(range.step) == 1) return length;
   return binary(BinaryOp::Div, length + (range.step - 1), range.step, /*general=*/true);
 }

@@ -55,7 +55,7 @@ Expr linear_thread_id(const Launch& launch) {
 
 Stmt merge_lanes(const Accumulator& accumulator, const Launch& launch, const Span& span) {
   const int width = std::min(launch.block[0], kWarpWidth);
-  const Stmt within_warps = butterfly(accumulator, width, width, span);
+  Stmt within_warps = butterfly(accumulator, width, width, span);
   const int warps = launch.block[0] / kWarpWidth;
   if (warps <= 1) return within_warps;
   return sequence({within_warps, exchange_warps(accumulator, launch, warps, span),

@@ -49,6 +49,23 @@ TEST_P(Corners, AProductOfGatheredOperandsIsNotTiledPastSharedMemory) {
                  {{"c", Numbers(kSide * kSide, kSide)}});
 }
 
+TEST_P(Corners, MisalignedIndicesDoNotWidenTheLoadsOfWiderValues) {
+  constexpr int64_t kEntries = 300;
+  const Kernel spmm =
+      kernel("kernel k(A: csr<f64>[M, K], B: f64[K, N]) -> (C: f64[M, N]) { C[i, k] = A[i, j] * B[j, k] }");
+  const Matrix a = {2, 1, {0, 149, kEntries}, Numbers(kEntries, 0), Numbers(kEntries, 1), f64};
+  const Call call(spmm, {{"A", a}, {"B", Dense{f64, {1, 16}, Numbers(16, 1)}}});
+  const Placed shifted({i32, {kEntries}, a.indices, {}, 1}, target().device());
+  std::vector<Argument> arguments = call.arguments({"A"});
+  arguments.emplace_back(
+      "A", SparseView{Format::csr, 2, 1, call.view("A.offsets"), shifted.view(), call.view("A")});
+  spmm.run(arguments);
+  spmm.check();
+  Numbers lengths(16, 149);
+  lengths.resize(32, 151);
+  call.expect({{"C", lengths}});
+}
+
 // NVRTC 13.0 makes one load of the two arms, and would send it through the read-only cache.
 TEST_P(Corners, AChoiceBetweenAnInputAndAWrittenTensorSeesTheWrite) {
   const Kernel choose = kernel(R"(kernel k(x: f32[64], inout w: f32[64]) -> (y: f32[64]) {

@@ -9,8 +9,8 @@ namespace sparloom::property_testing {
 class FencedArray {
  public:
   // With no values, it is left full of junk.
-  FencedArray(Type type, const std::vector<int64_t>& shape, const std::vector<Number>& values,
-              bool any_strides, Dice& dice, Device device);
+  FencedArray(Type type, const std::vector<int64_t>& shape, const std::vector<Number>& values, bool strided,
+              Dice& dice, Device device);
 
   DenseView view() const { return view_; }
   // Row-major. `damaged` is set if a byte between or around the elements has changed.

@@ -386,7 +386,7 @@ Term Terms::any(const Scope& scope, int depth) {
   if (scope.size() < 5 && dice_.chance(scope.size() < 3 ? 40 : 15)) return any_reduction(scope, depth);
   if (dice_.chance(65)) return arithmetic(scope, depth);
   if (dice_.chance(65)) return function_of(any(scope, depth - 1));
-  const Term test = condition(scope, depth - 1);
+  Term test = condition(scope, depth - 1);
   if (dice_.chance(20)) return test;
   const Term if_true = any(scope, depth - 1);
   return choice(test, if_true, dice_.chance(40) ? literal_beside(if_true.type) : any(scope, depth - 1));
