@@ -1,6 +1,7 @@
 // Times all the passes on a kernel with bound loops, in each barrier mode. That bounds the barrier pass.
 #include <algorithm>
-#include <chrono>
+#include <cstdlib>
+#include <ctime>
 
 #include "bench/common/table.h"
 #include "sparloom/program.h"
@@ -14,9 +15,9 @@ double median_milliseconds(const sl::Program& program, sl::Barriers barriers) {
   const sl::Kernel kernel = sl::compile(program, sl::Target::cuda(), {.barriers = barriers});
   std::vector<double> times(51);
   for (double& time : times) {
-    const auto start = std::chrono::steady_clock::now();
+    const std::clock_t start = std::clock();
     sl::tools::Variant::direct(kernel);
-    time = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+    time = 1e3 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   }
   std::ranges::sort(times);
   return times[times.size() / 2];
@@ -25,9 +26,10 @@ double median_milliseconds(const sl::Program& program, sl::Barriers barriers) {
 }  // namespace
 
 int main(int count, char** arguments) {
+  setenv("SPARLOOM_CACHE_MB", "0", 1);
   std::vector<std::string> paths(arguments + 1, arguments + count);
   if (paths.empty()) paths = {SPARLOOM_EXAMPLES "/ge_spmm.loom", SPARLOOM_EXAMPLES "/ge_spmm_scheduled.loom"};
-  bench::Table table("Milliseconds in all passes", {{"auto"}, {"block"}, {"manual"}});
+  bench::Table table("Milliseconds of processor time in all passes", {{"auto"}, {"block"}, {"manual"}});
   for (const std::string& path : paths) {
     table.add_row(path.substr(path.rfind('/') + 1), [&] {
       const sl::Program program = sl::load(path);

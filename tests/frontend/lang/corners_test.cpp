@@ -51,8 +51,10 @@ TEST_P(Corners, AProductOfGatheredOperandsIsNotTiledPastSharedMemory) {
 
 TEST_P(Corners, MisalignedIndicesDoNotWidenTheLoadsOfWiderValues) {
   constexpr int64_t kEntries = 300;
-  const Kernel spmm =
-      kernel("kernel k(A: csr<f64>[M, K], B: f64[K, N]) -> (C: f64[M, N]) { C[i, k] = A[i, j] * B[j, k] }");
+  const Kernel spmm = kernel(R"(kernel k(A: csr<f64>[M, K], B: f64[K, N]) -> (C: f64[M, N]) {
+    C[i, k] = A[i, j] * B[j, k]
+    schedule cuda { experimental.align(j, 4); split(j, 4, batch, next); vector(next) }
+  })");
   const Matrix a = {2, 1, {0, 149, kEntries}, Numbers(kEntries, 0), Numbers(kEntries, 1), f64};
   const Call call(spmm, {{"A", a}, {"B", Dense{f64, {1, 16}, Numbers(16, 1)}}});
   const Placed shifted({i32, {kEntries}, a.indices, {}, 1}, target().device());
