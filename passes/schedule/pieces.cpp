@@ -9,6 +9,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
 #include "passes/lower/accumulators.h"
+#include "passes/schedule/line_search.h"
 #include "passes/schedule/loop_tree.h"
 #include "passes/schedule/rewrites.h"
 
@@ -102,19 +103,6 @@ Cut cut_by_plan(const LineWalk& walk, int64_t limit, int64_t window, const Var& 
   return cut;
 }
 
-// Sets `found` to the last line that starts at or before `position`.
-Stmt search_line(const Grouping& grouping, const Expr& position, const Buffer& found) {
-  BufferNode bound = *found;
-  bound.name = "past_line";
-  const Buffer past = make_buffer(std::move(bound));
-  const Var middle = make_var("middle");
-  const Stmt halve = sequence({let(middle, (load(found) + load(past)) / 2),
-                               branch(less_equal(load(grouping.offsets, {ref(middle)}), position),
-                                      store(found, {}, ref(middle)), store(past, {}, ref(middle)))});
-  return sequence({allocate(past), store(found, {}, integer(0)), store(past, {}, grouping.lines),
-                   make_stmt(While{less(load(found) + 1, load(past)), halve})});
-}
-
 // With no plan, a long line is cut at the multiples of the limit. There is one piece for each such multiple,
 // which searches for its line and has nothing to do if that is short, and one for the start of each line.
 // A chunk between two multiples meets at most two long lines, so it has two slots.
@@ -123,10 +111,7 @@ Cut cut_by_search(const LineWalk& walk, const Range& bounds, int64_t limit, cons
   const Expr chunks = ceil_div(grouping.entries, limit);
   const Expr continues = less(ref(piece), chunks);
   const Expr position = ref(piece) * limit;
-  const Buffer line = make_buffer({.name = "line",
-                                   .type = Type::I64,
-                                   .space = Space::Local,
-                                   .values = {0, Ranges().interval(grouping.lines).high}});
+  const Buffer line = make_line_cell(grouping);
   Cut cut = {.count = chunks + grouping.lines, .slots = chunks * 2, .counters = chunks};
   cut.at_piece = sequence(
       {allocate(line),

@@ -8,6 +8,7 @@
 #include "ir/evaluate.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
+#include "passes/schedule/line_search.h"
 #include "passes/schedule/loop_tree.h"
 #include "passes/schedule/rewrites.h"
 
@@ -139,14 +140,37 @@ Stmt fuse_box(const Band& band, const Var& fused) {
                    band.outermost->span);
 }
 
+// With no plan, each entry searches for its line. That passes some lines by, so a nest of their own checks
+// their offsets.
+Stmt fuse_by_search(const RewriteCall& call, const Band& band, const Var& fused, const Grouping& grouping) {
+  const For& outer = *band.outermost.as<For>();
+  const For& inner = *band.loops.back().as<For>();
+  if (call.compilation.options.checked) {
+    const Stmt checks =
+        fresh_copy(loop(outer.var, outer.domain, LoopKind::Free, wrap(band.between, sequence({}))));
+    call.add_nest(grouping.offsets->name + "_check", checks, "checks " + grouping.offsets->name,
+                  /*setup=*/false);
+  }
+  const Buffer line = make_line_cell(grouping);
+  const Expr is_entry =
+      both(less_equal(bounds_of(inner).begin, ref(fused)), less(ref(fused), bounds_of(inner).end));
+  const Stmt body =
+      sequence({allocate(line), search_line(grouping, ref(fused), line), let(outer.var, load(line)),
+                wrap(band.between, branch(is_entry, substitute(band.body, {{inner.var, ref(fused)}})))});
+  return loop(fused, range(integer(0), as_integer(grouping.lines) == 0 ? integer(0) : grouping.entries),
+              LoopKind::Free, body, band.outermost->span);
+}
+
 // The lines of a pattern and their walks become one loop over its entries. Null if the band is not that.
-Stmt fuse_entries(const Band& band, const Var& fused, Compilation& compilation) {
+Stmt fuse_entries(const RewriteCall& call, const Band& band, const Var& fused) {
+  Compilation& compilation = call.compilation;
   const For& outer = *band.outermost.as<For>();
   const For& inner = *band.loops.back().as<For>();
   const auto found = compilation.walks.find(inner.var);
   if (band.loops.size() != 2 || found == compilation.walks.end()) return {};
   const auto& [grouping, line] = found->second;
-  if (!grouping.inspected || as_var(line) != outer.var || !covers(outer.domain, grouping.lines)) return {};
+  if (as_var(line) != outer.var || !covers(outer.domain, grouping.lines)) return {};
+  if (!grouping.inspected) return fuse_by_search(call, band, fused, grouping);
   const Buffer lines =
       compilation.make_table(grouping.indices->name + "_lines", {grouping.entries}, grouping.lines - 1);
   compilation.module.inspections.emplace_back(ExpandLines{grouping.offsets, lines});
@@ -268,13 +292,14 @@ void fuse_loops(const RewriteCall& call) {
   for (const Stmt& member : band.loops) call.forget(member.as<For>()->var);
   const Var fused = call.new_loop(count);
   Stmt result = is_box ? fuse_box(band, fused) : Stmt();
-  const bool plans = call.compilation.facts.planned && band.outermost.as<For>()->kind == LoopKind::Free;
-  if (!result && plans) result = fuse_entries(band, fused, call.compilation);
-  if (!result && plans) result = fuse_ragged(band, fused, call.compilation);
+  const bool is_free = band.outermost.as<For>()->kind == LoopKind::Free;
+  if (!result && is_free) result = fuse_entries(call, band, fused);
+  if (!result && is_free && call.compilation.facts.planned)
+    result = fuse_ragged(band, fused, call.compilation);
   if (!result)
     call.refuse(
-        "an extent depends on data or on an outer loop. Only a plan can fuse such loops, and only those over "
-        "all the entries of a matrix or over ragged extents");
+        "an extent depends on data or on an outer loop. Such loops can be fused only if they run over all "
+        "the entries of a matrix, or under a plan over ragged extents");
   call.replace(band.outermost, result);
 }
 

@@ -126,7 +126,7 @@ class GpuStrategies {
     return found;
   }
 
-  // Under a plan, the entries of a matrix are one axis.
+  // The entries of a matrix are one axis.
   Choices for_entries(const Shape& shape, size_t walk) const {
     ScheduleWriter writer(nest_);
     writer.fuse({shape.free[walk - 1].name, shape.free[walk].name});

@@ -148,6 +148,7 @@ bool can_share_among_lanes(const Shape& shape, const GpuMapping& mapping) {
 
 // For a reduction that is as long for every point, or whose length is unknown.
 void choose_for_range(const Shape& shape, const Compilation& compilation, GpuMapping& mapping) {
+  constexpr double kMostPieces = 128;  // because the last merges alone
   const auto length = static_cast<double>(shape.reduction->extent);
   const double load = load_of(shape, compilation, mapping);
   const bool is_leaf = shape.inner_reductions.empty();
@@ -166,9 +167,15 @@ void choose_for_range(const Shape& shape, const Compilation& compilation, GpuMap
       mapping.threads = std::max<int64_t>(mapping.threads, 256);
     }
   }
-  // The last piece merges alone, so there must not be many.
+  if (mapping.rows.empty() && mapping.column_lanes >= 8 && is_leaf && shape.inner_free.empty() &&
+      length >= 4096) {
+    mapping.column_lanes = std::min<int64_t>(mapping.column_lanes, kWarpWidth);
+    mapping.reduction_lanes = power_of_two(0.25 / (load * kMostPieces), 1, 16);
+    mapping.threads = mapping.column_lanes * mapping.reduction_lanes;
+  }
   const auto lanes = static_cast<double>(mapping.reduction_lanes);
-  const double pieces = std::min({1 / (load * lanes), length / lanes / mapping.reduction_vector / 4, 128.0});
+  const double pieces =
+      std::min({1 / (load * lanes), length / lanes / mapping.reduction_vector / 4, kMostPieces});
   if (shape.can_cut && pieces >= 4) mapping.limit = power_of_two(length / pieces, 16, 1 << 30);
 }
 
@@ -236,6 +243,28 @@ void choose_reduction(const Shape& shape, const Compilation& compilation, GpuMap
   (shape.reduction->walk ? choose_for_walk : choose_for_range)(shape, compilation, mapping);
 }
 
+// Where a store is contiguous along one axis and a load along the other, threads lie along the first, and
+// each takes a whole sector of the second.
+std::optional<GpuMapping> transposing_mapping(const Shape& shape) {
+  constexpr int64_t kSectorElements = 8;
+  if (shape.reduction || shape.free.size() != 2 ||
+      std::ranges::min(shape.free, {}, &Axis::extent).extent < 2 * kSectorElements)
+    return std::nullopt;
+  const auto any_along = [&](bool is_store, size_t axis) {
+    return std::ranges::any_of(shape.accesses, [&](const Access& access) {
+      return access.is_store == is_store && access.along(shape.free[axis]) == Stride::Unit &&
+             access.along(shape.free[1 - axis]) == Stride::Other;
+    });
+  };
+  const size_t column = any_along(true, 0) ? 0 : 1;
+  if (!any_along(true, column) || !any_along(false, 1 - column)) return std::nullopt;
+  return GpuMapping{.rows = {1 - column},
+                    .columns = {column},
+                    .column_lanes = kWarpWidth,
+                    .row_repeats = kSectorElements,
+                    .threads = 256};
+}
+
 std::vector<std::string> names_of(const Shape& shape, const std::vector<size_t>& axes) {
   std::vector<std::string> names;
   names.reserve(axes.size());
@@ -288,6 +317,7 @@ void write_reduction(ScheduleWriter& writer, const Axis& reduction, const GpuMap
 }  // namespace
 
 GpuMapping choose_mapping(const Shape& shape, const Compilation& compilation) {
+  if (const auto mapping = transposing_mapping(shape)) return *mapping;
   GpuMapping mapping;
   divide_axes(shape, mapping);
   if (!mapping.columns.empty()) choose_columns(shape, compilation, mapping);
@@ -337,7 +367,11 @@ PanelMappings panel_mappings(const Shape& shape, const Compilation& compilation)
       const bool is_even = !statistics || statistics->longest <= 4 * shape.reduction->extent + 32;
       const bool fills_machine =
           tiles * rows * mapping.column_lanes * 2 >= machine.multiprocessors * mapping.threads;
-      result.pays = is_even && fills_machine &&
+      const bool others_coalesce =
+          shape.reduction || std::ranges::all_of(shape.accesses, [&](const Access& access) {
+            return &access == &*operand || access.along(shape.free[column]) != Stride::Other;
+          });
+      result.pays = is_even && fills_machine && others_coalesce &&
                     reuse >= (operand->along(shape.free[column]) == Stride::Unit ? 16 : 0.5);
     }
     result.mappings.push_back(mapping);

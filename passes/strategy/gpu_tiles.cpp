@@ -71,6 +71,13 @@ std::vector<Choice> tile_choices(const ScheduleWriter& writer, const Shape& shap
   const Axis& column = shape.free.back();
   if (std::min({row.extent, column.extent, shape.reduction->extent}) < kShortest || row.walk || column.walk)
     return {};
+  // A few tiles over a long reduction would leave the GPU idle; pieces of it do not.
+  constexpr int64_t kLongReduction = 2048;
+  const double smallest_tiles =
+      shape.points() / static_cast<double>(kTilings.back().rows * kTilings.back().columns);
+  if (shape.can_cut && shape.reduction->extent > kLongReduction &&
+      8 * smallest_tiles < compilation.options.gpu.multiprocessors)
+    return {};
   std::set<std::string> operands;
   std::array<bool, 2> reused = {};
   for (const Access& access : shape.accesses) {

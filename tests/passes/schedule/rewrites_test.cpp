@@ -116,8 +116,7 @@ TEST_P(Rewrites, Split) {
 
 TEST_P(Rewrites, Fuse) {
   expect_legal(spmm(), "fuse(i, k, point)", "for point in");
-  expect_legal(doubled_entries(), "fuse(i, j, entry)", "for entry in", kPlanned);
-  expect_illegal(doubled_entries(), "fuse(i, j, entry)", "Only a plan can fuse");
+  expect_legal(doubled_entries(), "fuse(i, j, entry)", "for entry in");
   expect_illegal(spmm(), "fuse(k, i, point)", "outermost first");
   expect_illegal(spmm(), "fuse(k, j, point)", "not nested directly");
   expect_illegal(running_sums(), "fuse(k, i, point)", "independent iterations");

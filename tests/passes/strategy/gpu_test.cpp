@@ -134,6 +134,28 @@ TEST_P(GpuStrategies, TheEntriesOfAWideMatrixMayGoByColumn) {
   EXPECT_THAT(schedules_for(example("sddmm"), inputs)[1], HasSubstr("experimental.fuse_across(i, j"));
 }
 
+TEST_P(GpuStrategies, EntriesAreOneAxisWithNoPlanTooAndEveryOffsetIsStillChecked) {
+  const Kernel transposed_product = kernel(example("spmv_transposed"));
+  Inputs inputs = {{"A", Matrix{4, 3, {1, 3, 3, 3, 4}, {9, 0, 2, 1, -5}, {NAN, 1, 2, 3, NAN}, f64}},
+                   {"x", vector_of(f64, {1, 10, 100, 1000})}};
+  EXPECT_THAT(transposed_product.explain(Call(transposed_product, inputs).arguments()),
+              HasSubstr("fuse(i, j"));
+  expect_outputs(transposed_product, inputs, {{"y", {1, 3000, 2}}});
+  std::get<Matrix>(inputs.at("A")).offsets = {0, 0, -1, 0, 0};
+  expect_refusal(transposed_product, inputs, Error::Kind::data, {"offsets", "-1"});
+}
+
+TEST_P(GpuStrategies, ALongReductionWithFewResultsIsCutRatherThanTiled) {
+  const std::string sums = "kernel sums(A: f32[M, N]) -> (y: f32[N]) {\n y[j] = sum(A[i, j] for i)\n }";
+  expect_strategy(sums, {{"A", random_floats(f32, {4100, 32})}}, "y", {"pieces(i, "});
+}
+
+TEST_P(GpuStrategies, ATransposeTakesWholeSectorsOnBothSides) {
+  const std::string flip = "kernel flip(A: f32[M, N]) -> (T: f32[N, M]) {\n T[j, i] = A[i, j]\n }";
+  expect_strategy(flip, {{"A", random_floats(f32, {37, 70})}}, "T",
+                  {"bind(i_lane, thread.x)", "unroll(j_repeat)"});
+}
+
 TEST_P(GpuStrategies, TakeOverWhereAnEmptyMatrixLeavesAScheduleNoLoop) {
   const Kernel scheduled = kernel(example("ge_spmm_scheduled"));
   const Dense b = random_floats(f32, {5, 4});
