@@ -1,5 +1,6 @@
 #include "frontend/io/column.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -36,6 +37,13 @@ void Column::reallocate(int64_t capacity) {
   memory_.reset(moved != nullptr ? moved : old);
   if (moved == nullptr) throw std::bad_alloc();
   capacity_ = capacity;
+}
+
+void Column::prefer_huge_pages() const {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(at(0)) % kHugePage);
+  const int64_t rest = size_ * width_ - lead;
+  if (rest > 0) madvise(at(0) + lead, rest / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 void Column::set_index_type(Type type) {

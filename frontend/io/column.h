@@ -35,6 +35,8 @@ class Column {
     return at(size_ - count);
   }
   void truncate(int64_t size) { size_ = size; }
+  // Before writing all of it in no order.
+  void prefer_huge_pages() const;
 
   // An i32 or i64, or the bits of an f32 or f64.
   int64_t word(int64_t position) const {

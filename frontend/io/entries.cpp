@@ -12,9 +12,19 @@ Type working_type(Type type) {
   return is_float(type) ? Type::f32 : Type::i32;
 }
 
+// For a loop that visits `target` at each of `places`, and is now at `at`. GCC would drop a call to it.
+[[gnu::always_inline]] inline void fetch_ahead(const Column& target, const Column& places, int64_t at) {
+  constexpr int64_t kDistance = 32;
+  if (at + kDistance < places.size()) __builtin_prefetch(target.at(places.word(at + kDistance)), 1);
+}
+
 Column scattered(const Column& source, const Column& destinations) {
   Column result(source.type(), source.size());
-  for (int64_t at = 0; at < source.size(); ++at) result.set_word(destinations.word(at), source.word(at));
+  result.prefer_huge_pages();
+  for (int64_t at = 0; at < source.size(); ++at) {
+    fetch_ahead(result, destinations, at);
+    result.set_word(destinations.word(at), source.word(at));
+  }
   return result;
 }
 
@@ -122,6 +132,7 @@ ReadMatrix Entries::finish(int64_t rows, int64_t columns) && {
 Column Entries::count_majors(int64_t extent) const {
   Column offsets(index_type(majors_.size()), extent + 1);
   for (int64_t at = 0; at < majors_.size(); ++at) {
+    fetch_ahead(offsets, majors_, at);
     const int64_t next = majors_.word(at) + 1;
     offsets.set_word(next, offsets.word(next) + 1);
   }
@@ -147,6 +158,7 @@ void Entries::group_by_major(const Column& offsets) {
   Column destinations = std::exchange(majors_, Column(Type::i32));
   destinations.set_index_type(std::max(destinations.type(), offsets.type()));
   for (int64_t at = 0; at < destinations.size(); ++at) {
+    fetch_ahead(offsets, destinations, at);
     const int64_t major = destinations.word(at);
     const int64_t destination = offsets.word(major);
     destinations.set_word(at, destination);

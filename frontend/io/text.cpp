@@ -13,11 +13,13 @@ namespace {
 constexpr bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 // Gives how many digits it read: few enough not to overflow, but all that nearly any index has.
-size_t parse_first_digits(std::string_view text, int64_t& value) {
+inline size_t parse_first_digits(std::string_view text, int64_t& value) {
   constexpr size_t kSafeDigits = 18;
   const size_t most = std::min(text.size(), kSafeDigits);
   size_t count = 0;
-  for (value = 0; count < most && is_digit(text[count]); ++count) value = value * 10 + (text[count] - '0');
+  int64_t sum = 0;
+  for (; count < most && is_digit(text[count]); ++count) sum = sum * 10 + (text[count] - '0');
+  value = sum;
   return count;
 }
 
@@ -64,7 +66,7 @@ std::string quoted(std::string_view word) {
   return text + (word.size() > kLongest ? "...'" : "'");
 }
 
-std::optional<Number> parse_number(std::string_view word) {
+[[gnu::flatten]] std::optional<Number> parse_number(std::string_view word) {
   if (word.starts_with('+') && !word.starts_with("+-")) word.remove_prefix(1);
   if (word.empty()) return std::nullopt;
   const char* const end = word.data() + word.size();
