@@ -48,7 +48,11 @@ class Variation {
       if (declared != control_of_.end() && (value_varies || declared->second != control))
         buffers_.insert(buffer);
     };
-    if (const auto* memory = stmt.as<Allocate>()) control_of_[memory->buffer] = control;
+    if (const auto* memory = stmt.as<Allocate>()) {
+      control_of_[memory->buffer] = control;
+      // Each iteration gets a copy of shared memory, whatever it holds.
+      if (memory->buffer->space == Space::Shared) buffers_.insert(memory->buffer);
+    }
     if (const auto* binding = stmt.as<Let>(); binding != nullptr && operand_varies)
       vars_.insert(binding->var);
     if (const auto* node = stmt.as<Store>()) written(node->buffer, operand_varies);

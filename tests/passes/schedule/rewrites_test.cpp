@@ -214,7 +214,13 @@ TEST_P(Rewrites, Stage) {
   expect_illegal(spmm(), chunks + "stage(C, shared, chunk)", "is not read there");
   expect_illegal(spmm(), chunks + "stage(B, global, chunk)", "in shared or in local memory");
   expect_illegal(running_sums(), "stage(y, local, k)", "also writes 'y'");
-  if (on_cpu()) return;
+  if (on_cpu()) {
+    const Subject rows = {"kernel k(x: f32[3]) -> (y: f32[2, 3]) {\ny[i, k] = x[k]",
+                          {{"x", vector_of(f32, {1, 2, 5})}},
+                          {{"y", {1, 2, 5, 1, 2, 5}}}};
+    expect_legal(rows, "split(k, 2, a, b); stage(x, shared, a); unroll(i); stage(x, shared, i)", "x_tile_1");
+    return;
+  }
   expect_illegal(spmm(), "split(j, 100000, a, b); stage(A_values, shared, a)", "the device's limit");
   expect_illegal(spmm(), "split(k, 8, a, b); stage(A_offsets, shared, a); bind(b, thread.x)", "before stage");
 }
