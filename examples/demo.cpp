@@ -81,16 +81,17 @@ double milliseconds_since(std::chrono::steady_clock::time_point start) {
 
 // Beside this program, which is in the build folder.
 std::string save_source(const std::string& source, bool is_cuda) {
-  const std::filesystem::path path =
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename(is_cuda ? "demo_spmm.cu" : "demo_spmm.ll");
-  if (!(std::ofstream(path) << source << std::flush)) throw std::runtime_error("cannot write " + path.string());
+  const std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe")
+                                         .replace_filename(is_cuda ? "demo_spmm.cu" : "demo_spmm.ll");
+  if (!(std::ofstream(path) << source << std::flush))
+    throw std::runtime_error("cannot write " + path.string());
   return path;
 }
 
 bool run_demo(const char* matrix_file) {
   std::mt19937 engine(1);
-  const sl::SparseMatrix a =
-      matrix_file != nullptr ? sl::read_matrix(matrix_file, {.type = sl::f32}) : random_graph(100'000, engine);
+  const sl::SparseMatrix a = matrix_file != nullptr ? sl::read_matrix(matrix_file, {.type = sl::f32})
+                                                    : random_graph(100'000, engine);
   const sl::Array b = random_values({a.columns, kWidth}, engine);
 
   const sl::Target target = sl::Target::best();
@@ -99,7 +100,8 @@ bool run_demo(const char* matrix_file) {
   const sl::Array device_b = b.to(target.device());
   const sl::Array device_c(sl::f32, {a.rows, kWidth}, target.device());
   std::printf("C[i, k] = A[i, j] * B[j, k] on the %s\n", is_cuda ? "GPU" : "CPU");
-  std::printf("A is %ld x %ld with %ld entries, and B has %ld columns\n\n", a.rows, a.columns, a.indices.size(), kWidth);
+  std::printf("A is %ld x %ld with %ld entries, and B has %ld columns\n\n", a.rows, a.columns,
+              a.indices.size(), kWidth);
 
   auto start = std::chrono::steady_clock::now();
   const sl::Kernel kernel = sl::compile(define_spmm(), target);
@@ -115,7 +117,8 @@ bool run_demo(const char* matrix_file) {
   const auto operations = static_cast<double>(2 * a.indices.size() * kWidth);
   std::printf("run               %.3f ms, %.1f GFLOP/s (mean of %d)\n", each, operations / each / 1e6, kRuns);
 
-  const double error = largest_error(a, b.elements<float>(), device_c.to(sl::Device::host()).elements<float>());
+  const double error =
+      largest_error(a, b.elements<float>(), device_c.to(sl::Device::host()).elements<float>());
   const bool correct = error < 1e-5;
   std::printf("result            %s (largest relative error %.1e)\n", correct ? "correct" : "WRONG", error);
   std::printf("generated source  %s\n", save_source(plan.source(), is_cuda).c_str());

@@ -13,7 +13,7 @@ from typing import Any
 from processes import cost_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-DENSE_SHAPES = {
+DENSE_SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
     "spmm": {"B": (64, 64)},
     "gcn": {"scale": (64,), "H": (64, 64), "bias": (64,)},
     "gat": {"left": (64, 4), "right": (64, 4), "X": (64, 4, 16)},
