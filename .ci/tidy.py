@@ -14,6 +14,9 @@ from pathlib import Path
 from sources import ROOT, all_files, with_headers
 
 TIDY = "clang-tidy-22"  # the first to skip system headers, which makes it three times as quick
+# Clang's own omp.h is in a package that would displace any other version's, so it borrows GCC's.
+GCC_HEADERS = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()
+FLAGS = ["-Wno-unknown-warning-option", f"-idirafter{GCC_HEADERS}"]
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sparloom-lint"
 
 
@@ -38,7 +41,7 @@ def stamp_of(path: Path, entry: dict[str, str], version: str) -> Path:
 
 
 def passes(path: Path, stamp: Path, database: Path) -> bool:
-    command = [TIDY, "--quiet", "-p", str(database), "--extra-arg=-Wno-unknown-warning-option", str(path)]
+    command = [TIDY, "--quiet", "-p", str(database), *(f"--extra-arg={flag}" for flag in FLAGS), str(path)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode == 0:
         stamp.touch()

@@ -41,8 +41,8 @@ struct Context {
   std::vector<int64_t> widths;  // if any, in place of each workload's own
   bool small = false;           // shrinks the workloads whose sizes are fixed
 
-  std::vector<int64_t> widths_or(std::vector<int64_t> own) const {
-    return widths.empty() ? std::move(own) : widths;
+  std::vector<int64_t> widths_or(const std::vector<int64_t>& own) const {
+    return widths.empty() ? own : widths;
   }
 };
 

@@ -66,7 +66,7 @@ sl::SparseView Inputs::sparse(const Matrix& matrix, sl::Type type) {
   return view;
 }
 
-const Matrix& Inputs::keep(Matrix matrix) {
+const Matrix& Inputs::keep(Matrix&& matrix) {
   const std::string name = matrix.name;
   return generated_.try_emplace(name, std::move(matrix)).first->second;
 }

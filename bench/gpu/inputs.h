@@ -53,7 +53,7 @@ class Inputs {
   sl::SparseView pattern(const Matrix& matrix);
   sl::SparseView sparse(const Matrix& matrix, sl::Type type);
   // Keeps a generated matrix, or gives the one of its name that is kept already.
-  const Matrix& keep(Matrix matrix);
+  const Matrix& keep(Matrix&& matrix);
 
  private:
   struct Pool {

@@ -96,6 +96,7 @@ std::string Report::label_of(const std::string& schedule) {
 
 std::vector<Column> Report::speed_columns(const Workload& workload) const {
   std::vector<Column> columns;
+  columns.reserve(workload.comparisons.size());
   for (const auto& [peer, as_cost] : workload.comparisons) columns.push_back({peer + ", us"});
   const auto add_ours = [&](const std::string& title) {
     columns.push_back({title + ", us"});

@@ -58,7 +58,8 @@ std::shared_ptr<cusparseDnVecDescr> describe_vector(const sl::DenseView& x) {
 
 // The three steps of an operation take the same arguments but for the last. `call(step, last)` makes one.
 template <class Call, class Measure, class Step, class Run>
-std::function<void()> prepare(const Machine& machine, Call call, Measure measure, Step preprocess, Run run) {
+std::function<void()> prepare(const Machine& machine, const Call& call, Measure measure, Step preprocess,
+                              Run run) {
   size_t bytes = 0;
   if (call(measure, &bytes) != CUSPARSE_STATUS_SUCCESS) return {};
   const std::shared_ptr<void> buffer = machine.allocate(bytes);

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -7,7 +6,9 @@
 #include "ir/traverse.h"
 #include "passes/analysis/linear.h"
 #include "passes/analysis/loops.h"
+#include "passes/analysis/variation.h"
 #include "passes/lower/simplify.h"
+#include "passes/lower/table_rows.h"
 #include "passes/lower/unroll.h"
 
 namespace sparloom::passes {
@@ -16,57 +17,6 @@ namespace {
 using namespace ir;
 
 constexpr int kWidestAccess = 16;
-
-// What differs between the iterations of a loop.
-class Variation {
- public:
-  explicit Variation(const For& outer) : vars_{outer.var} {
-    for (size_t known = 0; known != vars_.size() + buffers_.size();) {
-      known = vars_.size() + buffers_.size();
-      scan(outer.body, nullptr);
-    }
-  }
-
-  bool varies(const Buffer& buffer) const { return buffers_.contains(buffer); }
-  bool varies(const Expr& root) const {
-    bool found = false;
-    visit_exprs(root, [&](const Expr& expr) {
-      found = found || vars_.contains(as_var(expr)) ||
-              (expr.as<Load>() != nullptr && varies(expr.as<Load>()->buffer));
-    });
-    return found;
-  }
-
- private:
-  // `control` is the innermost statement that only some iterations enter.
-  void scan(const Stmt& stmt, const StmtNode* control) {
-    bool operand_varies = false;
-    for_each_child(
-        stmt, [&](const Expr& expr) { operand_varies = operand_varies || varies(expr); }, [](const Stmt&) {});
-    const auto written = [&](const Buffer& buffer, bool value_varies) {
-      const auto declared = control_of_.find(buffer);
-      if (declared != control_of_.end() && (value_varies || declared->second != control))
-        buffers_.insert(buffer);
-    };
-    if (const auto* memory = stmt.as<Allocate>()) {
-      control_of_[memory->buffer] = control;
-      // Each iteration gets a copy of shared memory, whatever it holds.
-      if (memory->buffer->space == Space::Shared) buffers_.insert(memory->buffer);
-    }
-    if (const auto* binding = stmt.as<Let>(); binding != nullptr && operand_varies)
-      vars_.insert(binding->var);
-    if (const auto* node = stmt.as<Store>()) written(node->buffer, operand_varies);
-    if (const auto* copy = stmt.as<Copy>()) written(copy->target, operand_varies || varies(copy->source));
-    const bool diverges = operand_varies && stmt.as<Arrive>() == nullptr;
-    for_each_child(
-        stmt, [](const Expr&) {}, [&](const Stmt& child) { scan(child, diverges ? child.get() : control); });
-    if (const auto* inner = stmt.as<For>(); inner != nullptr && operand_varies) vars_.insert(inner->var);
-  }
-
-  std::set<Var> vars_;
-  std::set<Buffer> buffers_;
-  std::map<Buffer, const StmtNode*> control_of_;
-};
 
 class Interleaver {
  public:
@@ -485,55 +435,10 @@ bool waits_for_memory(const For& outer) {
   }) && std::ranges::any_of(effects.reads, [](const Buffer& read) { return read->space == Space::Global; });
 }
 
-// Lets that read a whole row of a table, one field after the other, get it in one access.
-Stmt load_rows_at_once(const Stmt& stmt) {
-  const auto field_of = [](const Stmt& part) -> const Load* {
-    const auto* binding = part.as<Let>();
-    if (binding == nullptr) return nullptr;
-    const auto* widened = binding->value.as<Cast>();
-    const auto* node = (widened != nullptr ? widened->operand : binding->value).as<Load>();
-    return node != nullptr && node->buffer->space == Space::Global && node->buffer->strides.empty() &&
-                   node->indices.size() == 2
-               ? node
-               : nullptr;
-  };
-  if (stmt.as<Block>() == nullptr) return stmt;
-  std::vector<Stmt> parts = statements_of(stmt);
-  for (size_t at = 0; at < parts.size(); ++at) {
-    const Load* start = field_of(parts[at]);
-    if (start == nullptr) continue;
-    const Load first = *start;
-    const auto count = static_cast<size_t>(as_integer(first.buffer->shape[1]).value_or(0));
-    bool whole = count > 1 && std::has_single_bit(count) &&
-                 count * size_in_bytes(first.buffer->type) <= static_cast<size_t>(first.buffer->alignment) &&
-                 at + count <= parts.size();
-    for (size_t field = 0; whole && field < count; ++field) {
-      const Load* next = field_of(parts[at + field]);
-      whole = next != nullptr && next->buffer == first.buffer &&
-              same_exprs(next->indices, {first.indices[0], integer(static_cast<int64_t>(field))});
-    }
-    if (!whole) continue;
-    const Buffer row = make_buffer({.name = "fields",
-                                    .type = first.buffer->type,
-                                    .space = Space::Local,
-                                    .shape = {first.buffer->shape[1]},
-                                    .values = first.buffer->values});
-    for (size_t field = 0; field < count; ++field) {
-      const Var var = parts[at + field].as<Let>()->var;
-      parts[at + field] = let(var, cast(var->type, load(row, {integer(static_cast<int64_t>(field))})));
-    }
-    parts[at] =
-        sequence({allocate(row),
-                  make_stmt(Copy{row, {integer(0)}, first.buffer, first.indices, static_cast<int>(count)}),
-                  parts[at]});
-  }
-  return sequence(parts);
-}
-
 }  // namespace
 
 Launch interleave_loops(Launch launch, bool on_gpu) {
-  if (on_gpu) launch.body = rewrite_stmts(launch.body, load_rows_at_once);
+  if (on_gpu) launch.body = load_rows_at_once(launch.body);
   // Vector loops go first, so that their index is the last of every array and Copies stay contiguous.
   for (const LoopKind kind : {LoopKind::Vector, LoopKind::Interleave, LoopKind::Unroll}) {
     if (!on_gpu && kind != LoopKind::Interleave) continue;

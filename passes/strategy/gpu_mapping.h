@@ -29,6 +29,15 @@ struct GpuMapping {
   bool operator==(const GpuMapping&) const = default;
 };
 
+constexpr int kAccessBytes = 16;  // the most that a thread loads at once
+
+int widest_vector(const Shape& shape, const Axis& axis);
+double extent_of(const Shape& shape, const std::vector<size_t>& axes);
+// Whether the reduction's bounds change along the axis.
+bool is_row(const Shape& shape, const Axis& axis);
+// The arrays that are read in order, and only so.
+std::set<std::string> read_once(const Shape& shape);
+
 GpuMapping choose_mapping(const Shape& shape, const Compilation& compilation);
 // Mappings that keep a panel of a gathered operand in shared memory, if one fits.
 struct PanelMappings {

@@ -6,11 +6,9 @@
 #include <cmath>
 #include <filesystem>
 
-#include "frontend/driver/explain.h"
-#include "passes/pipeline.h"
 #include "sparloom/program.h"
 #include "tests/codegen/llvm/cpu_launch.h"
-#include "tests/support/calls.h"
+#include "tests/passes/strategy/candidates.h"
 
 namespace sparloom::test {
 namespace {
@@ -121,18 +119,7 @@ Numbers scalar_result(const Case& of, const Inputs& inputs) {
 
 // The automatic schedule and then the tuner's others, for caches of a fixed size.
 std::vector<std::string> schedules_for(const std::string& text, const Inputs& inputs, int vector_bytes = 32) {
-  const Kernel kernel = on_cpu(text);
-  const Call call(kernel, inputs);
-  const auto variant = tools::Variant::planned(kernel, call.arguments(), {.constant = call.input_names()});
-  const driver::Compiled& compiled = *variant.state().report.compiled;
-  const ir::Options options = {.cpu = {vector_bytes, vector_bytes == 64 ? 32 : 16}};
-  const passes::NestCandidates nest = passes::candidates(compiled.program, compiled.facts, options).back();
-  std::vector<std::string> schedules;
-  for (const ir::Schedule& schedule : nest.schedules) {
-    schedules.push_back("nest(" + nest.nest + ")");
-    for (const ir::Rewrite& rewrite : schedule) schedules.back() += "\n" + ir::to_text(rewrite);
-  }
-  return schedules;
+  return candidate_schedules(on_cpu(text), inputs, {.cpu = {vector_bytes, vector_bytes == 64 ? 32 : 16}});
 }
 
 class CpuSchedules : public testing::Test {

@@ -4,10 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "frontend/driver/explain.h"
-#include "passes/pipeline.h"
 #include "sparloom/program.h"
-#include "tests/support/calls.h"
+#include "tests/passes/strategy/candidates.h"
 
 namespace sparloom::test {
 namespace {
@@ -36,19 +34,8 @@ class GpuStrategies : public OnEveryTarget {
  protected:
   // The automatic schedule and then the tuner's others.
   static std::vector<std::string> schedules_for(const std::string& text, const Inputs& inputs) {
-    const Kernel automatic = kernel(text);
-    const Call call(automatic, inputs);
-    const auto variant =
-        tools::Variant::planned(automatic, call.arguments(), {.constant = call.input_names()});
-    const driver::Compiled& compiled = *variant.state().report.compiled;
-    const ir::Options options = {.backend = ir::Backend::Cuda, .gpu = {.multiprocessors = 1}};
-    const passes::NestCandidates nest = passes::candidates(compiled.program, compiled.facts, options).back();
-    std::vector<std::string> schedules;
-    for (const ir::Schedule& schedule : nest.schedules) {
-      schedules.push_back("nest(" + nest.nest + ")");
-      for (const ir::Rewrite& rewrite : schedule) schedules.back() += "\n" + ir::to_text(rewrite);
-    }
-    return schedules;
+    return candidate_schedules(kernel(text), inputs,
+                               {.backend = ir::Backend::Cuda, .gpu = {.multiprocessors = 1}});
   }
 
   static Numbers result_of(std::string text, const std::string& schedule, const Inputs& inputs,
