@@ -251,11 +251,12 @@ Stmt split(const Stmt& loop, int64_t factor, const Var& outer, const Var& inner,
 
 void split_loop(const RewriteCall& call) {
   constexpr int64_t kLargestStep = int64_t{1} << 40;
-// A last tile may idle through the rest of its iterations.
-constexpr int64_t kLargestFactor = int64_t{1} << 30;
+  // A last tile may idle through the rest of its iterations.
+  constexpr int64_t kLargestFactor = int64_t{1} << 30;
   const Stmt whole = call.plain_loop(0);
-  const int64_t factor =
-      call.number(1, 1, std::min(kLargestFactor, kLargestStep / as_integer(bounds_of(*whole.as<For>()).step).value_or(1)));
+  const int64_t factor = call.number(
+      1, 1,
+      std::min(kLargestFactor, kLargestStep / as_integer(bounds_of(*whole.as<For>()).step).value_or(1)));
   call.forget(whole.as<For>()->var);
   const Var outer = call.new_loop(2);
   For node = *whole.as<For>();
