@@ -87,8 +87,9 @@ class OperationCounter {
     for (auto loop = loops_.rbegin(); loop != loops_.rend(); ++loop) {
       if (!used.contains(loop->var)) continue;
       used.merge(vars_of(loop->domain));
-      relevant.insert(relevant.begin(), *loop);
+      relevant.push_back(*loop);
     }
+    std::ranges::reverse(relevant);
     return points(relevant, environment_, kSamples);
   }
 
