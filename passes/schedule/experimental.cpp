@@ -89,13 +89,29 @@ void fuse_across_lines(const RewriteCall& call) {
   For entries = *target.as<For>();
   if (!covers(entries.domain, grouping.entries))
     call.refuse("the outer loop must run over all the matrix's lines");
-  const Buffer order =
-      compilation.make_table(grouping.indices->name + "_across", {grouping.entries}, grouping.entries - 1);
-  compilation.module.inspections.emplace_back(
-      GroupEntries{.parameter = along.parameter, .axis = 1 - along.axis, .positions = order});
+  // Both coordinates get tables in the new order, so that only the entry's own values are scattered.
+  const Buffer lines = std::get<ExpandLines>(compilation.module.inspections.back()).lines;
+  const auto table = [&](const std::string& suffix, const Expr& size, const Expr& largest) {
+    return compilation.make_table(grouping.indices->name + "_across_" + suffix, {size}, largest);
+  };
+  const GroupEntries across = {along.parameter, 1 - along.axis,
+                               table("offsets", grouping.coordinates + 1, grouping.entries),
+                               table("lines", grouping.entries, grouping.lines - 1),
+                               table("positions", grouping.entries, grouping.entries - 1)};
+  const Buffer coordinates = table("coordinates", grouping.entries, grouping.coordinates - 1);
+  compilation.module.inspections.back() = across;
+  compilation.module.inspections.emplace_back(ExpandLines{across.offsets, coordinates});
   const Var position = make_var("p");
-  entries.body = sequence({let(position, cast(Type::I64, load(order, {ref(entries.var)}))),
-                           substitute(entries.body, {{entries.var, ref(position)}})});
+  const Stmt body =
+      rewrite_exprs(substitute(entries.body, {{entries.var, ref(position)}}), [&](const Expr& expr) {
+        const auto* node = expr.as<Load>();
+        if (node == nullptr || (node->buffer != lines && node->buffer != grouping.indices) ||
+            as_var(node->indices[0]) != position)
+          return expr;
+        return cast(expr->type,
+                    load(node->buffer == lines ? across.indices : coordinates, {ref(entries.var)}));
+      });
+  entries.body = sequence({let(position, cast(Type::I64, load(across.positions, {ref(entries.var)}))), body});
   call.replace(target, make_stmt(std::move(entries), target->span));
 }
 

@@ -144,7 +144,7 @@ class GpuStrategies {
                  {shape.free[walk].name, across.fresh("entry")});
     if (const auto crossed = shape_after(across.schedule())) {
       Choices others = mapped(across, *crossed);
-      others.resize(std::min<size_t>(others.size(), 8));
+      others.resize(std::min<size_t>(others.size(), 12));
       found.insert(found.begin() + 1, others.begin(), others.end());
     }
     return found;

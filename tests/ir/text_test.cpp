@@ -93,7 +93,8 @@ TEST(IrText, BadTextNamesItsPlace) {
   EXPECT_THAT([] { parse_stmt("var n: i64\nlet x = n + y"); }, ThrowsMessage<UserError>(HasSubstr("2:13")));
   for (size_t length = 0; length < kEveryTreeNode.size(); ++length) {
     const std::string_view cut = kEveryTreeNode.substr(0, length);
-    if (cut.find('{') != cut.npos && !cut.ends_with("\n}")) EXPECT_THROW(parse_stmt(cut), UserError) << cut;
+    if (cut.find('{') == cut.npos || cut.ends_with("\n}")) continue;
+    EXPECT_THROW(parse_stmt(cut), UserError) << cut;
   }
 }
 
