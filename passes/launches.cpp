@@ -50,7 +50,14 @@ void warn_of_thread_use(const Nest& nest, std::vector<Note>& warnings) {
       if (const auto* node = expr.as<Load>()) note(node->buffer, node->indices);
     });
     visit_stmts(lanes->body, [&](const Stmt& inner) {
-      if (const auto* node = inner.as<Store>()) note(node->buffer, node->indices);
+      const auto* node = inner.as<Store>();
+      if (node == nullptr) return;
+      note(node->buffer, node->indices);
+      // What a coalesced copy stages is read directly only on a rare path.
+      const auto* source = node->value.as<Load>();
+      if (source != nullptr && !nest.full_tiles.empty() && node->buffer->space == Space::Local &&
+          !is_uncoalesced(source->buffer, source->indices, lanes->var, dependence))
+        uncoalesced.erase(source->buffer);
     });
   });
   if (!any_thread_loop && nest.warnings.empty() && contains_stmt<For>(simplify(nest.body))) {
