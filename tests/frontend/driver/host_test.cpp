@@ -1,4 +1,5 @@
 // What a long-running host does to a library: threads, forks, and kernels without end.
+#include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -68,9 +69,8 @@ class Host : public OnEveryTarget {
     const Usage last = usage();
     std::fprintf(stderr, "grew by %ld bytes and %ld mappings\n", last.resident_bytes - settled.resident_bytes,
                  last.mappings - settled.mappings);
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    settled = last;  // a sanitizer holds on to freed memory, and finds leaks itself
-#endif
+    // A sanitizer holds on to freed memory, and finds leaks itself. GCC and Clang name no macro alike for it.
+    if (dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace") != nullptr) settled = last;
     return right && gives_scaled_product(held, 1) &&
            last.resident_bytes - settled.resident_bytes < (4 << 20) && last.mappings - settled.mappings < 16;
   }
