@@ -15,6 +15,7 @@ namespace {
 constexpr std::array<const char*, 2> kOptions = {"--std=c++17", "--disable-warnings"};
 // Earlier versions crash on line information for some calls of a function that is not inlined.
 constexpr int kFirstWithSafeLineInfo = 12020;
+constexpr int kFirstWithMinimalHeader = 12040;
 constexpr int kFirstWithOwnCache = 12090;
 
 // Keeps the host's locale, on this thread, from changing how literals are read.
@@ -48,6 +49,8 @@ class Program {
     std::vector<const char*> options(kOptions.begin(), kOptions.end());
     options.push_back(target.c_str());
     if (version_ >= kFirstWithSafeLineInfo) options.push_back("--generate-line-info");
+    // Reading the declarations for textures and the device's runtime is a quarter of a small kernel's time.
+    if (version_ >= kFirstWithMinimalHeader) options.push_back("--minimal");
     // It would store each kernel a second time, out of the reach of our settings.
     if (version_ >= kFirstWithOwnCache) options.push_back("--no-cache");
     const PlainLocale locale;
