@@ -36,6 +36,9 @@ int64_t rounded_up(int64_t count) {
   return int64_t{1} << (count > kSmallSize ? bits + bits % 2 : bits);
 }
 
+// The power of two in the middle of the counts that round up alike.
+int64_t typical_of(int64_t count) { return count > kSmallSize ? rounded_up(count) / 2 : rounded_up(count); }
+
 // The largest power of two up to `most` that divides `value`.
 int64_t power_of_two_in(int64_t value, int64_t most) {
   return int64_t{1} << std::countr_zero(static_cast<uint64_t>(value | most));
@@ -51,7 +54,7 @@ ir::CountFacts irregular_count(int64_t count, Detail detail) {
   // A plan's small counts are bounded closely, so that an axis of that extent can be staged whole.
   const bool is_close = detail == Detail::Exact && count <= 2 * kLargestExactSize;
   const int64_t high = is_close ? (count + 63) / 64 * 64 : range_ceiling(count);
-  return {{1, high}, 1, detail == Detail::Exact ? count : std::min(rounded_up(count), high)};
+  return {{1, high}, 1, detail == Detail::Exact ? count : std::min(typical_of(count), high)};
 }
 
 ir::CountFacts dense_size(int64_t size, Detail detail) {
@@ -119,10 +122,22 @@ class FactFinder {
     return facts;
   }
 
+  // Strategies go by the mean length of a row, which the ratio of two rounded counts could miss fourfold.
+  void keep_mean_length(int parameter, ir::CountFacts& entries) const {
+    const Bound& bound = binding_.parameters[parameter];
+    if (bound.rows == 0 || entries.range.low == entries.range.high) return;
+    const double mean = static_cast<double>(bound.indices.shape[0]) / static_cast<double>(bound.rows);
+    const auto rows = static_cast<double>(
+        estimate_of(signature_.program.parameters[parameter].tensor->shape[0], bound.rows));
+    entries.estimate = std::llround(std::clamp(rows * std::exp2(std::round(std::log2(mean))), 1.0,
+                                               static_cast<double>(entries.range.high)));
+  }
+
   void add_pattern(int parameter, ir::TensorFacts& facts) const {
     const Bound& bound = binding_.parameters[parameter];
     if (bound.given) {
       facts.entries = irregular_count(bound.indices.shape[0], detail_);
+      if (detail_ == Detail::Coarse) keep_mean_length(parameter, facts.entries);
       facts.offset_type = ir_type(bound.offsets.type);
       facts.index_type = ir_type(bound.indices.type);
       facts.small = facts.small && std::max(bound.offsets.shape[0], bound.indices.shape[0]) <= INT32_MAX;
