@@ -35,9 +35,12 @@ class Interleaver {
     ranges_.define(lane_, outer.domain);
   }
 
+  // Loads and checks, each with what stands for its value.
+  using Loaded = std::vector<std::pair<Expr, Expr>>;
+
   // `active` says which iterations run the statement; null means all.
-  Stmt sink(const Stmt& body, const Expr& active) {
-    Scope scope = {active};
+  Stmt sink(const Stmt& body, const Expr& active, const Loaded& earlier = {}) {
+    Scope scope = {.active = active, .loaded = earlier};
     const std::vector<Stmt> statements = statements_of(body);
     for (size_t at = 0; at < statements.size(); ++at) {
       for (const Buffer& buffer : effects_of(statements[at]).writes) scope.last_write[buffer] = at;
@@ -58,7 +61,7 @@ class Interleaver {
     std::vector<Stmt> deferred;  // run last, one iteration after the other
     std::set<Var> deferred_vars;
     std::set<Buffer> deferred_buffers;
-    std::vector<std::pair<Expr, Expr>> loaded;
+    Loaded loaded;
     bool has_common_work = false;
     size_t place = 0;  // of the statement being added
     std::map<Buffer, size_t> last_write;
@@ -238,8 +241,9 @@ class Interleaver {
   void add_branch(const If& choice, Expr condition, const Span& span, Scope& scope) {
     condition = without_lane(condition);
     if (!varies(condition)) {
-      const Stmt then_body = sink(choice.then_body, scope.active);
-      scope.done.push_back(branch(condition, then_body, sink(choice.else_body, scope.active), span));
+      const Stmt then_body = sink(choice.then_body, scope.active, scope.loaded);
+      const Stmt else_body = sink(choice.else_body, scope.active, scope.loaded);
+      scope.done.push_back(branch(condition, then_body, else_body, span));
       scope.has_common_work = true;
       return;
     }
@@ -255,8 +259,8 @@ class Interleaver {
     }
     if (!purity_of(condition).is_arithmetic()) condition = spread("taken", condition, span, scope);
     const auto within = [&](const Expr& test) { return scope.active ? both(scope.active, test) : test; };
-    scope.done.push_back(sink(choice.then_body, within(condition)));
-    scope.done.push_back(sink(choice.else_body, within(negation(condition))));
+    scope.done.push_back(sink(choice.then_body, within(condition), scope.loaded));
+    scope.done.push_back(sink(choice.else_body, within(negation(condition)), scope.loaded));
   }
 
   // Whether the lanes' elements are one whole row of a local array.
