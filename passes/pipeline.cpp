@@ -127,9 +127,11 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"stage", reshape<free_loop_scatters>},
     {"stage", reshape<free_segment_loops>},
     {"stage", run<add_zero_fills>},
+    {"stage", reshape<free_keyed_loops>},
     {"stage", reshape<repeat_launches>},
     {"stage", reshape<free_loop_scatters>},  // again, for the nests inside repeats
     {"stage", reshape<free_segment_loops>},
+    {"stage", reshape<free_keyed_loops>},
     {"stage", reshape<order_contractions>},
     {"stage", reshape<place_scans>},
     {"stage", run<place_definitions>},

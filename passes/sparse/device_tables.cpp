@@ -181,11 +181,70 @@ void TableBuilder::group_by_counting(const Grouping& grouping, const Buffer& off
   for_each_member("count", [&](const Expr& item, const Expr& group) {
     return make_stmt(FetchAdd{ranks, {item}, counts, {group}, integer(1, counts->type)}, span_);
   });
+  // So that the user hears that the order of a group's items differs between runs.
+  std::get<Nest>(steps_.back()).any_order = true;
   add_prefix_sums(counts, offsets);
   for_each_member("place", [&](const Expr& item, const Expr& group) {
     return with_named("slot", wide_load(offsets, {group}) + wide_load(ranks, {item}),
                       [&](const Expr& slot) { return grouping.place(item, slot); });
   });
+}
+
+Chains TableBuilder::add_chains(const Expr& items, const Expr& keys, const Term& key_of) {
+  const Buffer counts = add_table("counts", {keys}, items);
+  const Buffer starts = add_table("key_starts", {keys}, items);
+  const Buffer taken = add_table("taken", {}, items);
+  const Buffer ranks = add_table("ranks", {items}, items);
+  const Buffer unordered = add_table("unordered", {items}, items - 1);
+  const Chains chains = {add_workspace(setup_, *make_table(name_ + "_followers", {items}, items, -1)),
+                         add_table("starts", {items}, items), add_table("members", {items}, items - 1)};
+  // `keyed` is for an item that has a key, and `always` comes before it.
+  const auto for_each_item = [&](const std::string& suffix, const Body& always, const auto& keyed) {
+    for_each(suffix, items, [&](const Expr& item) {
+      return with_named("key", key_of(item), [&](const Expr& key) {
+        return sequence({always ? always(item) : Stmt(),
+                         branch(both(less_equal(integer(0), key), less(key, keys)), keyed(item, key))});
+      });
+    });
+  };
+  const auto is_shared = [&](const Expr& key) { return less(integer(1), wide_load(counts, {key})); };
+  const auto clear = [](const Buffer& table, std::vector<Expr> indices) {
+    return make_stmt(
+        Store{table, std::move(indices), integer(0, table->type), StoreOp::Assign, Sharing::Contested});
+  };
+  for_each_item(
+      "clear", [&](const Expr& item) { return branch(equal(item, integer(0)), clear(taken, {})); },
+      [&](const Expr&, const Expr& key) { return clear(counts, {key}); });
+  for_each_item(
+      "count", [&](const Expr& item) { return own_store(chains.followers, {item}, integer(0)); },
+      [&](const Expr& item, const Expr& key) {
+        return make_stmt(FetchAdd{ranks, {item}, counts, {key}, integer(1, counts->type)}, span_);
+      });
+  for_each_item("reserve", {}, [&](const Expr& item, const Expr& key) {
+    return branch(equal(wide_load(ranks, {item}), integer(1)),
+                  make_stmt(FetchAdd{starts, {key}, taken, {}, load(counts, {key})}, span_));
+  });
+  for_each_item("place", {}, [&](const Expr& item, const Expr& key) {
+    return branch(is_shared(key),
+                  own_store(unordered, {wide_load(starts, {key}) + wide_load(ranks, {item})}, item));
+  });
+  // Counting the earlier items takes each of them far less time than their chain will take in order.
+  for_each_item("order", {}, [&](const Expr& item, const Expr& key) {
+    const Buffer earlier = make_tally("earlier", counts->values.high);
+    const Expr count = wide_load(counts, {key});
+    return branch(
+        is_shared(key), with_named("start", wide_load(starts, {key}), [&](const Expr& start) {
+          const Stmt tally = counted("other", start, start + count, LoopKind::Serial, [&](const Expr& other) {
+            return add_to(earlier, less(wide_load(unordered, {other}), item));
+          });
+          const Expr place = wide_load(earlier, {});
+          return sequence({allocate(earlier, true), tally, own_store(chains.members, {start + place}, item),
+                           own_store(chains.starts, {item}, start),
+                           own_store(chains.followers, {item},
+                                     select(equal(place, integer(0)), count - 1, integer(-1)))});
+        }));
+  });
+  return chains;
 }
 
 // Gives each item its rank among those of its tile that have the same digit, and counts each digit in each

@@ -19,6 +19,13 @@ struct Grouping {
   bool keeps_order = false;
 };
 
+// The items that share a key, in their order.
+struct Chains {
+  ir::Buffer followers;  // for the first item of a key, the number of its others; for those, -1
+  ir::Buffer starts;     // for a first item that has followers, its place in `members`; they come next
+  ir::Buffer members;
+};
+
 // Whether sorting the items first is quicker than an atomic update of so many words for each.
 bool repays_grouping(double items, double words, const ir::GpuMachine& machine);
 
@@ -42,6 +49,9 @@ class TableBuilder {
   void add_prefix_sums(const ir::Buffer& terms, const ir::Buffer& sums);
   // offsets[g] becomes the first slot of the group g, and the last one the number of slots.
   void add_grouping(const Grouping& grouping, const ir::Buffer& offsets);
+  // An item whose key is not from 0 to `keys` - 1 stands alone. Only the keys that occur cost any time.
+  Chains add_chains(const ir::Expr& items, const ir::Expr& keys,
+                    const std::function<ir::Expr(const ir::Expr& item)>& key_of);
 
  private:
   // The same in bytes, if they fit.

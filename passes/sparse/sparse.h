@@ -42,4 +42,7 @@ void free_loop_scatters(ir::Module& module, const ir::Options& options);
 // Frees the loops over segments that are independent if their offsets rise, behind a check of that.
 void free_segment_loops(ir::Module& module);
 
+// On a GPU, frees the loops whose iterations meet only where an index that they read repeats.
+void free_keyed_loops(ir::Module& module, const ir::Options& options);
+
 }  // namespace sparloom::passes

@@ -41,7 +41,7 @@ void remark_on_thread_use(const Draft& draft, std::vector<Note>& remarks) {
   const Variation variation(nest.body);
   visit_stmts(nest.body, [&](const Stmt& stmt) {
     const auto* update = stmt.as<Store>();
-    any_atomic = any_atomic || stmt.as<FetchAdd>() != nullptr ||
+    any_atomic = any_atomic || (stmt.as<FetchAdd>() != nullptr && nest.any_order) ||
                  (update != nullptr && update->sharing == Sharing::Atomic && is_float(update->buffer->type));
     const auto* lanes = stmt.as<For>();
     any_thread_loop = any_thread_loop || (lanes != nullptr && is_thread_loop(lanes->kind));
