@@ -171,9 +171,9 @@ std::optional<StoreOp> store_for(ReduceOp op) {
   return std::nullopt;
 }
 
-Stmt merge_by_shuffles(const Accumulator& accumulator, int lanes, int width, const Span& span) {
+Stmt merge_by_shuffles(const Accumulator& accumulator, int lanes, int width, const Span& span, int stride) {
   std::vector<Stmt> steps;
-  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+  for (int distance = lanes / 2 * stride; distance >= stride; distance /= 2) {
     std::vector<Expr> others;
     for (const Buffer& cell : accumulator.state) {
       const Var other = make_var("other_" + cell->name, cell->type);

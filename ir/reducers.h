@@ -22,9 +22,10 @@ Stmt update(const Accumulator& accumulator, const std::vector<Expr>& element);
 // Folds in another partial state, one value for each cell. The values may be evaluated more than once.
 Stmt merge_into(const Accumulator& accumulator, const std::vector<Expr>& other);
 
-// Merges the states of each aligned group of `lanes` threads, into all of them. `width` threads take part in
-// the shuffles.
-Stmt merge_by_shuffles(const Accumulator& accumulator, int lanes, int width, const Span& span);
+// Merges the states of each aligned group of `lanes` threads, `stride` apart, into all of them. `width`
+// threads take part in the shuffles.
+Stmt merge_by_shuffles(const Accumulator& accumulator, int lanes, int width, const Span& span,
+                       int stride = 1);
 
 // What a store with this operator makes of the old value and the new one.
 Expr combine(StoreOp op, const Expr& old_value, const Expr& value);

@@ -164,7 +164,8 @@ Cut cut_by_search(const Range& bounds, int64_t limit, const Var& piece) {
   cut.at_reduction = lets.take();
   cut.active = either(negation(continues),
                       both(cut.is_partial, both(less(walk.begin, cut.begin), less(cut.begin, walk.end))));
-  cut.slot = lets.add("slot", cut.begin / limit * 2 + select(continues, integer(0), integer(1)));
+  cut.slot = cut.begin / limit * 2 + select(continues, integer(0), integer(1));
+  cut.speaks_for_line = both(cut.is_partial, equal(ref(piece), walk.begin / limit + 1));
   cut.begin = cut.begin - origin;
   cut.end = cut.end - origin;
   cut.counter = lets.add("first_chunk", walk.begin / limit);

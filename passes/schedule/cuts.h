@@ -19,6 +19,8 @@ struct Cut {
   ir::Expr slot, slots;
   ir::Stmt at_merge;
   ir::Expr counter, counters;
+  // If not null, it holds in one piece of each line that is cut, whose number is below `counters`.
+  ir::Expr speaks_for_line;
   ir::Expr siblings;  // the number of pieces of this line
   std::function<ir::Expr(const ir::Expr&)> sibling_slot;
 };

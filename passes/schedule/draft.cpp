@@ -82,7 +82,7 @@ void Draft::add_nest(std::string name, const Stmt& body, std::string heading, Wh
   if (when == When::Setup) {
     setup.emplace_back(std::move(helper));
   } else {
-    before.push_back(std::move(helper));
+    (when == When::EachRun ? before : after).push_back(std::move(helper));
   }
 }
 

@@ -22,6 +22,7 @@ struct Draft {
   ir::Schedule applied;
   std::vector<ir::Step> setup;      // what it needs of a plan
   std::vector<ir::Nest> before;     // what must run just before it
+  std::vector<ir::Nest> after;      // and just after
   std::set<ir::Buffer> full_tiles;  // staged tiles that may be read at any of their loops' points
   std::set<ir::Buffer> streamed;
 
@@ -34,7 +35,7 @@ struct Draft {
   ir::Stmt plain_loop(const ir::Var& var) const;
   void replace(const ir::Stmt& old_stmt, const ir::Stmt& new_stmt);
 
-  enum class When : uint8_t { EachRun, Setup };
+  enum class When : uint8_t { EachRun, AfterEachRun, Setup };
   void add_nest(std::string name, const ir::Stmt& body, std::string heading, When when);
 };
 

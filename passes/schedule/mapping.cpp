@@ -160,8 +160,8 @@ Stmt fold_in_vector_lanes(const Stmt& stmt, int64_t count, const Var& lane, cons
   return sequence(steps);
 }
 
-// On a GPU each thread along x folds every count-th element; binding the threads adds the merge.
-Stmt fold_in_threads(const Stmt& stmt, int64_t count, const Var& lane, const Var& stride) {
+// On a GPU each thread along the axis folds every count-th element; binding the threads adds the merge.
+Stmt fold_in_threads(const Stmt& stmt, int64_t count, const Var& lane, const Var& stride, LoopKind axis) {
   For share = *stmt.as<For>();
   auto& bounds = std::get<Range>(share.domain);
   const Stmt named = name_bounds(bounds);
@@ -173,8 +173,32 @@ Stmt fold_in_threads(const Stmt& stmt, int64_t count, const Var& lane, const Var
   const std::vector<Accumulator> accumulators = share.accumulators;
   const Stmt body = make_stmt(std::move(share), stmt->span);
   return sequence(
-      {named, make_stmt(For{lane, range(integer(0), integer(count)), LoopKind::ThreadX, body, accumulators},
-                        stmt->span)});
+      {named, make_stmt(For{lane, range(integer(0), integer(count)), axis, body, accumulators}, stmt->span)});
+}
+
+void spread_over_lanes(const rewrite::Lanes& how, LoopKind axis, Draft& draft) {
+  const Stmt target = draft.plain_loop(how.reduction);
+  const For& whole = *target.as<For>();
+  if (whole.accumulators.empty())
+    refuse(fmt::format("'{}' is not a reduction", draft.name_of(how.reduction)));
+  if (draft.hand_bound) refuse("the kernel's own bound loops already use the lanes");
+  const int64_t count = how.count;
+  if (!draft.on_gpu() && count > kMostLanes)
+    refuse(fmt::format("the count must be from 2 to {}", kMostLanes));
+  if (!std::has_single_bit(static_cast<uint64_t>(count))) refuse("the count must be a power of two");
+  if (has_bound_loops(whole.body)) refuse("it holds bound loops");
+  // The threads' shares are merged once, so they must start from nothing.
+  if (draft.on_gpu() && resumes_reduction(draft.nest.body, whole))
+    refuse("spread the outermost part of the reduction");
+  if (writes_outer_memory(whole, Space::Shared) || holds_shared_memory(whole.body))
+    refuse("do this before stage");
+  // The loop keeps its variable, which now strides, and its elements get another.
+  For elements = whole;
+  elements.var = make_var(whole.var->name);
+  elements.body = substitute(whole.body, {{whole.var, ref(elements.var)}});
+  const Stmt each = make_stmt(std::move(elements), target->span);
+  draft.replace(target, draft.on_gpu() ? fold_in_threads(each, count, how.lane, how.reduction, axis)
+                                       : fold_in_vector_lanes(each, count, how.lane, how.reduction));
 }
 
 // The global buffers that one thread may write while another thread of the same outer iteration uses them.
@@ -244,28 +268,11 @@ void carry_out(const rewrite::Vector& how, Draft& draft) {
   set_kind(draft, target, LoopKind::Vector);
 }
 
-void carry_out(const rewrite::Lanes& how, Draft& draft) {
-  const Stmt target = draft.plain_loop(how.reduction);
-  const For& whole = *target.as<For>();
-  if (whole.accumulators.empty())
-    refuse(fmt::format("'{}' is not a reduction", draft.name_of(how.reduction)));
-  if (draft.hand_bound) refuse("the kernel's own bound loops already use the lanes");
-  const int64_t count = how.count;
-  if (!draft.on_gpu() && count > kMostLanes)
-    refuse(fmt::format("the count must be from 2 to {}", kMostLanes));
-  if (!std::has_single_bit(static_cast<uint64_t>(count))) refuse("the count must be a power of two");
-  if (has_bound_loops(whole.body)) refuse("it holds bound loops");
-  // The threads' shares are merged once, so they must start from nothing.
-  if (draft.on_gpu() && resumes_reduction(draft.nest.body, whole))
-    refuse("spread the outermost part of the reduction");
-  if (writes_outer_memory(whole, Space::Shared) || holds_shared_memory(whole.body))
-    refuse("do this before stage");
-  // The loop keeps its variable, which now strides, and its elements get another.
-  For elements = whole;
-  elements.var = make_var(whole.var->name);
-  elements.body = substitute(whole.body, {{whole.var, ref(elements.var)}});
-  const auto fold = draft.on_gpu() ? fold_in_threads : fold_in_vector_lanes;
-  draft.replace(target, fold(make_stmt(std::move(elements), target->span), count, how.lane, how.reduction));
+void carry_out(const rewrite::Lanes& how, Draft& draft) { spread_over_lanes(how, LoopKind::ThreadX, draft); }
+
+void carry_out(const rewrite::LanesY& how, Draft& draft) {
+  if (!draft.on_gpu()) refuse("it is for a GPU");
+  spread_over_lanes({how.reduction, how.count, how.lane}, LoopKind::ThreadY, draft);
 }
 
 void check_mapping(const Draft& draft) {

@@ -1,91 +1,22 @@
-// Cuts a reduction into pieces that run in parallel. Each piece of a line that has several leaves its state
-// in a workspace, and the last to arrive merges them in order, so the result does not depend on who that is.
+// Cuts a reduction into pieces that run in parallel.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "ir/build.h"
-#include "ir/reducers.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loop_tree.h"
 #include "passes/analysis/loops.h"
 #include "passes/analysis/variation.h"
-#include "passes/schedule/cuts.h"
+#include "passes/graph/steps.h"
+#include "passes/schedule/partial_states.h"
 #include "passes/schedule/rewrites.h"
 
 namespace sparloom::passes {
 namespace {
 
 using namespace ir;
-
-// The other loops around the reduction, each of whose points has partial states of its own.
-struct Lanes {
-  std::vector<Expr> extents, indices;
-
-  static std::vector<Expr> after(const Expr& first, std::vector<Expr> rest) {
-    rest.insert(rest.begin(), first);
-    return rest;
-  }
-};
-
-// What is read back differs for each point, as far as the compiler knows. Were it read into the reduction's
-// cells, one that neighbouring points have in common, such as a count, would be computed for each of them.
-Stmt with_cells_of_its_own(const Stmt& merge, const For& fold) {
-  std::map<Buffer, Buffer> cells;
-  std::vector<Stmt> steps;
-  for (const Accumulator& accumulator : fold.accumulators) {
-    for (const Buffer& cell : accumulator.state) {
-      cells[cell] = make_buffer("merged_" + cell->name, cell->type, Space::Local);
-      steps.push_back(allocate(cells[cell]));
-    }
-  }
-  steps.push_back(replace_buffers(merge, cells));
-  return sequence(steps);
-}
-
-Stmt publish_and_merge(const For& fold, const Cut& cut, const Lanes& lanes, const Stmt& finish,
-                       Draft& draft) {
-  constexpr int64_t kLoadsInFlight = 8;
-  const Var sibling = make_var("sibling");
-  std::vector<Stmt> publish;
-  std::vector<Stmt> restart;
-  std::vector<Stmt> merge;
-  for (const Accumulator& accumulator : fold.accumulators) {
-    std::vector<Expr> theirs;
-    for (const Buffer& cell : accumulator.state) {
-      const Buffer partial = add_workspace(draft.setup, {.name = "partial_" + cell->name,
-                                                         .type = cell->type,
-                                                         .shape = Lanes::after(cut.slots, lanes.extents),
-                                                         .coherent = true});
-      publish.push_back(make_stmt(Store{partial, Lanes::after(cut.slot, lanes.indices), load(cell),
-                                        StoreOp::Assign, Sharing::Disjoint}));
-      const Var part = make_var("part", cell->type);
-      merge.push_back(let(part, load(partial, Lanes::after(cut.sibling_slot(ref(sibling)), lanes.indices))));
-      theirs.push_back(ref(part));
-    }
-    restart.push_back(reset(accumulator));
-    merge.push_back(merge_into(accumulator, theirs));
-  }
-  Stmt merging = make_stmt(
-      For{sibling, range(integer(0), cut.siblings), LoopKind::Serial, sequence(merge), fold.accumulators});
-  if (draft.on_gpu()) {
-    // With no other axis, a state is one number and the thread has registers to spare.
-    const int64_t batch = std::max<int64_t>(
-        kLoadsInFlight * (lanes.extents.empty() ? 2 : 1) / static_cast<int64_t>(publish.size()), 2);
-    merging = split(merging, batch, make_var("siblings"), make_var("u"), LoopKind::Unroll);
-  }
-  const Buffer arrived = add_workspace(draft.setup,
-                                       {.name = "arrived",
-                                        .type = Type::I32,
-                                        .shape = Lanes::after(cut.counters, lanes.extents),
-                                        .coherent = true},
-                                       /*zeroed=*/true);
-  Stmt last = sequence({sequence(restart), merging, fresh_copy(finish)});
-  if (publish.size() > 1) last = with_cells_of_its_own(last, fold);
-  return sequence({cut.at_merge, sequence(publish),
-                   make_stmt(Arrive{arrived, Lanes::after(cut.counter, lanes.indices), cut.siblings, last})});
-}
 
 // The layers that count the lines: one loop over them all, or the outermost loop of its splits and their
 // tails.
@@ -138,8 +69,8 @@ Layer counting_pieces(const Layer& layer, const LineCounter& counter, const Var&
   return result;
 }
 
-Lanes lanes_of(const std::vector<Layer>& layers, const std::set<Var>& line_loops) {
-  Lanes lanes;
+PointsAround points_of(const std::vector<Layer>& layers, const std::set<Var>& line_loops) {
+  PointsAround points;
   for (const Layer& layer : layers) {
     if (layer.loop() == nullptr || line_loops.contains(layer.loop()->var)) continue;
     const auto& bounds = std::get<Range>(layer.loop()->domain);
@@ -149,10 +80,10 @@ Lanes lanes_of(const std::vector<Layer>& layers, const std::set<Var>& line_loops
                       "from the sizes",
                       layer.loop()->var->name));
     }
-    lanes.extents.push_back(trip_count(bounds));
-    lanes.indices.push_back((ref(layer.loop()->var) - bounds.begin) / bounds.step);
+    points.extents.push_back(trip_count(bounds));
+    points.indices.push_back((ref(layer.loop()->var) - bounds.begin) / bounds.step);
   }
-  return lanes;
+  return points;
 }
 
 // A reduction that may be cut, and what stands around it.
@@ -168,7 +99,7 @@ Site site_of(const Var& reduction, const Draft& draft) {
   const Stmt target = draft.plain_loop(reduction);
   const For& fold = *target.as<For>();
   if (fold.accumulators.empty()) refuse(fmt::format("'{}' is not a reduction", draft.name_of(reduction)));
-  if (draft.hand_bound || contains_stmt<Arrive>(draft.nest.body))
+  if (draft.hand_bound || contains_stmt<Arrive>(draft.nest.body) || !draft.after.empty())
     refuse("the nest is already bound by hand, or already cut");
 
   const std::vector<Layer> layers = layers_of(draft.nest.body);
@@ -186,18 +117,64 @@ Site site_of(const Var& reduction, const Draft& draft) {
   return {target, layers, before, sequence({place + 1, statements.end()})};
 }
 
+// Whether each piece comes to the reduction, so that it can tell a later launch what to merge.
+bool always_reaches_reduction(const Site& site, const LineCounter& counter) {
+  return std::all_of(site.layers.begin() + (counter.loop - site.layers.data()), site.layers.end(),
+                     [](const Layer& layer) { return layer.loop() != nullptr; });
+}
+
+// Adds a nest that merges and finishes the lines that are cut. Gives the statement that lists those for it.
+Stmt merge_in_next_launch(const Site& site, const Cut& cut, const LineCounter& counter, const Var& piece,
+                          const Stmt& merge, Draft& draft) {
+  const Range& walk = site.bounds();
+  const Buffer lines =
+      add_workspace(draft.setup, *make_table("cut_lines", {cut.counters}, walk.level->lines - 1, -1));
+  const Var chunk = make_var("chunk");
+  const Var listed = make_var("listed");
+  // All the loops come first, so the list is read only if the pieces have written it.
+  std::vector<Stmt> steps = {let(as_var(walk.line), maximum(ref(listed), integer(0)))};
+  for (const Layer& layer : site.layers) {
+    if (&layer > counter.loop) steps.push_back(sequence(layer.prefix));
+  }
+  steps.insert(steps.end(), {site.before, cut.at_merge, merge, site.finish});
+  Stmt body = sequence({let(listed, wide_load(lines, {ref(chunk)})),
+                        branch(less_equal(integer(0), ref(listed)), sequence(steps))});
+  for (Layer layer : std::views::reverse(site.layers)) {
+    const Stmt& own = counter.loop->last;
+    if (const For* outer = layer.loop()) {
+      const bool counts = layer.last.same_as(own);
+      layer.last = loop(counts ? chunk : outer->var, counts ? range(integer(0), cut.counters) : outer->domain,
+                        LoopKind::Free, {}, own->span);
+      if (!counts && !path_to(own, outer->var).empty()) layer.prefix.clear();
+    }
+    body = layer.around(body);
+  }
+  draft.add_nest(draft.nest.name + "_merge", fresh_copy(body), "merges the pieces of long lines",
+                 Draft::When::AfterEachRun);
+  const Expr line = cast(lines->type, select(cut.speaks_for_line, walk.line, integer(-1)));
+  return branch(less(ref(piece), cut.counters),
+                make_stmt(Store{lines, {ref(piece)}, line, StoreOp::Assign, Sharing::Contested}));
+}
+
 // With no counter, the pieces are a new outermost loop.
 void apply_cut(const Site& site, const Cut& cut, const LineCounter& counter, const Var& piece, Draft& draft) {
-  const Lanes lanes =
-      lanes_of(site.layers, counter.loop != nullptr ? Variation(draft.nest.body).loops_of(site.bounds().line)
-                                                    : std::set<Var>());
+  using Merger = PartialStates::Merger;
+  const std::set<Var> line_loops =
+      counter.loop != nullptr ? Variation(draft.nest.body).loops_of(site.bounds().line) : std::set<Var>();
+  // A direct call would have to clear the counters of arrivals first, which takes longer than a launch.
+  const bool merges_later = cut.speaks_for_line && draft.on_gpu() && always_reaches_reduction(site, counter);
   const Span& span = site.target->span;
   For fold = *site.target.as<For>();
   fold.domain = Range{cut.begin, cut.end, site.bounds().step};
-  const Stmt ending =
-      branch(cut.is_partial, publish_and_merge(fold, cut, lanes, site.finish, draft), site.finish);
-  Stmt result = sequence({site.before, cut.at_reduction,
-                          branch(cut.active, sequence({make_stmt(std::move(fold), span), ending}))});
+  const PartialStates states(fold, cut, points_of(site.layers, line_loops),
+                             merges_later ? Merger::NextLaunch : Merger::LastToArrive, draft);
+  const Stmt listing =
+      merges_later ? merge_in_next_launch(site, cut, counter, piece, states.merge(), draft) : Stmt();
+  const Stmt leave = merges_later
+                         ? states.publish()
+                         : sequence({cut.at_merge, states.publish(), states.arrive(site.finish, draft)});
+  const Stmt work = sequence({make_stmt(fold, span), branch(cut.is_partial, leave, site.finish)});
+  Stmt result = sequence({site.before, cut.at_reduction, listing, branch(cut.active, work)});
   const Layer* defines_line = counter.tails.empty() ? counter.loop : counter.tails[0];
   for (const Layer& layer : std::views::reverse(site.layers)) {
     if (&layer == defines_line) result = sequence({cut.at_piece, result});

@@ -25,6 +25,7 @@ struct Stage      { Buffer tensor; ir::Space space = {}; Var loop; };
 struct Pack       { Buffer tensor; int64_t axis = 0; };
 struct Align      { Var reduction; int64_t multiple = 2; };
 struct FuseAcross { Var line, walk, fused; };
+struct LanesY     { Var reduction; int64_t count = 2; Var lane; };
 struct Share      { Var reduction, lanes; };
 struct Parts      { Var reduction; int64_t count = 2; Var part; };
 struct Densify    { Var reduction; };
@@ -38,6 +39,6 @@ struct Stream     { Buffer tensor; };
 
 using Any =
     std::variant<Split, Fuse, Reorder, Bind, Parallel, Unroll, Vector, Lanes, Pieces, Stage, Pack, Align,
-                 FuseAcross, Share, Parts, Densify, Panels, Strip, Blocks, Slices, Prefetch, Stream>;
+                 FuseAcross, LanesY, Share, Parts, Densify, Panels, Strip, Blocks, Slices, Prefetch, Stream>;
 
 }  // namespace sparloom::passes::rewrite

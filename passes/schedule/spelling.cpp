@@ -40,6 +40,7 @@ auto all_syntax() {
       {"experimental.pack", "tensor, axis", 2, 2, rewrite::Pack()},
       {"experimental.align", "reduction, multiple", 2, 2, rewrite::Align()},
       {"experimental.fuse_across", "line, walk, fused", 3, 3, rewrite::FuseAcross()},
+      {"experimental.lanes_y", "reduction, count, lane", 3, 3, rewrite::LanesY()},
       {"experimental.share", "reduction, lanes", 2, 2, rewrite::Share()},
       {"experimental.parts", "reduction, count, part", 3, 3, rewrite::Parts()},
       {"experimental.densify", "reduction", 1, 1, rewrite::Densify()},
@@ -78,6 +79,9 @@ void visit_arguments(rewrite::Any& any, Text& text) {
           },
           [&](Align& it) { text.loop(0, it.reduction).number(1, it.multiple, 2, 16); },
           [&](FuseAcross& it) { text.loop(0, it.line).loop(1, it.walk).new_loop(2, it.fused); },
+          [&](LanesY& it) {
+            text.loop(0, it.reduction).number(1, it.count, 2, kBlockWidth).new_loop(2, it.lane);
+          },
           [&](Share& it) { text.loop(0, it.reduction).loop(1, it.lanes); },
           [&](Parts& it) { text.loop(0, it.reduction).number(1, it.count, 2, 1024).new_loop(2, it.part); },
           [&](Densify& it) { text.loop(0, it.reduction); },

@@ -29,7 +29,10 @@ class GpuStrategies {
       : blank_(draft),
         shape_(shape_of(draft.nest.body)),
         machine_(draft.options->gpu),
-        alternatives_(alternatives) {}
+        alternatives_(alternatives) {
+    // A nest that merges pieces is not cut again.
+    if (draft.nest.origin == Nest::Origin::Rewrite) shape_.can_part = false;
+  }
 
   Choices choices() {
     const size_t dependent = std::ranges::find(shape_.free, false, &Axis::is_static) - shape_.free.begin();

@@ -30,6 +30,7 @@ struct GpuMapping {
   int64_t column_repeats = 1;  // operands of one thread, a lane count apart
   int64_t row_repeats = 1;
   int64_t reduction_lanes = 1;
+  bool columns_first = false;  // neighbouring threads are the columns' lanes, and not the reduction's
   int reduction_vector = 1;
   int64_t batch = 1;   // iterations of the reduction whose loads are in flight together
   int64_t limit = 0;   // of a piece; 0 leaves the reduction whole

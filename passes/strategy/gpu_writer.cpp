@@ -52,7 +52,7 @@ void write_reduction(ScheduleWriter& writer, const Axis& reduction, const GpuMap
     return;
   }
   const auto wide = writer.split(loop, mapping.reduction_vector, loop, "group", "item");
-  writer.share_among_lanes(wide.outer, mapping.reduction_lanes, loop);
+  writer.share_among_lanes(wide.outer, mapping.reduction_lanes, loop, mapping.columns_first);
   writer.vectorise(wide.inner);
   const auto exact = as_integer(reduction.bounds.end);
   const int64_t round = mapping.reduction_vector * mapping.reduction_lanes;
@@ -67,13 +67,16 @@ void write_loops_beside(ScheduleWriter& writer, const Shape& shape, const GpuMap
   for (const Axis& axis : shape.beside) {
     if (2 * axis.extent < mapping.reduction_lanes) continue;
     if (axis.reduces) {
-      write_reduction(writer, axis, {.reduction_lanes = mapping.reduction_lanes, .batch = mapping.batch});
+      write_reduction(writer, axis,
+                      {.reduction_lanes = mapping.reduction_lanes,
+                       .columns_first = mapping.columns_first,
+                       .batch = mapping.batch});
     } else if (mapping.reduction_lanes > 1) {
       const auto rounds =
           writer.split(axis.var, mapping.reduction_lanes * mapping.batch, axis.var, "round", "share");
       const auto turns = writer.split(rounds.inner, mapping.reduction_lanes, axis.var, "turn", "lane");
       writer.reorder({turns.inner, turns.outer});
-      writer.bind(turns.inner, LoopKind::ThreadX);
+      writer.bind(turns.inner, mapping.columns_first ? LoopKind::ThreadY : LoopKind::ThreadX);
       writer.unroll(turns.outer);
     }
   }
@@ -159,8 +162,13 @@ Choices write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMappin
                     lanes.outer, groups.inner});
 
   bind_in_turn(writer, Mapping::Blocks, {block, tiles.outer, slices}, 0);
-  bind_in_turn(writer, Mapping::Threads, {teams.inner, lanes.inner, slot.outer},
-               mapping.reduction_lanes > 1 ? 1 : 0);
+  if (mapping.columns_first && mapping.reduction_lanes > 1) {
+    writer.bind(lanes.inner, LoopKind::ThreadX);
+    writer.bind(slot.outer, LoopKind::ThreadZ);
+  } else {
+    bind_in_turn(writer, Mapping::Threads, {teams.inner, lanes.inner, slot.outer},
+                 mapping.reduction_lanes > 1 ? 1 : 0);
+  }
   writer.unroll(slot.inner);
   writer.unroll(lanes.outer);
   writer.vectorise(groups.inner);

@@ -110,6 +110,7 @@ class Scheduler {
     for (Step& needed : choice.draft.setup) add(std::move(needed), module_.setup);
     for (Nest& needed : choice.draft.before) add(std::move(needed), phase);
     phase.emplace_back(std::move(launch));
+    for (Nest& needed : choice.draft.after) add(std::move(needed), phase);
   }
 
  private:

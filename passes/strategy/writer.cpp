@@ -62,8 +62,10 @@ void ScheduleWriter::vectorise(const Var& loop) {
   if (loop) apply(rewrite::Vector{loop});
 }
 
-void ScheduleWriter::share_among_lanes(const Var& loop, int64_t count, const Var& stem) {
-  if (count > 1) apply(rewrite::Lanes{loop, count, fresh(name_of(stem) + "_lane")});
+void ScheduleWriter::share_among_lanes(const Var& loop, int64_t count, const Var& stem, bool along_y) {
+  if (count <= 1) return;
+  const Var lane = fresh(name_of(stem) + "_lane");
+  apply(along_y ? rewrite::Any(rewrite::LanesY{loop, count, lane}) : rewrite::Lanes{loop, count, lane});
 }
 
 void ScheduleWriter::apply(const rewrite::Any& rewrite) {

@@ -32,7 +32,7 @@ class ScheduleWriter {
   void bind(const ir::Var& loop, ir::LoopKind axis);
   void unroll(const ir::Var& loop);
   void vectorise(const ir::Var& loop);
-  void share_among_lanes(const ir::Var& loop, int64_t count, const ir::Var& stem);
+  void share_among_lanes(const ir::Var& loop, int64_t count, const ir::Var& stem, bool along_y = false);
   void apply(const rewrite::Any& rewrite);
 
   ir::Var fresh(const std::string& hint);

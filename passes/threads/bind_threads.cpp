@@ -217,9 +217,10 @@ class Binder {
     const Expr index = index_on(axis);
     const Expr inside = same_expr(found.extent, extents_[axis]) ? boolean(true) : less(index, found.extent);
     std::vector<Stmt> parts = {branch(inside, at_iteration(loop, index, body), {}, stmt->span)};
-    if (loop.kind == LoopKind::ThreadX && found.extents.high > 1) {
+    if (is_thread_loop(loop.kind) && found.extents.high > 1) {
+      const auto merge = loop.kind == LoopKind::ThreadX ? merge_lanes : merge_lanes_along_y;
       for (const Accumulator& accumulator : loop.accumulators) {
-        parts.push_back(merge_lanes(accumulator, launch_, slot_, stmt->span));
+        parts.push_back(merge(accumulator, launch_, slot_, stmt->span));
       }
     }
     return sequence(parts);

@@ -130,19 +130,23 @@ class Survey {
   std::vector<Stmt> enclosing_;
 };
 
-void check_accumulators(const BoundLoop& bound, int lanes) {
+void check_accumulators(const BoundLoop& bound, const std::array<int, 3>& block) {
   const For& loop = bound.loop();
   if (loop.accumulators.empty() || bound.extents.high <= 1) return;
-  if (loop.kind != LoopKind::ThreadX) {
+  const std::string_view axis = axis_name(axis_of(loop.kind));
+  const auto is_power_of_two = [](int count) { return std::has_single_bit(static_cast<unsigned>(count)); };
+  if (loop.kind != LoopKind::ThreadX && !(loop.kind == LoopKind::ThreadY && is_power_of_two(block[0]))) {
     kernel_error(bound.stmt->span,
-                 fmt::format("the reduction over '{}' can be bound only to thread.x, not to {}",
-                             loop.var->name, axis_name(axis_of(loop.kind))));
+                 fmt::format("the reduction over '{}' cannot be bound to {}; it takes thread.x, or thread.y "
+                             "beside a power of two along thread.x",
+                             loop.var->name, axis));
   }
-  if (bound.extents.high != lanes || !std::has_single_bit(static_cast<unsigned>(lanes))) {
+  const int lanes = block[bound_axis(loop.kind)];
+  if (bound.extents.high != lanes || !is_power_of_two(lanes)) {
     kernel_error(bound.stmt->span,
-                 fmt::format("the reduction over '{}' has {} threads and the block has {} along thread.x; "
+                 fmt::format("the reduction over '{}' has {} threads and the block has {} along {}; "
                              "they must be the same power of two",
-                             loop.var->name, bound.extents.high, lanes));
+                             loop.var->name, bound.extents.high, lanes, axis));
   }
 }
 
@@ -232,7 +236,7 @@ Expr signed_trip_count(const Range& range) {
 BoundLoops find_bound_loops(const Stmt& nest) {
   BoundLoops loops = Survey(nest).found;
   for (const auto& axis : loops.by_axis) {
-    for (const BoundLoop& bound : axis) check_accumulators(bound, loops.block[0]);
+    for (const BoundLoop& bound : axis) check_accumulators(bound, loops.block);
   }
   const CopyCheck check(nest, loops);
   return loops;

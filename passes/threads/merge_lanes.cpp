@@ -33,6 +33,38 @@ Stmt exchange_warps(const Accumulator& accumulator, const Launch& launch, int wa
   return sequence({sequence(allocations), publish, sequence(reads)});
 }
 
+// Has every thread merge, in order, the states that the `warps` warps of its plane hold for its column.
+Stmt merge_warps_in_turn(const Accumulator& accumulator, const Launch& launch, int warps,
+                         const MergeSlot& slot, const Span& span) {
+  const int64_t columns = launch.block[0];
+  const int64_t rows_in_a_warp = launch.block[1] / warps;
+  const auto index_on = [&](int axis) {
+    return launch.thread_vars[axis] ? ref(launch.thread_vars[axis]) : integer(0);
+  };
+  const auto place = [&](const Expr& warp) {
+    return ((slot.index * launch.block[2] + index_on(2)) * warps + warp) * columns + index_on(0);
+  };
+  const Var warp = make_var("warp");
+  std::vector<Stmt> allocations, writes, reads;
+  std::vector<Expr> theirs;
+  for (const Buffer& cell : accumulator.state) {
+    const Buffer partial = make_buffer("warp_" + cell->name, cell->type, Space::Shared,
+                                       {integer(slot.count * launch.block[2] * warps * columns)});
+    allocations.push_back(allocate(partial));
+    writes.push_back(make_stmt(
+        Store{partial, {place(index_on(1) / rows_in_a_warp)}, load(cell), StoreOp::Assign, Sharing::Disjoint},
+        span));
+    const Var other = make_var("other_" + cell->name, cell->type);
+    reads.push_back(let(other, load(partial, {place(ref(warp))}, span), span));
+    theirs.push_back(ref(other));
+  }
+  reads.push_back(merge_into(accumulator, theirs));
+  return sequence({sequence(allocations),
+                   branch(equal(index_on(1) % rows_in_a_warp, integer(0)), sequence(writes), {}, span),
+                   reset(accumulator),
+                   loop(warp, range(integer(0), integer(warps)), LoopKind::Unroll, sequence(reads), span)});
+}
+
 }  // namespace
 
 Expr linear_thread_id(const Launch& launch) {
@@ -51,6 +83,17 @@ Stmt merge_lanes(const Accumulator& accumulator, const Launch& launch, const Mer
   if (warps <= 1) return within_warps;
   return sequence({within_warps, exchange_warps(accumulator, launch, warps, slot, span),
                    merge_by_shuffles(accumulator, warps, width, span)});
+}
+
+Stmt merge_lanes_along_y(const Accumulator& accumulator, const Launch& launch, const MergeSlot& slot,
+                         const Span& span) {
+  const int columns = launch.block[0];
+  const int rows_in_a_warp = std::clamp(kWarpWidth / columns, 1, launch.block[1]);
+  Stmt within_warps =
+      merge_by_shuffles(accumulator, rows_in_a_warp, rows_in_a_warp * columns, span, /*stride=*/columns);
+  const int warps = launch.block[1] / rows_in_a_warp;
+  if (warps <= 1) return within_warps;
+  return sequence({within_warps, merge_warps_in_turn(accumulator, launch, warps, slot, span)});
 }
 
 }  // namespace sparloom::passes
