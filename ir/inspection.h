@@ -42,8 +42,12 @@ struct CutLines {
   Buffer offsets;  // an earlier table
   int64_t limit = 0;
   int64_t sort_window = 0;  // each run of this many pieces is sorted, longest first; 0 keeps their order
-  Buffer pieces;            // [piece_count, 4]: line, begin, end, and slot or -1
-  Buffer slots;             // [slot_count, 2]: the line's first slot, and how many it has
+  // If not 0, a row of `pieces` is a warp's work. Whole lines share one while each of their lanes gets at
+  // most this many entries. They then have 2^n lanes each, and the slot is n - kWholeWarp - 1.
+  int64_t lane_terms = 0;
+  static constexpr int64_t kWholeWarp = 5;
+  Buffer pieces;  // [piece_count, 4]: line, begin, end, and slot or -1
+  Buffer slots;   // [slot_count, 2]: the line's first slot, and how many it has
   Var piece_count, slot_count;
 };
 

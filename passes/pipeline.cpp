@@ -93,8 +93,8 @@ Launch flatten(Launch launch, const Options& options) {
   if (!options.checked) launch.body = remove_guards(launch.body);
   launch.body = drop_aliases(launch.body);
   launch = flatten_accesses(launch);
-  if (on_gpu(options)) return guide_gpu_compiler(launch);
-  launch.body = mark_uniform_locals(launch.body);
+  if (on_gpu(options)) launch = guide_gpu_compiler(launch);
+  launch.body = (on_gpu(options) ? check_batches_at_once : mark_uniform_locals)(launch.body);
   return launch;
 }
 
@@ -124,6 +124,8 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"guard", run<find_lines>},
     {"guard", run<add_guards>},
     {"stage", run<free_plain_loops>},
+    {"stage", reshape<inline_riding_lets>},
+    {"stage", reshape<find_accumulators>},
     {"stage", reshape<free_loop_scatters>},
     {"stage", reshape<free_segment_loops>},
     {"stage", run<add_zero_fills>},
@@ -140,6 +142,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"stage", run<widen_repeated_updates>},
     {"stage", run<resolve_scatters>},
     {"stage", run<fuse_nests>},
+    {"stage", reshape<drop_overwritten_fills>},
     {"stage", reshape<bound_short_loops>},
     {"lower", run<lower_reductions>},
     {"lower", run<lower_formats>},

@@ -48,7 +48,8 @@ SPARLOOM_RECORD(Workspace, "workspace", buffer, zeroed);
 SPARLOOM_RECORD(GroupEntries, "group_entries", parameter, axis, offsets, indices, positions);
 SPARLOOM_RECORD(GroupTargets, "group_targets", vars, extents, targets, target_extents, offsets, iterations);
 SPARLOOM_RECORD(SumExtents, "sum_extents", group, groups, extents, offsets, values);
-SPARLOOM_RECORD(CutLines, "cut_lines", offsets, limit, sort_window, pieces, slots, piece_count, slot_count);
+SPARLOOM_RECORD(CutLines, "cut_lines", offsets, limit, sort_window, lane_terms, pieces, slots, piece_count,
+                slot_count);
 SPARLOOM_RECORD(ExpandLines, "expand_lines", offsets, lines);
 SPARLOOM_RECORD(ListPoints, "list_points", vars, extents, cost, points, count);
 SPARLOOM_RECORD(Repeat, "repeat", var, begin, end, step);

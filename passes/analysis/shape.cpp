@@ -53,6 +53,14 @@ class ShapeFinder {
     return std::max<int64_t>(static_cast<int64_t>(trips_.of(outer)), 1);
   }
 
+  // In its longest chain of loops.
+  double steps_in(const Stmt& stmt) const {
+    double steps = 1;
+    for_each_child(
+        stmt, [](const Expr&) {}, [&](const Stmt& child) { steps = std::max(steps, steps_in(child)); });
+    return stmt.as<For>() != nullptr ? steps * static_cast<double>(extent_of(*stmt.as<For>())) : steps;
+  }
+
   Axis axis_of(const For& outer) const {
     const auto& bounds = std::get<Range>(outer.domain);
     const bool reduces = !outer.accumulators.empty();
@@ -69,11 +77,11 @@ class ShapeFinder {
 
   void find_reduction(const Stmt& body, bool is_innermost) {
     const std::vector<Stmt> statements = statements_of(body);
+    double most_steps = 0;
     for (auto at = statements.begin(); at != statements.end(); ++at) {
       const auto* fold = at->as<For>();
-      if (fold == nullptr || fold->accumulators.empty() ||
-          (shape_.reduction && shape_.reduction->extent > extent_of(*fold)))
-        continue;
+      if (fold == nullptr || fold->accumulators.empty() || steps_in(*at) < most_steps) continue;
+      most_steps = steps_in(*at);
       const Axis axis = axis_of(*fold);
       shape_.reduction = axis;
       shape_.is_linear = as_linear_walk(*fold).has_value();
@@ -103,6 +111,9 @@ class ShapeFinder {
       if (other != nullptr && shape_.reduction && other->var != shape_.reduction->var &&
           !contains_stmt<For>(other->body) && (other->kind == LoopKind::Free || !other->accumulators.empty()))
         shape_.beside.push_back(axis_of(*other));
+      if (other != nullptr && !shape_.reduction && other->kind == LoopKind::Serial &&
+          !contains_stmt<For>(other->body))
+        shape_.sweep = axis_of(*other);
     }
   }
 
@@ -159,6 +170,8 @@ class ShapeFinder {
         if (!inner->accumulators.empty() && in_reduction) shape_.nested.push_back(axis_of(*inner));
         if (inner->kind == LoopKind::Free) shape_.inner_free.push_back(axis_of(*inner));
       }
+      if (in_reduction && !inner->accumulators.empty() && open_loops_.back() == shape_.reduction->var)
+        shape_.outer_nested.push_back(axis_of(*inner));
       in_reduction = in_reduction || is_reduction;
       open_loops_.push_back(inner->var);
     }

@@ -105,7 +105,44 @@ Nest zero_fill_around(const Stretch& assigned, const Buffer& array) {
   return fill;
 }
 
+// Whether the nest's free loops hold a statement that assigns each slice of the array, and nothing reads it.
+bool assigns_each_slice(Stmt nest, const Buffer& array) {
+  if (effects_of(nest).reads.contains(array)) return false;
+  std::vector<For> loops;
+  for (; nest.as<For>() != nullptr && nest.as<For>()->kind == LoopKind::Free; nest = loops.back().body)
+    loops.push_back(*nest.as<For>());
+  if (loops.size() + 1 != array->shape.size()) return false;
+  std::map<size_t, std::set<int64_t>> slices;  // by axis
+  for (const Stmt& stmt : statements_of(nest)) {
+    const auto* node = stmt.as<Store>();
+    if (node == nullptr || node->buffer != array || node->op != StoreOp::Assign) continue;
+    const size_t across =
+        std::ranges::find_if(node->indices, [](const Expr& index) { return as_integer(index).has_value(); }) -
+        node->indices.begin();
+    bool is_whole = across < node->indices.size();
+    for (size_t at = 0; is_whole && at < loops.size(); ++at) {
+      const size_t axis = at < across ? at : at + 1;
+      is_whole = as_var(node->indices[axis]) == loops[at].var && covers(loops[at].domain, array->shape[axis]);
+    }
+    if (is_whole) slices[across].insert(as_integer(node->indices[across]).value_or(0));
+  }
+  return std::ranges::any_of(slices, [&](const auto& entry) {
+    return as_integer(array->shape[entry.first]) == std::ssize(entry.second);
+  });
+}
+
 }  // namespace
+
+void drop_overwritten_fills(Module& module) {
+  replace_nests(module, [&](Nest nest) {
+    for (const Buffer& array : effects_of(nest.body).writes) {
+      if (!module.run.empty() && is_zero_fill(module.run.back(), array) &&
+          assigns_each_slice(nest.body, array))
+        module.run.pop_back();
+    }
+    module.run.emplace_back(std::move(nest));
+  });
+}
 
 void add_zero_fills(Module& module) {
   replace_nests(module, [&](Nest nest) {

@@ -12,13 +12,23 @@ namespace {
 
 using namespace ir;
 
-// Stores at the loops' variables, in their order, inside loops with nothing between them.
+// Stores at the loops' variables, in their order and perhaps with constants among them, inside loops with
+// nothing between them.
 struct Elementwise {
   std::vector<For> loops;
   Stmt body;
 };
 
-std::optional<Elementwise> as_elementwise(const Nest& nest) {
+bool is_constant(const Expr& index) { return as_integer(index).has_value(); }
+
+// Whether two accesses of a tensor can touch one cell only in one iteration.
+bool differ_in_constants(const std::vector<Expr>& left, const std::vector<Expr>& right) {
+  return std::ranges::equal(left, right, [](const Expr& a, const Expr& b) {
+    return same_expr(a, b) || (is_constant(a) && is_constant(b));
+  });
+}
+
+std::optional<Elementwise> as_elementwise(const Nest& nest, bool takes_slices) {
   Elementwise result = {.body = nest.body};
   std::vector<Expr> point;
   while (result.body.as<For>() != nullptr && result.body.as<For>()->kind == LoopKind::Free) {
@@ -27,7 +37,10 @@ std::optional<Elementwise> as_elementwise(const Nest& nest) {
     point.push_back(ref(result.loops.back().var));
   }
   const bool direct = std::ranges::all_of(statements_of(result.body), [&](const Stmt& stmt) {
-    return stmt.as<Store>() != nullptr && same_exprs(stmt.as<Store>()->indices, point);
+    if (stmt.as<Store>() == nullptr) return false;
+    std::vector<Expr> indices = stmt.as<Store>()->indices;
+    if (takes_slices) std::erase_if(indices, is_constant);
+    return same_exprs(indices, point);
   });
   return direct && !is_empty(result.body) ? std::optional(result) : std::nullopt;
 }
@@ -44,13 +57,12 @@ std::vector<Domain> reduction_domains(const Stmt& body) {
 // if their reductions can share a loop, since a nest is balanced along one.
 bool can_share_iterations(const Stmt& first, const Stmt& second) {
   const Stmt joined = sequence({first, second});
-  const std::set<Buffer> written = effects_of(joined).writes;
-  const std::vector<Expr>& point = statements_of(first)[0].as<Store>()->indices;
-  bool in_place = true;
-  visit_exprs(joined, [&](const Expr& expr) {
-    const auto* node = expr.as<Load>();
-    if (node != nullptr && written.contains(node->buffer) && !same_exprs(node->indices, point))
-      in_place = false;
+  std::map<Buffer, std::vector<Expr>> points;
+  for (const Stmt& stmt : statements_of(joined)) points[stmt.as<Store>()->buffer] = stmt.as<Store>()->indices;
+  const bool in_place = std::ranges::all_of(accesses_of(joined), [&](const Access& access) {
+    const auto point = points.find(access.buffer);
+    return point == points.end() ||
+           differ_in_constants({access.indices.begin(), access.indices.end()}, point->second);
   });
   const std::vector<Domain> earlier = reduction_domains(first);
   const std::vector<Domain> later = reduction_domains(second);
@@ -61,10 +73,10 @@ bool can_share_iterations(const Stmt& first, const Stmt& second) {
                               [&](const Buffer& read) { return produced.contains(read); });
 }
 
-Stmt fused_body(const Nest& first, const Nest& second) {
+Stmt fused_body(const Nest& first, const Nest& second, const Options& options) {
   constexpr size_t kMostStatements = 16;
-  const auto a = as_elementwise(first);
-  const auto b = as_elementwise(second);
+  const auto a = as_elementwise(first, options.reshapes_nests);
+  const auto b = as_elementwise(second, options.reshapes_nests);
   if (!a || !b || a->loops.size() != b->loops.size() || statements_of(a->body).size() >= kMostStatements) {
     return {};
   }
@@ -86,10 +98,10 @@ Stmt fused_body(const Nest& first, const Nest& second) {
 
 }  // namespace
 
-void fuse_nests(Module& module) {
+void fuse_nests(Module& module, const Options& options) {
   replace_nests(module, [&](Nest nest) {
     const bool follows_nest = !module.run.empty() && std::holds_alternative<Nest>(module.run.back());
-    const Stmt body = follows_nest ? fused_body(std::get<Nest>(module.run.back()), nest) : Stmt();
+    const Stmt body = follows_nest ? fused_body(std::get<Nest>(module.run.back()), nest, options) : Stmt();
     if (!body) {
       module.run.emplace_back(std::move(nest));
       return;

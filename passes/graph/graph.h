@@ -30,6 +30,12 @@ ir::Stmt remove_guards(const ir::Stmt& root);
 // only accumulate into reductions.
 ir::Stmt free_plain_loops(const ir::Stmt& root);
 
+// Puts lets into the statement after them, where their reductions can share its loop.
+ir::Stmt inline_riding_lets(const ir::Stmt& root);
+
+// Gives accumulators to the in-order loops that only update a few cells, so that they run as reductions do.
+ir::Stmt find_accumulators(const ir::Stmt& root);
+
 // The body's last statement with the lets before it inlined, or null if there is anything else.
 ir::Stmt with_lets_inlined(const ir::Stmt& body);
 // Reads `cell = cell + value` as `cell += value`.
@@ -55,7 +61,10 @@ void place_definitions(ir::Module& module, const ir::Options& options);
 void widen_repeated_updates(ir::Module& module);
 
 // Joins neighbouring nests over the same loops, where that saves a pass over memory.
-void fuse_nests(ir::Module& module);
+void fuse_nests(ir::Module& module, const ir::Options& options);
+
+// Drops a zero fill if the nest after it assigns each slice of the array, as `Y[i, 0]` and `Y[i, 1]` may.
+void drop_overwritten_fills(ir::Module& module);
 
 // Gives a few long reductions, whose number the sizes do not fix, a loop over all that there could be.
 ir::Stmt bound_short_loops(const ir::Stmt& root);

@@ -137,8 +137,15 @@ class Extractor {
     return ref(var);
   }
 
+  // Whether a reduction evaluates no term unless `outer` has one.
+  static bool runs_with(const Reduce& inner, const Reduce& outer) {
+    return same_domain(inner.domain, outer.domain) && !may_fault(inner.empty) &&
+           (!outer.filter ||
+            same_expr(substitute(inner.filter, {{inner.var, ref(outer.var)}}), outer.filter));
+  }
+
   // Computes before the loop the parts of `expr` that do not depend on `varying`. `always` is whether every
-  // iteration evaluates it.
+  // iteration that passes the filter of `outer` evaluates it.
   Expr hoist(const Expr& expr, const Reduce& outer, std::set<Var> varying, bool always) {
     if (!expr) return expr;
     const auto* reduce = expr.as<Reduce>();
@@ -147,10 +154,13 @@ class Extractor {
       if (!may_fault(expr) && expr.as<Load>() != nullptr && !needs_loop(expr))
         return name(expr.as<Load>()->buffer->name + "_value", expr);
       if (always && reduce != nullptr) {
-        const bool runs_with_outer = same_domain(reduce->domain, outer.domain) && !may_fault(reduce->empty);
-        return extract(runs_with_outer
-                           ? expr
-                           : select(less(integer(0), length_of(outer.domain)), expr, number(0, expr->type)));
+        if (runs_with(*reduce, outer)) return extract(expr);
+        const Expr terms =
+            outer.filter
+                ? fresh_copy(make_expr(
+                      Reduce{ReduceOp::Sum, outer.var, outer.domain, outer.filter, integer(1)}, Type::I64))
+                : length_of(outer.domain);
+        return extract(select(less(integer(0), terms), expr, number(0, expr->type)));
       }
     }
     if (reduce != nullptr) varying.insert(reduce->var);
@@ -172,8 +182,9 @@ class Extractor {
                           },
                           [&](Walk& walk) { walk.fixed = extract(walk.fixed); }},
                node.domain);
-    node.value = hoist(node.value, node, {node.var}, !node.filter);
-    node.filter = hoist(node.filter, node, {node.var}, true);
+    node.value = hoist(node.value, node, {node.var}, !node.filter || options_->reshapes_nests);
+    const Expr filter = std::exchange(node.filter, {});
+    node.filter = hoist(filter, node, {node.var}, true);
     const Pending pending = {make_var(std::string(kReduceOps[node.op].result), expr->type), node, expr};
     if (!fold_ || !same_domain(fold_->domain, node.domain) || !join(pending)) {
       close_fold();

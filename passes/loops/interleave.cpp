@@ -29,8 +29,8 @@ class Interleaver {
         ranges_(ranges),
         written_(effects_of(outer.body).writes) {
     const std::set<Buffer> own = allocated_in(outer.body);
-    // A reduction passes its state from one iteration to the next, wherever that state has been put.
-    if (!outer.accumulators.empty())
+    // A loop in order passes its state from one iteration to the next, wherever that state has been put.
+    if (!outer.accumulators.empty() || outer.kind == LoopKind::Unroll)
       std::ranges::set_difference(written_, own, std::inserter(carried_, carried_.end()));
     ranges_.define(lane_, outer.domain);
   }
@@ -421,11 +421,18 @@ For normalised(For outer) {
   return outer;
 }
 
+// Whether the loop is a reduction or a recurrence whose iterations load what none of them writes.
 bool waits_for_memory(const For& outer) {
   const Effects effects = effects_of(outer.body);
-  return !outer.accumulators.empty() && std::ranges::all_of(effects.writes, [](const Buffer& buffer) {
-    return buffer->space == Space::Local;
-  }) && std::ranges::any_of(effects.reads, [](const Buffer& read) { return read->space == Space::Global; });
+  const auto writes_to = [&](Space space) {
+    return std::ranges::any_of(effects.writes, [&](const Buffer& buffer) { return buffer->space == space; });
+  };
+  const bool is_recurrence = writes_to(Space::Global) && !purity_of(outer.body).collective &&
+                             !contains_stmt<Arrive>(outer.body) && !contains_stmt<FetchAdd>(outer.body);
+  return (outer.accumulators.empty() ? is_recurrence : !writes_to(Space::Global)) &&
+         !writes_to(Space::Shared) && std::ranges::any_of(effects.reads, [&](const Buffer& read) {
+           return read->space == Space::Global && !effects.writes.contains(read);
+         });
 }
 
 }  // namespace

@@ -42,6 +42,10 @@ ir::Launch narrow_integers(ir::Launch launch);
 // For a CPU: marks the locals on whose values all the lanes of a Vector loop agree.
 ir::Stmt mark_uniform_locals(const ir::Stmt& root);
 
+// For a GPU: tests the indices of an unrolled loop together. A local may then hold an index that is out of
+// its range for a moment, so nothing may be simplified afterwards.
+ir::Stmt check_batches_at_once(const ir::Stmt& root);
+
 // For a GPU: says which loops NVRTC may unroll, and which locals it may forget between iterations.
 ir::Launch guide_gpu_compiler(ir::Launch launch);
 

@@ -1,5 +1,6 @@
 #include "passes/schedule/cuts.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "ir/build.h"
@@ -42,6 +43,14 @@ Stmt test_search_finds(const Level& level, const Expr& line, int64_t limit, cons
                 store(verdict, {}, both(equal(load(at_begin), line), equal(load(at_end), line)))});
   return sequence({lets.take(), store(verdict, {}, boolean(false)),
                    branch(both(is_within, less(integer(limit), end - begin)), searches)});
+}
+
+// One of a user's own segments may well hold much of the whole.
+double likely_long_line(const Level& level) {
+  constexpr double kShareOfALongSegment = 1.0 / 64;
+  const double entries = estimated_count(level->entries);
+  return std::max(entries / estimated_count(level->lines),
+                  level->is_users_own() ? entries * kShareOfALongSegment : 0);
 }
 
 }  // namespace
@@ -87,49 +96,56 @@ Cut cut_in_parts(const Range& bounds, int64_t count, const Var& piece) {
           .sibling_slot = [](const Expr& sibling) { return sibling; }};
 }
 
-Cut cut_by_plan(const Range& walk, int64_t limit, int64_t window, const Var& piece, Draft& draft) {
-  const Level& level = walk.level;
+CutLines list_pieces(CutLines request, const Level& level, Draft& draft) {
   const Ranges ranges;
-  const int64_t most_extra = ranges.interval(level->entries).high / limit;
-  const int64_t extra = estimate(level->entries) / limit / 2;
-  CutLines inspection = {level->offsets, limit, window};
-  inspection.piece_count =
+  const int64_t most_extra = ranges.interval(level->entries).high / request.limit;
+  const int64_t extra = estimate(level->entries) / request.limit / 2;
+  request.piece_count =
       make_count("piece_count",
                  {{0, ranges.interval(level->lines + most_extra).high}, 1, estimate(level->lines) + extra},
                  draft.options->backend);
-  inspection.slot_count =
-      make_count("slot_count", {{0, 2 * most_extra + 1}, 1, extra}, draft.options->backend);
-  const Expr slots = wide(inspection.slot_count);
-  inspection.pieces = make_table("pieces", {wide(inspection.piece_count), integer(4)},
-                                 maximum(level->entries, level->lines), -1);
-  inspection.slots = make_table("siblings", {slots, integer(2)}, slots);
-  draft.setup.emplace_back(inspection);
+  request.slot_count = make_count("slot_count", {{0, 2 * most_extra + 1}, 1, extra}, draft.options->backend);
+  const Expr slots = wide(request.slot_count);
+  request.pieces =
+      make_table("pieces", {wide(request.piece_count), integer(4)}, maximum(level->entries, level->lines),
+                 request.lane_terms > 0 ? -CutLines::kWholeWarp - 1 : -1);
+  request.slots = make_table("siblings", {slots, integer(2)}, slots);
+  draft.setup.emplace_back(request);
+  return request;
+}
 
-  const auto field = [](const Buffer& table, const Expr& row, int64_t column) {
-    return cast(Type::I64, load(table, {row, integer(column)}));
-  };
-  Cut cut = {.count = wide(inspection.piece_count), .slots = slots};
+Cut with_listed_siblings(Cut cut, const CutLines& list, const Range& walk) {
   Lets lets;
-  cut.begin = lets.add("piece_begin", field(inspection.pieces, ref(piece), 1));
-  cut.end = lets.add("piece_end", field(inspection.pieces, ref(piece), 2));
-  cut.slot = lets.add("slot", field(inspection.pieces, ref(piece), 3));
-  cut.at_piece = sequence({let(as_var(walk.line), field(inspection.pieces, ref(piece), 0)), lets.take()});
+  cut.slots = wide(list.slot_count);
+  cut.is_partial = less_equal(integer(0), cut.slot);
+  const Expr first = lets.add("first_slot", wide_load(list.slots, {cut.slot, integer(0)}));
+  // A line that is cut has at least two slots, so halving leaves each a counter of its own.
+  const bool by_line = 2 * estimate(walk.level->lines) < estimate(cut.slots);
+  cut.counter = by_line ? walk.line : first / 2;
+  cut.counters = by_line ? walk.level->lines : cut.slots / 2;
+  cut.siblings = lets.add("sibling_count", wide_load(list.slots, {cut.slot, integer(1)}));
+  cut.at_merge = lets.take();
+  cut.sibling_slot = [first](const Expr& sibling) { return first + sibling; };
+  return cut;
+}
+
+Cut cut_by_plan(const Range& walk, int64_t limit, int64_t window, const Var& piece, Draft& draft) {
+  const Level& level = walk.level;
+  const CutLines list = list_pieces({level->offsets, limit, window}, level, draft);
+  const auto field = [&](int64_t column) { return wide_load(list.pieces, {ref(piece), integer(column)}); };
+  Cut cut = {.count = wide(list.piece_count)};
+  Lets lets;
+  cut.begin = lets.add("piece_begin", field(1));
+  cut.end = lets.add("piece_end", field(2));
+  cut.slot = lets.add("slot", field(3));
+  cut.at_piece = sequence({let(as_var(walk.line), field(0)), lets.take()});
   if (as_integer(walk.begin) == 0) {
     const Expr origin = lets.add("line_begin", wide_load(level->offsets, {walk.line}));
     cut.begin = cut.begin - origin;
     cut.end = cut.end - origin;
     cut.at_reduction = lets.take();
   }
-  cut.is_partial = less_equal(integer(0), cut.slot);
-  const Expr first = lets.add("first_slot", field(inspection.slots, cut.slot, 0));
-  // A line that is cut has at least two slots, so halving leaves each a counter of its own.
-  const bool by_line = 2 * estimate(level->lines) < extra;
-  cut.counter = by_line ? walk.line : first / 2;
-  cut.counters = by_line ? level->lines : slots / 2;
-  cut.siblings = lets.add("sibling_count", field(inspection.slots, cut.slot, 1));
-  cut.at_merge = lets.take();
-  cut.sibling_slot = [first](const Expr& sibling) { return first + sibling; };
-  return cut;
+  return with_listed_siblings(std::move(cut), list, walk);
 }
 
 Cut cut_by_search(const Range& bounds, int64_t limit, const Var& piece) {
@@ -145,6 +161,7 @@ Cut cut_by_search(const Range& bounds, int64_t limit, const Var& piece) {
   Cut cut = {.count = as_integer(level->lines) == 0 ? integer(0) : chunks + level->lines,
              .slots = chunks * 2,
              .counters = chunks};
+  cut.likely_siblings = likely_long_line(level) / static_cast<double>(limit);
   cut.at_piece =
       sequence({allocate(line),
                 branch(continues, search_line(level, position, line), store(line, {}, ref(piece) - chunks)),

@@ -22,6 +22,7 @@ struct Cut {
   // If not null, it holds in one piece of each line that is cut, whose number is below `counters`.
   ir::Expr speaks_for_line;
   ir::Expr siblings;  // the number of pieces of this line
+  double likely_siblings = 1;
   std::function<ir::Expr(const ir::Expr&)> sibling_slot;
 };
 
@@ -30,6 +31,14 @@ Cut cut_evenly(const ir::Range& bounds, int64_t limit, const ir::Var& piece);
 
 // For any range: `count` pieces of equal length, or fewer if they would be short.
 Cut cut_in_parts(const ir::Range& bounds, int64_t count, const ir::Var& piece);
+
+// With so many lines, a table of their pieces takes the host longer than dozens of runs on a GPU.
+constexpr int64_t kManyLines = 1 << 20;
+
+// Has the plan list the pieces of a level's lines, and gives the request with its tables and counts.
+ir::CutLines list_pieces(ir::CutLines request, const ir::Level& level, Draft& draft);
+// Completes a cut whose `slot` comes from that list.
+Cut with_listed_siblings(Cut cut, const ir::CutLines& list, const ir::Range& walk);
 
 // For the lines of a level that a plan has inspected: it lists the pieces.
 Cut cut_by_plan(const ir::Range& walk, int64_t limit, int64_t window, const ir::Var& piece, Draft& draft);

@@ -76,13 +76,18 @@ void Draft::replace(const Stmt& old_stmt, const Stmt& new_stmt) {
   nest.body = replace_stmt(nest.body, old_stmt, new_stmt);
 }
 
+Nest Draft::helper(std::string name, const Stmt& body, std::string heading) const {
+  Nest added = helper_nest(std::move(name), body, std::move(heading), nest.span);
+  added.origin = Nest::Origin::Rewrite;
+  return added;
+}
+
 void Draft::add_nest(std::string name, const Stmt& body, std::string heading, When when) {
-  Nest helper = helper_nest(std::move(name), body, std::move(heading), nest.span);
-  helper.origin = Nest::Origin::Rewrite;
+  Nest added = helper(std::move(name), body, std::move(heading));
   if (when == When::Setup) {
-    setup.emplace_back(std::move(helper));
+    setup.emplace_back(std::move(added));
   } else {
-    (when == When::EachRun ? before : after).push_back(std::move(helper));
+    before.push_back(std::move(added));
   }
 }
 

@@ -22,9 +22,16 @@ struct Draft {
   ir::Schedule applied;
   std::vector<ir::Step> setup;      // what it needs of a plan
   std::vector<ir::Nest> before;     // what must run just before it
-  std::vector<ir::Nest> after;      // and just after
   std::set<ir::Buffer> full_tiles;  // staged tiles that may be read at any of their loops' points
   std::set<ir::Buffer> streamed;
+
+  // What runs just after it, to finish the lines that are cut into pieces.
+  struct Merge {
+    ir::Nest nest;
+    double pieces = 1;  // that a long line is likely to have
+  };
+  std::optional<Merge> merge;
+  double pieces_to_merge = 0;  // if this is such a nest
 
   bool on_gpu() const { return options->backend == ir::Backend::Cuda; }
   const std::string& name_of(const ir::Var& loop) const;
@@ -35,7 +42,8 @@ struct Draft {
   ir::Stmt plain_loop(const ir::Var& var) const;
   void replace(const ir::Stmt& old_stmt, const ir::Stmt& new_stmt);
 
-  enum class When : uint8_t { EachRun, AfterEachRun, Setup };
+  ir::Nest helper(std::string name, const ir::Stmt& body, std::string heading) const;
+  enum class When : uint8_t { EachRun, Setup };
   void add_nest(std::string name, const ir::Stmt& body, std::string heading, When when);
 };
 

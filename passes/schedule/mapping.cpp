@@ -209,8 +209,13 @@ std::set<Buffer> exchanged_buffers(const Stmt& root) {
     const auto* inner = stmt.as<For>();
     if (inner == nullptr || !is_thread_loop(inner->kind) || is_on_spine(root, stmt)) return;
     any_off_spine = true;
-    exchanged.merge(effects_of(stmt).writes);
-    exchanged.merge(effects_of(stmt).reads);
+    const Effects elsewhere = effects_of(replace_stmt(root, stmt, sequence({})));
+    const bool is_independent = std::ranges::all_of(path_to(root, inner->var), [](const Stmt& outer) {
+      return outer.as<While>() == nullptr && (outer.as<For>() == nullptr || is_unordered(*outer.as<For>()));
+    });
+    for (const Access& access : accesses_of(stmt)) {
+      if (!is_independent || elsewhere.touches(access.buffer)) exchanged.insert(access.buffer);
+    }
   });
   visit_stmts(any_off_spine ? root : Stmt(), [&](const Stmt& stmt) {
     // Only thread 0 evaluates what a global store needs, but all evaluate the rest.

@@ -11,6 +11,7 @@
 #include "passes/analysis/variation.h"
 #include "passes/graph/steps.h"
 #include "passes/schedule/partial_states.h"
+#include "passes/schedule/reduction_site.h"
 #include "passes/schedule/rewrites.h"
 
 namespace sparloom::passes {
@@ -86,46 +87,15 @@ PointsAround points_of(const std::vector<Layer>& layers, const std::set<Var>& li
   return points;
 }
 
-// A reduction that may be cut, and what stands around it.
-struct Site {
-  Stmt target;
-  std::vector<Layer> layers;
-  Stmt before, finish;
-
-  const Range& bounds() const { return std::get<Range>(target.as<For>()->domain); }
-};
-
-Site site_of(const Var& reduction, const Draft& draft) {
-  const Stmt target = draft.plain_loop(reduction);
-  const For& fold = *target.as<For>();
-  if (fold.accumulators.empty()) refuse(fmt::format("'{}' is not a reduction", draft.name_of(reduction)));
-  if (draft.hand_bound || contains_stmt<Arrive>(draft.nest.body) || !draft.after.empty())
-    refuse("the nest is already bound by hand, or already cut");
-
-  const std::vector<Layer> layers = layers_of(draft.nest.body);
-  const Stmt body = layers.empty() ? draft.nest.body : layers.back().inside();
-  const std::vector<Stmt> statements = statements_of(body);
-  const auto place = std::ranges::find_if(statements, [&](const Stmt& stmt) { return stmt.same_as(target); });
-  const Stmt before = sequence({statements.begin(), place});
-  if (place == statements.end() || has_bound_loops(body) || resumes_reduction(body, fold) ||
-      !std::ranges::includes(allocated_in(before), effects_of(before).writes)) {
-    refuse(
-        "it must be a whole reduction directly inside the nest's independent loops, with no store before it; "
-        "cut before splitting or spreading it");
-  }
-  if (reads_its_output_early(body)) refuse("one piece would read a tensor while another writes it");
-  return {target, layers, before, sequence({place + 1, statements.end()})};
-}
-
 // Whether each piece comes to the reduction, so that it can tell a later launch what to merge.
-bool always_reaches_reduction(const Site& site, const LineCounter& counter) {
+bool always_reaches_reduction(const ReductionSite& site, const LineCounter& counter) {
   return std::all_of(site.layers.begin() + (counter.loop - site.layers.data()), site.layers.end(),
                      [](const Layer& layer) { return layer.loop() != nullptr; });
 }
 
 // Adds a nest that merges and finishes the lines that are cut. Gives the statement that lists those for it.
-Stmt merge_in_next_launch(const Site& site, const Cut& cut, const LineCounter& counter, const Var& piece,
-                          const Stmt& merge, Draft& draft) {
+Stmt merge_in_next_launch(const ReductionSite& site, const Cut& cut, const LineCounter& counter,
+                          const Var& piece, const Stmt& merge, Draft& draft) {
   const Range& walk = site.bounds();
   const Buffer lines =
       add_workspace(draft.setup, *make_table("cut_lines", {cut.counters}, walk.level->lines - 1, -1));
@@ -149,15 +119,17 @@ Stmt merge_in_next_launch(const Site& site, const Cut& cut, const LineCounter& c
     }
     body = layer.around(body);
   }
-  draft.add_nest(draft.nest.name + "_merge", fresh_copy(body), "merges the pieces of long lines",
-                 Draft::When::AfterEachRun);
+  draft.merge = {
+      draft.helper(draft.nest.name + "_merge", fresh_copy(body), "merges the pieces of long lines"),
+      cut.likely_siblings};
   const Expr line = cast(lines->type, select(cut.speaks_for_line, walk.line, integer(-1)));
   return branch(less(ref(piece), cut.counters),
                 make_stmt(Store{lines, {ref(piece)}, line, StoreOp::Assign, Sharing::Contested}));
 }
 
 // With no counter, the pieces are a new outermost loop.
-void apply_cut(const Site& site, const Cut& cut, const LineCounter& counter, const Var& piece, Draft& draft) {
+void apply_cut(const ReductionSite& site, const Cut& cut, const LineCounter& counter, const Var& piece,
+               Draft& draft) {
   using Merger = PartialStates::Merger;
   const std::set<Var> line_loops =
       counter.loop != nullptr ? Variation(draft.nest.body).loops_of(site.bounds().line) : std::set<Var>();
@@ -189,7 +161,7 @@ void apply_cut(const Site& site, const Cut& cut, const LineCounter& counter, con
 }  // namespace
 
 void carry_out(const rewrite::Pieces& how, Draft& draft) {
-  Site site = site_of(how.reduction, draft);
+  ReductionSite site = site_of(how.reduction, draft);
   Range bounds = site.bounds();
   const LineCounter counter = line_counter(site.layers, bounds);
   if (counter.loop == nullptr && !is_static(bounds)) {
@@ -197,10 +169,12 @@ void carry_out(const rewrite::Pieces& how, Draft& draft) {
         "it must run over each line of a matrix, a ragged tensor or offsets such as at[g]..at[g + 1], in a "
         "loop that is not fused, or have an extent that follows from the sizes");
   }
+  const bool table_gains_nothing = counter.loop != nullptr && draft.on_gpu() && how.window == 0 &&
+                                   estimate(bounds.level->lines) >= kManyLines;
   Cut cut;
   if (counter.loop == nullptr) {
     cut = cut_evenly(bounds, how.limit, how.piece);
-  } else if (bounds.level->trust == Trust::Inspected) {
+  } else if (bounds.level->trust == Trust::Inspected && !table_gains_nothing) {
     cut = cut_by_plan(bounds, how.limit, how.window, how.piece, draft);
   } else {
     site.before = sequence({site.before, name_bounds(bounds)});
@@ -210,7 +184,7 @@ void carry_out(const rewrite::Pieces& how, Draft& draft) {
 }
 
 void carry_out(const rewrite::Parts& how, Draft& draft) {
-  Site site = site_of(how.reduction, draft);
+  ReductionSite site = site_of(how.reduction, draft);
   Range bounds = site.bounds();
   site.before = sequence({site.before, name_bounds(bounds)});
   apply_cut(site, cut_in_parts(bounds, how.count, how.part), {}, how.part, draft);

@@ -9,6 +9,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/loop_tree.h"
 #include "passes/analysis/loops.h"
+#include "passes/graph/steps.h"
 #include "passes/schedule/ragged_points.h"
 #include "passes/schedule/rewrites.h"
 #include "passes/sparse/line_search.h"
@@ -140,6 +141,22 @@ Stmt fuse_box(const Band& band, const Var& fused) {
                    band.outermost->span);
 }
 
+// Defines the line of an entry. If many threads would each search for it, a nest before them does that once.
+Stmt find_line(const Var& found, const Var& entry, const Level& level, bool is_shared, Draft& draft) {
+  constexpr int64_t kRepaysALaunch = 1 << 15;  // entries
+  const Buffer line = make_line_cell(level);
+  if (!is_shared || !draft.on_gpu() || estimate(level->entries) < kRepaysALaunch ||
+      as_integer(level->lines) == 0)
+    return sequence({allocate(line), search_line(level, ref(entry), line), let(found, load(line))});
+  const Buffer lines = add_workspace(
+      draft.setup, *make_table(level->offsets->name + "_lines", {level->entries}, level->lines));
+  const Stmt fill = for_each_element(lines->shape, [&](const std::vector<Expr>& at) {
+    return sequence({allocate(line), search_line(level, at[0], line), own_store(lines, at, load(line))});
+  });
+  draft.add_nest(lines->name, fill, "finds the line of each entry", Draft::When::EachRun);
+  return let(found, wide_load(lines, {ref(entry)}));
+}
+
 // With no plan, each entry searches for its line. That passes some lines by, so a nest of their own checks
 // their offsets.
 Stmt fuse_by_search(Draft& draft, const Band& band, const Var& fused, const Level& level) {
@@ -151,11 +168,10 @@ Stmt fuse_by_search(Draft& draft, const Band& band, const Var& fused, const Leve
     draft.add_nest(level->offsets->name + "_check", checks, "checks " + level->offsets->name,
                    Draft::When::EachRun);
   }
-  const Buffer line = make_line_cell(level);
   const Expr is_entry =
       both(less_equal(bounds_of(inner).begin, ref(fused)), less(ref(fused), bounds_of(inner).end));
   const Stmt body =
-      sequence({allocate(line), search_line(level, ref(fused), line), let(outer.var, load(line)),
+      sequence({find_line(outer.var, fused, level, contains_stmt<For>(band.body), draft),
                 wrap(band.between, branch(is_entry, substitute(band.body, {{inner.var, ref(fused)}})))});
   return loop(fused, range(integer(0), as_integer(level->lines) == 0 ? integer(0) : level->entries),
               LoopKind::Free, body, band.outermost->span);

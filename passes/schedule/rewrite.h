@@ -26,6 +26,7 @@ struct Pack       { Buffer tensor; int64_t axis = 0; };
 struct Align      { Var reduction; int64_t multiple = 2; };
 struct FuseAcross { Var line, walk, fused; };
 struct LanesY     { Var reduction; int64_t count = 2; Var lane; };
+struct Gangs      { Var reduction; int64_t terms = 1, limit = 1; Var gang; };
 struct Share      { Var reduction, lanes; };
 struct Parts      { Var reduction; int64_t count = 2; Var part; };
 struct Densify    { Var reduction; };
@@ -37,8 +38,8 @@ struct Prefetch   { Buffer tensor; Var loop; int64_t distance = 1; };
 struct Stream     { Buffer tensor; };
 // clang-format on
 
-using Any =
-    std::variant<Split, Fuse, Reorder, Bind, Parallel, Unroll, Vector, Lanes, Pieces, Stage, Pack, Align,
-                 FuseAcross, LanesY, Share, Parts, Densify, Panels, Strip, Blocks, Slices, Prefetch, Stream>;
+using Any = std::variant<Split, Fuse, Reorder, Bind, Parallel, Unroll, Vector, Lanes, Pieces, Stage, Pack,
+                         Align, FuseAcross, LanesY, Gangs, Share, Parts, Densify, Panels, Strip, Blocks,
+                         Slices, Prefetch, Stream>;
 
 }  // namespace sparloom::passes::rewrite

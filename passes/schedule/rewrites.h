@@ -20,6 +20,7 @@ void carry_out(const rewrite::Pack& how, Draft& draft);
 void carry_out(const rewrite::Align& how, Draft& draft);
 void carry_out(const rewrite::FuseAcross& how, Draft& draft);
 void carry_out(const rewrite::LanesY& how, Draft& draft);
+void carry_out(const rewrite::Gangs& how, Draft& draft);
 void carry_out(const rewrite::Share& how, Draft& draft);
 void carry_out(const rewrite::Parts& how, Draft& draft);
 void carry_out(const rewrite::Densify& how, Draft& draft);

@@ -48,6 +48,63 @@ Expr between_tiles(const If& guard, const std::set<Var>& inner, const Variation&
                                                                            : Expr();
 }
 
+// The test `position < end` of a split's tile, where position = tile + turn * step.
+struct TileTest {
+  Expr position, end, tile;
+  Var turn;
+  int64_t step = 1;
+};
+
+std::optional<TileTest> as_tile_test(const If& guard, const Stmt& nest) {
+  const auto* test = guard.condition.as<Binary>();
+  if (guard.tail != Tail::Independent || test == nullptr) return std::nullopt;
+  Expr position;
+  visit_stmts(nest, [&](const Stmt& stmt) {
+    if (stmt.as<Let>() != nullptr && stmt.as<Let>()->var == as_var(test->left))
+      position = stmt.as<Let>()->value;
+  });
+  const auto* sum = position ? position.as<Binary>() : nullptr;
+  const Linear offset = sum != nullptr ? linear_form(sum->right) : Linear();
+  if (offset.terms.size() != 1 || !as_var(offset.terms[0].atom)) return std::nullopt;
+  return TileTest{test->left, test->right, sum->left, as_var(offset.terms[0].atom), offset.terms[0].factor};
+}
+
+// Has the lanes that are past the end repeat the last one's work, and leave no trace of it.
+Stmt with_idle_lanes_repeating(const Stmt& guard, const TileTest& test) {
+  const Var& position = as_var(test.position);
+  const Var clamped = make_var(position->name);
+  const Stmt body =
+      rewrite_stmts(substitute(guard.as<If>()->then_body, {{position, ref(clamped)}}), [&](const Stmt& stmt) {
+        const auto* node = stmt.as<Store>();
+        const bool is_output =
+            stmt.as<Arrive>() != nullptr || (node != nullptr && node->buffer->space == Space::Global);
+        return is_output ? branch(guard.as<If>()->condition, stmt, {}, stmt->span) : stmt;
+      });
+  return sequence({let(clamped, minimum(test.position, test.end - test.step)), body});
+}
+
+// Takes the guard from the last tile of the lanes' own split, and from whole tiles inside it.
+Stmt with_padded_team(const Stmt& lanes, const Stmt& nest) {
+  const Ranges ranges = ranges_within(nest);
+  const auto divides = [&](int64_t size, const TileTest& test) {
+    return ranges.divisor(test.tile) % size == 0 && ranges.divisor(test.end) % size == 0;
+  };
+  const auto is_whole = [&](const TileTest& test) {
+    return divides((ranges.interval(ref(test.turn)).high + 1) * test.step, test);
+  };
+  bool is_padded = false;
+  const Stmt padded = rewrite_stmts(lanes, [&](const Stmt& stmt) {
+    const auto test = stmt.as<If>() != nullptr ? as_tile_test(*stmt.as<If>(), nest) : std::nullopt;
+    if (test && is_whole(*test)) return stmt.as<If>()->then_body;
+    if (!test || test->turn != lanes.as<For>()->var || !divides(test->step, *test) ||
+        reads_its_output_early(stmt))
+      return stmt;
+    is_padded = true;
+    return with_idle_lanes_repeating(stmt, *test);
+  });
+  return is_padded ? padded : lanes;
+}
+
 // Makes sure that all the lanes come to the reduction together.
 void bring_lanes_together(const rewrite::Share& how, Draft& draft) {
   const Variation variation(draft.nest.body);
@@ -91,6 +148,8 @@ void carry_out(const rewrite::Share& how, Draft& draft) {
                     "{} iterations",
                     draft.name_of(how.lanes), kWarpWidth));
   }
+  const Stmt team = draft.loop(how.lanes);
+  draft.replace(team, with_padded_team(team, draft.nest.body));
   const Stmt target = draft.plain_loop(how.reduction);
   For share = *target.as<For>();
   if (share.accumulators.empty() || resumes_reduction(draft.nest.body, share))

@@ -41,6 +41,7 @@ auto all_syntax() {
       {"experimental.align", "reduction, multiple", 2, 2, rewrite::Align()},
       {"experimental.fuse_across", "line, walk, fused", 3, 3, rewrite::FuseAcross()},
       {"experimental.lanes_y", "reduction, count, lane", 3, 3, rewrite::LanesY()},
+      {"experimental.gangs", "reduction, terms, limit, gang", 4, 4, rewrite::Gangs()},
       {"experimental.share", "reduction, lanes", 2, 2, rewrite::Share()},
       {"experimental.parts", "reduction, count, part", 3, 3, rewrite::Parts()},
       {"experimental.densify", "reduction", 1, 1, rewrite::Densify()},
@@ -81,6 +82,12 @@ void visit_arguments(rewrite::Any& any, Text& text) {
           [&](FuseAcross& it) { text.loop(0, it.line).loop(1, it.walk).new_loop(2, it.fused); },
           [&](LanesY& it) {
             text.loop(0, it.reduction).number(1, it.count, 2, kBlockWidth).new_loop(2, it.lane);
+          },
+          [&](Gangs& it) {
+            text.loop(0, it.reduction)
+                .number(1, it.terms, 1, 1024)
+                .number(2, it.limit, 1, kLarge)
+                .new_loop(3, it.gang);
           },
           [&](Share& it) { text.loop(0, it.reduction).loop(1, it.lanes); },
           [&](Parts& it) { text.loop(0, it.reduction).number(1, it.count, 2, 1024).new_loop(2, it.part); },

@@ -48,11 +48,39 @@ Stmt add_to(const Buffer& tally, const Expr& term) {
   return store(tally, {}, load(tally) + cast(tally->type, term));
 }
 
-// Whether each thread may add up that many terms by itself, at the size expected and at the largest.
+// Whether each block may add up that many terms by itself, at the size expected and at the largest.
 bool are_few(const Expr& terms) {
-  constexpr int64_t kFew = 256;
-  constexpr int64_t kBearable = 1 << 14;
+  constexpr int64_t kFew = 4 * kTile;
+  constexpr int64_t kBearable = (1 << 16) + 1;
   return estimate(terms) <= kFew && Ranges().interval(terms).high <= kBearable;
+}
+
+// Gives `total` its sum over the warp. If `earlier` is not null, adds to it that of the lanes before this
+// one.
+Stmt add_across_warp(const Buffer& total, const Buffer& earlier, const Expr& thread) {
+  std::vector<Stmt> steps;
+  for (int distance = 1; distance < kWarpWidth; distance *= 2) {
+    const Expr is_upper = less(integer(0), binary(BinaryOp::BitAnd, thread, integer(distance)));
+    steps.push_back(
+        with_named("other", make_expr(Shuffle{load(total), distance}, total->type), [&](const Expr& other) {
+          return sequence(
+              {earlier ? branch(is_upper, add_to(earlier, other)) : Stmt(), add_to(total, other)});
+        }));
+  }
+  return sequence(steps);
+}
+
+// Writes each warp's `total` to its cell of a shared array.
+Stmt publish(const Buffer& total, const Buffer& of_warps, const Expr& thread) {
+  return branch(equal(thread % kWarpWidth, integer(0)), store(of_warps, {thread / kWarpWidth}, load(total)));
+}
+
+Buffer make_warp_totals(const std::string& name, const Buffer& tally) {
+  return make_buffer({.name = name,
+                      .type = tally->type,
+                      .space = Space::Shared,
+                      .shape = {integer(kWarpsInATile)},
+                      .values = tally->values});
 }
 
 // The digits of the largest key, which is `groups`.
@@ -124,36 +152,61 @@ void TableBuilder::for_each(const std::string& suffix, const Expr& count, const 
              }));
 }
 
-// Each level holds the totals of whole runs of the one below. A sum then takes part of one run from each.
+Buffer TableBuilder::add_tile_totals(const Expr& tiles, const Term& term_at, int64_t largest) {
+  const Buffer totals = add_table("totals", {tiles}, integer(largest));
+  const Var tile = make_var("tile");
+  const Buffer total = make_tally("total", largest);
+  const Buffer of_warps = make_warp_totals("warp_totals", total);
+  const Stmt body = in_each_thread([&](const Expr& thread) {
+    const Stmt finish =
+        sequence({counted("warp", integer(1), integer(kWarpsInATile), LoopKind::Unroll,
+                          [&](const Expr& warp) { return add_to(total, load(of_warps, {warp})); }),
+                  own_store(totals, {ref(tile)}, load(total))});
+    return sequence({allocate(total, true), add_to(total, term_at(ref(tile) * kTile + thread)),
+                     add_across_warp(total, {}, thread), publish(total, of_warps, thread),
+                     make_stmt(Barrier()), branch(equal(thread, integer(0)), finish)});
+  });
+  add_launch("totals", tile, tiles, sequence({allocate(of_warps), body}));
+  return totals;
+}
+
+// A block takes a tile of terms, and starts from the totals of the tiles before it.
 void TableBuilder::add_prefix_sums(const Expr& count, const Term& term_at, int64_t largest,
                                    const std::function<Stmt(const Expr&, const Expr&)>& record) {
-  constexpr int64_t kRun = kWarpWidth;  // so that a warp reads the same totals
-  constexpr size_t kMostLevels = 6;     // enough for any table that fits a GPU
-  std::vector<Term> levels = {term_at};
-  for (Expr length = count; !are_few(length) && levels.size() < kMostLevels;) {
-    length = length / kRun;
-    const Buffer totals = add_table("totals", {length}, integer(largest));
-    for_each("totals", length, [&](const Expr& run) {
-      const Buffer total = make_tally("total", largest);
-      const auto add_term = [&](const Expr& term) { return add_to(total, levels.back()(run * kRun + term)); };
-      return sequence(
-          {allocate(total, true), unrolled("term", kRun, add_term), own_store(totals, {run}, load(total))});
-    });
-    levels.emplace_back([totals](const Expr& run) { return load(totals, {run}); });
+  const Expr whole_tiles = count / kTile;
+  const Var tile = make_var("tile");
+  const Buffer carried = make_tally("carried", largest);
+  Body add_earlier_tiles = [](const Expr&) { return Stmt(); };
+  if (Ranges().interval(whole_tiles).high > 0) {
+    const Buffer totals = add_tile_totals(whole_tiles, term_at, largest);
+    const Buffer starts =
+        are_few(whole_tiles) ? Buffer() : add_table("starts", {whole_tiles + 1}, integer(largest));
+    if (starts) add_prefix_sums(totals, starts);
+    add_earlier_tiles = [=](const Expr& thread) {
+      if (starts) return branch(equal(thread, integer(0)), add_to(carried, load(starts, {ref(tile)})));
+      const Var other = make_var("other");
+      return loop(other, range(thread, ref(tile), kTile), LoopKind::Serial,
+                  add_to(carried, load(totals, {ref(other)})));
+    };
   }
-  for_each("sums", count + 1, [&](const Expr& item) {
-    const Buffer sum = make_tally("sum", largest);
-    std::vector<Stmt> steps = {allocate(sum, true)};
-    Expr end = item;
-    for (const Term& level : levels) {
-      const Expr begin = &level == &levels.back() ? integer(0) : end / kRun * kRun;
-      steps.push_back(counted("term", begin, end, LoopKind::Serial,
-                              [&](const Expr& term) { return add_to(sum, level(term)); }));
-      end = end / kRun;
-    }
-    steps.push_back(record(item, wide_load(sum, {})));
-    return sequence(steps);
+  const Buffer total = make_tally("total", largest);
+  const Buffer sum = make_tally("sum", largest);
+  const Buffer warp_totals = make_warp_totals("warp_totals", total);
+  const Buffer warp_carries = make_warp_totals("warp_carries", total);
+  const Stmt body = in_each_thread([&](const Expr& thread) {
+    const Var item = make_var("item");
+    const Stmt add_warps = unrolled("warp", kWarpsInATile, [&](const Expr& warp) {
+      return sequence({add_to(sum, load(warp_carries, {warp})),
+                       branch(less(warp, thread / kWarpWidth), add_to(sum, load(warp_totals, {warp})))});
+    });
+    return sequence({let(item, ref(tile) * kTile + thread), allocate(total, true), allocate(carried, true),
+                     allocate(sum, true), branch(less(ref(item), count), add_to(total, term_at(ref(item)))),
+                     add_earlier_tiles(thread), add_across_warp(total, sum, thread),
+                     add_across_warp(carried, {}, thread), publish(total, warp_totals, thread),
+                     publish(carried, warp_carries, thread), make_stmt(Barrier()), add_warps,
+                     branch(less_equal(ref(item), count), record(ref(item), wide_load(sum, {})))});
   });
+  add_launch("sums", tile, whole_tiles + 1, sequence({allocate(warp_totals), allocate(warp_carries), body}));
 }
 
 void TableBuilder::add_prefix_sums(const Buffer& terms, const Buffer& sums) {

@@ -59,6 +59,8 @@ class TableBuilder {
                                const ir::Expr& largest);
   void add_launch(const std::string& suffix, const ir::Var& block, const ir::Expr& blocks,
                   const ir::Stmt& body);
+  ir::Buffer add_tile_totals(const ir::Expr& tiles, const std::function<ir::Expr(const ir::Expr&)>& term_at,
+                             int64_t largest);
   void group_by_counting(const Grouping& grouping, const ir::Buffer& offsets);
   void group_by_digits(const Grouping& grouping, const ir::Buffer& offsets);
   void rank_digits(const ir::Expr& items, const std::function<ir::Expr(const ir::Expr&)>& digit_of,

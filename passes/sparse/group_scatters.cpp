@@ -101,8 +101,9 @@ class ScatterGrouping {
     return loop_over_targets(sources, module_.setup);
   }
 
-  // The launches go to `steps`.
-  Stmt on_device(std::vector<Step>& steps, bool keeps_order) {
+  // The launches go to `steps`, unless `sources` already lists the iterations.
+  Stmt on_device(std::vector<Step>& steps, bool keeps_order, Buffer& sources) {
+    if (sources) return loop_over_targets(sources, steps);
     const Expr count = iterations_.count();
     const Expr target = scatter_.target();
     Grouping grouping = {.items = count, .groups = targets_, .keeps_order = keeps_order};
@@ -120,7 +121,8 @@ class ScatterGrouping {
     const Buffer members = builder.add_table("list", {count}, count - 1);
     grouping.place = [&](const Expr& item, const Expr& slot) { return own_store(members, {slot}, item); };
     builder.add_grouping(grouping, offsets);
-    return loop_over_targets(pattern_of_tables(offsets, members, Trust::Built), steps);
+    sources = pattern_of_tables(offsets, members, Trust::Built);
+    return loop_over_targets(sources, steps);
   }
 
  private:
@@ -188,9 +190,33 @@ bool is_quicker_than_atomics(const Scatter& scatter, const GpuMachine& machine) 
              kMostTargetsForAnItem * scatter.iterations();
 }
 
+// A grouping in each run, which is worth its cost for one scatter and then serves all with the same targets.
+struct SharedGrouping {
+  Scatter scatter;
+  Buffer sources;  // once it is built
+};
+
+std::vector<SharedGrouping> groupings_to_share(const Module& module, const Options& options) {
+  std::vector<SharedGrouping> found;
+  if (!builds_tables_on_device(options) || !steps_of<Repeat>(module.run).empty()) return found;
+  std::set<Buffer> unchanged;
+  for (const ArrayBinding& array : module.arrays) unchanged.insert(array.buffer);
+  for (const Nest& nest : steps_of<Nest>(module.run)) {
+    for (const Buffer& written : effects_of(nest.body).writes) unchanged.erase(elements_of(written));
+  }
+  for (const Nest& nest : steps_of<Nest>(module.run)) {
+    const std::optional<Scatter> scatter = as_scatter(nest);
+    if (scatter && scatter->node().op != StoreOp::Assign && scatter->has_targets_from(unchanged) &&
+        (options.deterministic ? !scatter->is_exact() : is_quicker_than_atomics(*scatter, options.gpu)))
+      found.push_back({*scatter});
+  }
+  return found;
+}
+
 // The nest's new body, or null if it should stay a scatter. `is_fixed` is whether its targets are the same in
 // every run of a plan.
-Stmt grouped(const Scatter& scatter, bool is_fixed, Module& module, const Options& options) {
+Stmt grouped(const Scatter& scatter, bool is_fixed, std::vector<SharedGrouping>& shared, Module& module,
+             const Options& options) {
   const Store& node = scatter.node();
   const std::optional<Iterations> iterations = Iterations::of(scatter);
   const bool is_wasteful =
@@ -206,24 +232,32 @@ Stmt grouped(const Scatter& scatter, bool is_fixed, Module& module, const Option
   const std::optional<GroupTargets> inspection = is_fixed ? inspection_of(scatter) : std::nullopt;
   if (inspection && (module.planned || !device_can)) return grouping().by_inspection(*inspection);
   if (!device_can || node.op == StoreOp::Assign) return {};
+  const bool is_fixed_by_plan = is_fixed && module.planned;
   const bool needs_order = (is_fixed || options.deterministic) && !scatter.is_exact();
-  if (!needs_order && !(options.groups_by_cost && is_quicker_than_atomics(scatter, options.gpu))) return {};
+  const auto common = std::ranges::find_if(shared, [&](const SharedGrouping& other) {
+    return !is_fixed_by_plan && scatter.has_targets_of(other.scatter);
+  });
+  const bool pays = common != shared.end() || is_quicker_than_atomics(scatter, options.gpu);
+  if (!needs_order && !(options.groups_by_cost && pays)) return {};
   // Only the variables of repeats and the scalar arguments have no estimate.
-  const bool is_once = is_fixed && module.planned &&
+  const bool is_once = is_fixed_by_plan &&
                        std::ranges::all_of(free_vars(StoreNest{scatter.colliding, scatter.nest.store}.around(
                                                let(make_var("target"), scatter.target()))),
                                            [](const Var& var) { return var->estimate.has_value(); });
-  return grouping().on_device(is_once ? module.setup : module.run, needs_order);
+  Buffer own;
+  return grouping().on_device(is_once ? module.setup : module.run, needs_order || options.deterministic,
+                              common != shared.end() ? common->sources : own);
 }
 
 }  // namespace
 
 void group_scatters(Module& module, const Options& options) {
   const auto fixed = fixed_arrays(module, options);
+  std::vector<SharedGrouping> shared = groupings_to_share(module, options);
   replace_nests(module, [&](Nest nest) {
     const std::optional<Scatter> scatter = as_scatter(nest);
     const bool is_fixed = scatter && fixed && scatter->has_targets_from(*fixed);
-    if (const Stmt body = scatter ? grouped(*scatter, is_fixed, module, options) : Stmt()) {
+    if (const Stmt body = scatter ? grouped(*scatter, is_fixed, shared, module, options) : Stmt()) {
       check_every_assignment(*scatter, nest, module, options);
       nest.body = body;
     } else if (scatter && (is_fixed || options.deterministic || !scatter->has_targets_from_data()) &&

@@ -89,6 +89,21 @@ bool Scatter::has_targets_from(const std::set<Buffer>& arrays) const {
   });
 }
 
+bool Scatter::has_targets_of(const Scatter& other) const {
+  if (colliding.size() != other.colliding.size() || !same_exprs(target_extents(), other.target_extents()))
+    return false;
+  std::map<Var, Expr> ours;
+  for (size_t at = 0; at < colliding.size(); ++at) {
+    if (!same_domain(colliding[at].domain, other.colliding[at].domain)) return false;
+    ours[other.colliding[at].var] = ref(colliding[at].var);
+  }
+  const auto unchecked = [](const Expr& expr) {
+    return expr.as<Check>() != nullptr ? expr.as<Check>()->value : expr;
+  };
+  return same_expr(rewrite_exprs(target(), unchecked),
+                   rewrite_exprs(substitute(other.target(), ours), unchecked));
+}
+
 bool Scatter::is_short(Backend backend) const {
   // The targets that a GPU's threads or a CPU's cores pass over while one thread does an iteration.
   const double targets_in_a_step = backend == Backend::Cuda ? 1 << 16 : 16;

@@ -27,6 +27,8 @@ struct Scatter {
 
   bool has_targets_from_data() const;
   bool has_targets_from(const std::set<ir::Buffer>& arrays) const;
+  // Whether each iteration of both has the same target, if the arrays that they read are the same for both.
+  bool has_targets_of(const Scatter& other) const;
   // Whether a loop over every target would take longer than doing the few iterations in order.
   bool is_short(ir::Backend backend) const;
   // Whether a table of the iterations would be far larger than the tensors, as for `h[a[i] + b[j]]`.

@@ -65,13 +65,29 @@ bool is_independent_if_offsets_rise(const Stmt& loop, const Ranges& ranges) {
 Expr any_disorder(const std::map<Level, Level>& levels, const Domain& lines) {
   const Var line = make_var("line");
   Expr is_orderly = boolean(true);
+  std::vector<Level> tested;
   for (const auto& [level, rising] : levels) {
+    const auto is_alike = [&](const Level& other) {
+      return other->offsets == level->offsets && same_expr(other->entries, level->entries);
+    };
+    if (std::ranges::any_of(tested, is_alike)) continue;
+    tested.push_back(level);
     const Expr begin = wide_load(level->offsets, {ref(line)});
     const Expr end = wide_load(level->offsets, {ref(line) + 1});
     is_orderly = both(is_orderly, both(both(less_equal(integer(0), begin), less_equal(begin, end)),
                                        less_equal(end, level->entries)));
   }
   return make_expr(Reduce{ReduceOp::Max, line, lines, {}, cast(Type::I32, negation(is_orderly))}, Type::I32);
+}
+
+// Offsets that rise are known to be in range. A clamp tells later passes so, and needs no branch.
+Expr without_checks(const Expr& bound, const Expr& entries) {
+  return rewrite_exprs(bound, [&](const Expr& expr) {
+    const auto* check = expr.as<Check>();
+    return check != nullptr && as_integer(check->begin) == 0 && same_expr(check->end, entries)
+               ? maximum(minimum(check->value, entries - 1), integer(0))
+               : expr;
+  });
 }
 
 // The outermost loop that runs in order, if only free ones are around it.
@@ -89,6 +105,8 @@ void add_both_versions(Nest nest, const Stmt& segments, Module& module) {
   For freed = *change_segments(segments, serial.var, [&](const Var&, Range& bounds) {
                  LevelNode node = *bounds.level;
                  node.trust = Trust::Rising;
+                 bounds.begin = without_checks(bounds.begin, node.entries);
+                 bounds.end = without_checks(bounds.end, node.entries);
                  bounds.level = rising.try_emplace(bounds.level, make_level(std::move(node))).first->second;
                }).as<For>();
   freed.kind = LoopKind::Free;

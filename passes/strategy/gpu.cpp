@@ -30,8 +30,11 @@ class GpuStrategies {
         shape_(shape_of(draft.nest.body)),
         machine_(draft.options->gpu),
         alternatives_(alternatives) {
-    // A nest that merges pieces is not cut again.
-    if (draft.nest.origin == Nest::Origin::Rewrite) shape_.can_part = false;
+    if (draft.pieces_to_merge > 0 && shape_.reduction) {
+      shape_.is_mostly_idle = true;
+      shape_.can_part = false;
+      shape_.reduction->extent = std::llround(std::ceil(draft.pieces_to_merge));
+    }
   }
 
   Choices choices() {
@@ -54,6 +57,7 @@ class GpuStrategies {
     for (const Proposal& proposal : proposals_) {
       if (found.empty() || alternatives_) append(found, proposal.write());
     }
+    if (found.empty() && !is_box) found = write_strided_columns(blank_, shape_, dependent, machine_);
     return found.empty() && !is_box ? write_strided_rows(blank_, shape_, dependent) : found;
   }
 
@@ -148,6 +152,7 @@ class GpuStrategies {
     if (!found.empty()) return found;
     // A shape does not say whether threads may work together on the nest's other loops.
     best.team = 1;
+    best.lane_terms = 0;
     best.spreads_beside = false;
     return write();
   }

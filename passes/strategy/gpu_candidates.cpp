@@ -4,7 +4,7 @@
 
 #include "ir/build.h"
 #include "passes/analysis/ranges.h"
-#include "passes/strategy/gpu_mapping.h"
+#include "passes/strategy/gpu_reductions.h"
 
 namespace sparloom::passes {
 namespace {
@@ -62,7 +62,7 @@ class Neighbourhood {
       for (const int64_t value : values) {
         auto [changes, other] = found_[at];
         other.*field = static_cast<Field>(value);
-        if (other.limit == 0) other.window = 0;
+        if (other.limit == 0 || other.lane_terms > 0) other.window = 0;
         if (other.reduction_lanes > 1) other.aligned = false;
         const int64_t lanes = other.column_lanes * other.reduction_lanes;
         if (changes < kMostChanges && lanes > 0 && lanes <= other.threads &&
@@ -93,8 +93,13 @@ void vary_reduction(const GpuMapping& best, const Shape& shape, Neighbourhood& n
   constexpr int64_t kLocalWindow = 512;  // sorts pieces and still keeps neighbouring lines together
   const Axis& reduction = *shape.reduction;
   const int64_t lanes = best.reduction_lanes;
+  if (best.lane_terms > 0) {
+    near.vary(&GpuMapping::lane_terms, {0, best.lane_terms * 2, best.lane_terms / 2});
+  } else if (can_form_gangs(shape, best)) {
+    near.vary(&GpuMapping::lane_terms, {kWideLoadsInFlight});
+  }
   if (best.parts > 1) near.vary(&GpuMapping::parts, {best.parts * 2, best.parts / 2, 1});
-  if (best.team == 1 && (best.columns.empty() || best.column_lanes <= kLanesInASector))
+  if (best.team == 1 && (best.columns.empty() || best.columns_first || best.column_lanes <= kLanesInASector))
     near.vary(&GpuMapping::reduction_lanes, {lanes * 2, lanes / 2, std::min<int64_t>(lanes * 4, kWarpWidth)});
   if (shape.can_cut && (reduction.walk || best.limit > 0)) {
     const int64_t limit = best.limit > 0

@@ -2,7 +2,6 @@
 #include "passes/strategy/gpu_mapping.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ir/build.h"
 #include "passes/analysis/loops.h"
@@ -13,6 +12,9 @@ namespace {
 
 using namespace ir;
 
+// Whether the nested reduction gives the same for every iteration of the axis.
+bool is_common_along(const Axis& nested, const Axis& axis) { return !nested.result_varies_with.contains(axis.var); }
+
 void divide_axes(const Shape& shape, GpuMapping& mapping) {
   for (size_t at = 0; at < shape.free.size(); ++at)
     (is_row(shape, shape.free[at]) ? mapping.rows : mapping.columns).push_back(at);
@@ -21,7 +23,10 @@ void divide_axes(const Shape& shape, GpuMapping& mapping) {
   const auto best = std::min_element(mapping.columns.rbegin(), mapping.columns.rend(),
                                      [&](size_t a, size_t b) { return traffic(a) < traffic(b); });
   std::rotate(best.base() - 1, best.base(), mapping.columns.end());
-  if (shape.reduction && shape.reduction->extent > 1 && shape.nested.empty() &&
+  const bool columns_share = std::ranges::any_of(shape.outer_nested, [&](const Axis& nested) {
+    return std::ranges::any_of(mapping.columns, [&](size_t at) { return is_common_along(nested, shape.free[at]); });
+  });
+  if (shape.reduction && shape.reduction->extent > 1 && !columns_share &&
       shape.traffic_along(*shape.reduction) < traffic(mapping.columns.back())) {
     mapping.rows.insert(mapping.rows.end(), mapping.columns.begin(), mapping.columns.end());
     mapping.columns.clear();
@@ -65,8 +70,13 @@ bool takes_wide_atomics(const Shape& shape, const Axis& axis, const GpuMachine& 
 void choose_columns(const Shape& shape, const GpuMachine& machine, GpuMapping& mapping) {
   const Axis& contiguous = shape.free[mapping.columns.back()];
   const double columns = extent_of(shape, mapping.columns);
-  mapping.vector =
-      takes_wide_atomics(shape, contiguous, machine) ? kWordsInAnAccess : widest_vector(shape, contiguous);
+  mapping.vector = vector_along_columns(shape, contiguous, machine);
+  if (shape.sweep) {
+    // Only more threads can hide the waits of a loop in order.
+    while (mapping.vector > 1 && 2 * shape.points() / mapping.vector < threads_held(machine)) mapping.vector /= 2;
+    mapping.column_lanes = power_of_two(columns / mapping.vector, 1, mapping.rows.empty() ? kSmallBlock : kWarpWidth);
+    return;
+  }
   if (mapping.rows.empty()) {
     // With few points, threads matter more than wide accesses.
     if (shape.reduction && !shape.can_cut && !shape.can_part && shape.points() < threads_held(machine))
@@ -78,9 +88,15 @@ void choose_columns(const Shape& shape, const GpuMachine& machine, GpuMapping& m
       mapping.column_repeats = kWordsInAnAccess;
     return;
   }
+  // On short lines the loads that find an entry cost the most, so a thread takes all of a few columns.
+  if (mapping.vector == 1 && mapping.columns.size() == 1 && columns <= kLanesInASector && shape.reduction &&
+      shape.reduction->extent < kWideLoadsInFlight && extent_of(shape, mapping.rows) > threads_held(machine)) {
+    mapping.column_repeats = contiguous.extent;
+    return;
+  }
   if (mapping.vector < kWordsInAnAccess && columns > kWarpWidth / 2.0) {
     // Rows that allow no wide access get the same from each thread in narrow ones.
-    mapping.column_lanes = columns / mapping.vector > 2 * kWarpWidth ? kWarpWidth : kWarpWidth / 2;
+    mapping.column_lanes = columns > 2 * kWarpWidth ? kWarpWidth : kWarpWidth / 2;
     mapping.column_repeats =
         std::min<int64_t>(parts_of(static_cast<int64_t>(columns), mapping.vector * mapping.column_lanes),
                           kWordsInAnAccess / mapping.vector);
@@ -91,7 +107,12 @@ void choose_columns(const Shape& shape, const GpuMachine& machine, GpuMapping& m
   const int64_t narrow = std::max<int64_t>(kWarpWidth / mapping.vector, kLanesInASector);
   const double column_bytes = gathered_bytes_per_column(shape, contiguous);
   const auto cache = static_cast<double>(machine.l2_bytes);
-  const bool tiles_help = is_uneven(shape) && column_bytes * columns > cache / 2 &&
+  // Each tile would fetch again what is gathered for all the columns alike.
+  const auto is_common = [&](const Operand& operand) {
+    return operand.along(*shape.reduction) == Stride::Gathered && operand.along(contiguous) != Stride::Unit &&
+           operand.indices.size() > 1;
+  };
+  const bool tiles_help = is_uneven(shape) && column_bytes > 0 && std::ranges::none_of(shape.operands, is_common) && column_bytes * columns > cache / 2 &&
                           column_bytes * static_cast<double>(narrow * mapping.vector) < cache;
   mapping.column_lanes = power_of_two(columns / mapping.vector, 1, tiles_help ? narrow : kWarpWidth);
 }
@@ -100,8 +121,8 @@ void choose_columns(const Shape& shape, const GpuMachine& machine, GpuMapping& m
 // takes them all if they are few, and otherwise their lanes share its terms.
 void share_nested_reductions(const Shape& shape, GpuMapping& mapping) {
   const Axis& column = shape.free[mapping.columns.back()];
-  const auto is_common = [&](const Axis& nested) { return !nested.result_varies_with.contains(column.var); };
-  if (shape.nested.empty() || !std::ranges::all_of(shape.nested, is_common) ||
+  const auto is_common = [&](const Axis& nested) { return is_common_along(nested, column); };
+  if (shape.outer_nested.empty() || !std::ranges::all_of(shape.outer_nested, is_common) ||
       as_integer(column.bounds.step) != 1)
     return;
   const Expr extent = trip_count(column.bounds);
@@ -110,9 +131,9 @@ void share_nested_reductions(const Shape& shape, GpuMapping& mapping) {
     mapping.column_repeats = column.extent / mapping.vector;
     return;
   }
-  int64_t team = std::gcd(Ranges().divisor(extent) / mapping.vector, int64_t{kWarpWidth});
-  for (const Axis& nested : shape.nested)
-    team = power_of_two(static_cast<double>(nested.extent) / widest_vector(shape, nested), 1, team);
+  int64_t team = power_of_two(static_cast<double>(column.extent) / mapping.vector, 1, kWarpWidth);
+  for (const Axis& nested : shape.outer_nested)
+    team = power_of_two(static_cast<double>(nested.extent) / vector_along_nested(shape, nested), 1, team);
   if (team == 1) return;
   mapping.team = team;
   mapping.column_repeats = 1;
@@ -161,6 +182,14 @@ int widest_vector(const Shape& shape, const Axis& axis) {
              : 1;
 }
 
+int vector_along_columns(const Shape& shape, const Axis& axis, const GpuMachine& machine) {
+  return takes_wide_atomics(shape, axis, machine) ? kWordsInAnAccess : widest_vector(shape, axis);
+}
+
+int vector_along_nested(const Shape& shape, const Axis& nested) {
+  return std::ranges::count(shape.nested, nested.var, &Axis::var) > 0 ? widest_vector(shape, nested) : 1;
+}
+
 double extent_of(const Shape& shape, const std::vector<size_t>& axes) {
   double count = 1;
   for (const size_t at : axes) count *= static_cast<double>(shape.free[at].extent);
@@ -201,6 +230,7 @@ GpuMapping choose_mapping(const Shape& shape, const GpuMachine& machine) {
     share_nested_reductions(shape, mapping);
   }
   if (shape.reduction) map_reduction(shape, machine, mapping);
+  if (shape.sweep) mapping.batch = mapping.vector > 1 ? kWideLoadsInFlight : kLoadsInFlight;
   return mapping;
 }
 

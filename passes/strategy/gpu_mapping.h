@@ -35,7 +35,9 @@ struct GpuMapping {
   int64_t batch = 1;   // iterations of the reduction whose loads are in flight together
   int64_t limit = 0;   // of a piece; 0 leaves the reduction whole
   int64_t window = 0;  // in which pieces are sorted by length
-  int64_t parts = 1;   // in place of pieces, where the length is not known
+  int64_t lane_terms =
+      0;              // if not 0, each line gets a lane for this many terms, in place of `reduction_lanes`
+  int64_t parts = 1;  // in place of pieces, where the length is not known
   int64_t threads = kSmallBlock;
   bool spreads_beside = true;  // the loops before and after a whole reduction take its lanes too
   bool aligned = false;        // a walk's indices and values are loaded several at a time
@@ -53,6 +55,10 @@ constexpr int kWordsInAnAccess = kAccessBytes / 4;
 // Whether the nest has loops inside its reduction, or others that lanes cannot take as they take that one.
 bool has_deeper_loops(const Shape& shape);
 int widest_vector(const Shape& shape, const Axis& axis);
+// The same, but for an atomic update that this GPU can make of several elements at once.
+int vector_along_columns(const Shape& shape, const Axis& axis, const ir::GpuMachine& machine);
+// The same, but 1 for a nested reduction that holds others.
+int vector_along_nested(const Shape& shape, const Axis& nested);
 double extent_of(const Shape& shape, const std::vector<size_t>& axes);
 // Whether the reduction's bounds change along the axis.
 bool is_row(const Shape& shape, const Axis& axis);

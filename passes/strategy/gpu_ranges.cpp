@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "passes/strategy/gpu_mapping.h"
+#include <span>
+
+#include "passes/strategy/gpu_reductions.h"
 
 namespace sparloom::passes {
 
@@ -30,6 +32,41 @@ Choices write_ragged_tiles(ScheduleWriter writer, const Shape& shape) {
     writer.unroll(
         writer.split(shape.reduction->var, kLoadsInFlight, shape.reduction->var, "batch", "next").inner);
   return writer.finish("a block for each tile of the ragged axes");
+}
+
+Choices write_strided_columns(ScheduleWriter writer, const Shape& shape, size_t dependent,
+                              const GpuMachine& machine) {
+  const Axis& strided = shape.free[dependent];
+  const Axis* column = &strided;
+  std::vector<Var> rows;
+  double row_count = 1;
+  for (const Axis& axis : shape.free) {
+    if (axis.is_static && shape.traffic_along(axis) < shape.traffic_along(*column)) column = &axis;
+  }
+  if (column == &strided || column->extent < kLanesInASector) return {};
+  for (const Axis& axis : std::span(shape.free).first(dependent)) {
+    if (&axis == column) continue;
+    rows.push_back(axis.var);
+    row_count *= static_cast<double>(axis.extent);
+  }
+  const int vector = vector_along_columns(shape, *column, machine);
+  const int64_t lanes = power_of_two(static_cast<double>(column->extent) / vector, 1, kWarpWidth);
+  std::vector<Var> order = rows;
+  order.insert(order.end(), {strided.var, column->var});
+  writer.reorder(order);
+  const Var row = writer.fuse(rows);
+  const auto groups = writer.split(column->var, vector, column->var, "group", "item");
+  const auto tiles = writer.split(groups.outer, lanes, column->var, "tile", "lane");
+  const auto rounds = writer.split(strided.var, kSmallBlock / lanes, strided.var, "round", "slot");
+  writer.bind(row, LoopKind::BlockX);
+  writer.bind(tiles.outer, LoopKind::BlockY);
+  if (row_count * kSmallBlock < threads_held(machine)) writer.bind(rounds.outer, LoopKind::BlockZ);
+  writer.bind(tiles.inner, LoopKind::ThreadX);
+  writer.bind(rounds.inner, LoopKind::ThreadY);
+  writer.vectorise(groups.inner);
+  return writer.finish(
+      fmt::format("{} threads lie along {}, and stride over {}, whose extent is known only on the device",
+                  lanes, writer.name_of(column->var), writer.name_of(strided.var)));
 }
 
 Choices write_strided_rows(ScheduleWriter writer, const Shape& shape, size_t dependent) {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 #include "passes/analysis/estimates.h"
+#include "passes/schedule/cuts.h"
 
 namespace sparloom::passes {
 namespace {
@@ -32,6 +32,7 @@ bool is_narrow(const GpuMapping& mapping) { return mapping.column_lanes < kLanes
 // ---- A reduction that is as long for every point, or whose length is unknown
 
 constexpr double kMostPieces = 128;  // because the last merges alone
+constexpr int64_t kLanesInAMerge = 8;
 constexpr double kFewestPieces = 4;  // that repay publishing and merging
 
 void put_lanes_along_range(const Shape& shape, double load, GpuMapping& mapping) {
@@ -44,14 +45,28 @@ void put_lanes_along_range(const Shape& shape, double load, GpuMapping& mapping)
   const bool takes_block = shape.points() < kFewPoints && mapping.column_lanes == 1;
   // One batch for each lane, but enough lanes to use what is fetched.
   mapping.reduction_lanes =
-      power_of_two(std::max(accesses / kWideLoadsInFlight, std::min<double>(accesses, kLanesInASector)), 1,
-                   takes_block ? 2 * kLargeBlock : kWarpWidth / mapping.column_lanes);
+      power_of_two(std::max(accesses / static_cast<double>(shape.nested.empty() ? kWideLoadsInFlight : 1),
+                            std::min<double>(accesses, kLanesInASector)),
+                   1, takes_block ? 2 * kLargeBlock : kWarpWidth / mapping.column_lanes);
   mapping.threads = std::max(mapping.threads, mapping.reduction_lanes);
-  if (!is_alone || load <= kHalfIdle) return;
+  if (!is_alone || !shape.beside.empty() || load <= kHalfIdle) return;
   // A short reduction gives a thread too little to do for what starting it costs.
   mapping.row_repeats = power_of_two(
       static_cast<double>(kWideLoadsInFlight * mapping.reduction_lanes) / accesses, 2, kWideLoadsInFlight);
   mapping.threads = std::max(mapping.threads, kLargeBlock);
+}
+
+// Each lane starts threads that mostly find nothing to do, so lanes are for long reductions alone.
+void map_mostly_idle(const Shape& shape, GpuMapping& mapping) {
+  constexpr double kTermsOfALane = 16;
+  if (!has_deeper_loops(shape) && mapping.team == 1) {
+    mapping.reduction_lanes = power_of_two(static_cast<double>(shape.reduction->extent) / kTermsOfALane, 1,
+                                           mapping.columns.empty() ? kWarpWidth : kLanesInAMerge);
+  }
+  mapping.columns_first = !mapping.columns.empty();
+  mapping.threads = kLargeBlock;
+  mapping.column_lanes = std::min(mapping.column_lanes, kLargeBlock / mapping.reduction_lanes);
+  mapping.batch = mapping.reduction_lanes > 1 || shape.state_bytes > 4 ? kWideLoadsInFlight : kLoadsInFlight;
 }
 
 void map_range(const Shape& shape, double load, GpuMapping& mapping) {
@@ -65,6 +80,7 @@ void map_range(const Shape& shape, double load, GpuMapping& mapping) {
     mapping.column_lanes = std::min<int64_t>(mapping.column_lanes, kWarpWidth);
     mapping.reduction_lanes = power_of_two(kHalfIdle / (load * kMostPieces), 1, 2 * kLargeBlock / kWarpWidth);
     mapping.threads = mapping.column_lanes * mapping.reduction_lanes;
+    mapping.columns_first = true;
   }
   const auto lanes = static_cast<double>(mapping.reduction_lanes);
   const double batches = length / lanes / mapping.reduction_vector / kWideLoadsInFlight;
@@ -98,10 +114,24 @@ double lanes_for(const Lines& lines, const GpuMapping& mapping) {
   const double for_chain =
       std::min(lines.is_known ? lines.longest / kLoadsInFlight : lines.mean, 1 / lines.load);
   if (is_narrow(mapping)) {
-    const double terms_of_a_lane = lines.is_uneven ? 2 : kLoadsInFlight;
+    // A step with loops of its own gains little from lanes that load neighbouring entries.
+    const double terms_of_a_lane = lines.is_uneven && mapping.batch > 1 ? 2 : kLoadsInFlight;
     return std::max(lines.mean / terms_of_a_lane / static_cast<double>(mapping.column_lanes), for_chain);
   }
-  return lines.mean >= kShortestShared && lines.share() < kLargeShare ? std::min(for_chain, 2.0) : 1;
+  constexpr double kHub = 1024;  // entries, which take a small matrix longer than all its other lines
+  if (lines.share() >= kLargeShare) return 1;
+  if (lines.is_known && lines.longest >= kHub && lines.load < 1) return kWarpWidth;
+  return lines.mean >= kShortestShared ? std::min(for_chain, 2.0) : 1;
+}
+
+// Of the arrays that the walk reads in order.
+double streamed_bytes(const Shape& shape) {
+  double bytes = 0;
+  for (const Operand& operand : shape.operands) {
+    if (operand.in_reduction && operand.along(*shape.reduction) == Stride::Unit)
+      bytes += operand.element_bytes();
+  }
+  return bytes * static_cast<double>(estimate(shape.reduction->walk->entries));
 }
 
 // The partial states of all the pieces should take less memory than the matrix and the result.
@@ -110,11 +140,7 @@ int64_t shortest_affordable_piece(const Shape& shape) {
   const Level& level = shape.reduction->walk;
   const auto entries = static_cast<double>(estimate(level->entries));
   const double result_bytes = shape.points() * shape.state_bytes;
-  double matrix_bytes = 0;
-  for (const Operand& operand : shape.operands) {
-    if (operand.in_reduction && operand.along(*shape.reduction) == Stride::Unit)
-      matrix_bytes += entries * operand.element_bytes();
-  }
+  const double matrix_bytes = streamed_bytes(shape);
   const double line_bytes = result_bytes / estimated_count(level->lines);
   return power_of_two(kSlotsForEachPiece * entries * line_bytes / (matrix_bytes + result_bytes), 1, kNoLimit);
 }
@@ -133,11 +159,14 @@ int64_t piece_limit(const Lines& lines, const Shape& shape, const GpuMapping& ma
                lines.is_uneven ? static_cast<double>(mapping.column_lanes) : kWellAbove * kShortestPiece);
   // One of a user's own segments may well hold most of the entries.
   const bool may_hold_all = shape.reduction->walk->is_users_own();
-  const double balanced = balanced_for(lines.is_known || may_hold_all ? lines.longest : kUnseenLongest);
+  const double balanced = balanced_for(lines.is_known ? lines.longest
+                                       : may_hold_all ? lines.longest / kLanesInAMerge
+                                                      : kUnseenLongest);
   const int64_t most = power_of_two(
       std::max({double{kSmallBlock}, kWellAbove * lines.mean, shortest, may_hold_all ? balanced : 0}), 1,
       kLongestPiece);
-  const double share = lines.share() * lanes * (lines.is_uneven ? 1 : kWellAbove);
+  // A piece that searches for its line costs more to start.
+  const double share = lines.share() * lanes * (!lines.is_known ? 2 : lines.is_uneven ? 1 : kWellAbove);
   return std::max(power_of_two(std::max({share, balanced, shortest}), kShortestPiece, most),
                   shortest_affordable_piece(shape));
 }
@@ -145,12 +174,45 @@ int64_t piece_limit(const Lines& lines, const Shape& shape, const GpuMapping& ma
 // A line that is walked several times should stay in the caches meanwhile, so few are under way at once.
 void give_each_line_a_block(const Shape& shape, GpuMapping& mapping) {
   if (extent_of(shape, mapping.columns) > kLanesInASector) return;
-  mapping.column_repeats *= std::exchange(mapping.column_lanes, 1);
-  mapping.reduction_lanes = mapping.threads = kSmallBlock;
-  mapping.batch = std::max<int64_t>(kWideLoadsInFlight / mapping.column_repeats, 1);
+  mapping.vector = 1;
+  mapping.column_repeats = 1;
+  mapping.column_lanes = power_of_two(extent_of(shape, mapping.columns), 1, kLanesInASector);
+  mapping.columns_first = mapping.column_lanes > 1;
+  mapping.reduction_lanes = std::min(kLargeBlock / mapping.column_lanes, kSmallBlock);
+  mapping.threads = mapping.column_lanes * mapping.reduction_lanes;
+  mapping.batch = kLoadsInFlight;
 }
 
-void map_walk(const Shape& shape, double load, GpuMapping& mapping) {
+// Few long lines leave the GPU idle. The warps of a block share one for less than its pieces would cost.
+void share_long_lines_among_warps(const Lines& lines, GpuMapping& mapping) {
+  constexpr double kFewestTerms = 32;  // of a lane
+  const int64_t lanes = power_of_two(std::min(lines.mean / (2 * kFewestTerms), 1 / (2 * lines.load)), 1,
+                                     kLargeBlock / mapping.column_lanes);
+  if (lanes <= mapping.reduction_lanes || lines.load > kHalfIdle) return;
+  mapping.reduction_lanes = lanes;
+  mapping.columns_first = true;
+  mapping.threads = std::max(mapping.threads, lanes * mapping.column_lanes);
+}
+
+// One number of lanes cannot suit lines of many lengths. And a matrix that streams through L2 needs enough of
+// them to fetch each sector once, which only the lines of a mesh can do without.
+void consider_gangs(const Lines& lines, const Shape& shape, const GpuMachine& machine, GpuMapping& mapping) {
+  constexpr double kLongLines = kWarpWidth * kWideLoadsInFlight;  // have a warp each in any case
+  constexpr double kManyEntries = 4;                              // for each thread that the GPU holds
+  const double bytes = streamed_bytes(shape);
+  const bool outgrows_cache = bytes > static_cast<double>(machine.l2_bytes) * 3 / 4;
+  const bool is_regular =
+      shape.reduction->walk->statistics->deviation < lines.mean / 4 && lines.longest < 2 * lines.mean;
+  if (lines.mean >= kLongLines ||
+      !(lines.is_uneven || outgrows_cache || (lines.share() > kManyEntries && !is_regular)))
+    return;
+  mapping.lane_terms = mapping.batch = kWideLoadsInFlight;
+  mapping.limit = power_of_two(2 * std::sqrt(lines.longest), 2 * kLongLines, kNoLimit);
+  mapping.threads = kSmallBlock;
+  mapping.streams = outgrows_cache;
+}
+
+void map_walk(const Shape& shape, const GpuMachine& machine, double load, GpuMapping& mapping) {
   constexpr double kWorthAligning = 48;          // terms, of which aligning takes up to three apart
   constexpr double kLoadsThatCuttingCosts = 32;  // in the time to publish partial states and merge them
   const Level& level = shape.reduction->walk;
@@ -160,6 +222,9 @@ void map_walk(const Shape& shape, double load, GpuMapping& mapping) {
       level->statistics.has_value(), is_uneven(shape)};
   if (can_share_among_lanes(shape, mapping))
     mapping.reduction_lanes = power_of_two(lanes_for(lines, mapping), 1, kWarpWidth / mapping.column_lanes);
+  mapping.columns_first = !is_narrow(mapping) && mapping.reduction_lanes > 2;
+  if (!is_narrow(mapping) && mapping.team == 1 && !has_deeper_loops(shape))
+    share_long_lines_among_warps(lines, mapping);
   if (!shape.beside.empty() && mapping.reduction_lanes * mapping.column_lanes == kWarpWidth &&
       lines.mean >= kSmallBlock)
     give_each_line_a_block(shape, mapping);
@@ -168,22 +233,35 @@ void map_walk(const Shape& shape, double load, GpuMapping& mapping) {
     mapping.threads = kLargeBlock;
     if (!is_narrow(mapping)) mapping.batch = std::min(mapping.batch, kWideLoadsInFlight);
   }
+  // So do short lines whose indices are checked.
+  if (level->trust == Trust::Unchecked && load > 2 && lines.mean < kWorthAligning / 2 &&
+      !is_narrow(mapping) && shape.state_bytes <= 4)
+    mapping.batch = std::min(mapping.batch, kWideLoadsInFlight);
   // A block keeps its place until its longest line ends, and nothing sorts a user's own segments by length.
-  if (level->is_users_own() && !lines.is_known && !is_narrow(mapping)) mapping.threads = kSmallBlock / 2;
-  mapping.aligned =
-      mapping.reduction_lanes == 1 && lines.mean >= kWorthAligning && mapping.batch >= kWideLoadsInFlight;
+  if (level->is_users_own() && !lines.is_known && !is_narrow(mapping) && !mapping.columns_first)
+    mapping.threads = kSmallBlock / 2;
+  mapping.aligned = !level->is_users_own() && mapping.reduction_lanes == 1 && lines.mean >= kWorthAligning &&
+                    mapping.batch >= kWideLoadsInFlight;
   if (!shape.can_cut) return;
 
   mapping.limit = piece_limit(lines, shape, mapping);
-  if (level->trust == Trust::Inspected && lines.is_uneven && !is_narrow(mapping)) {
+  if (level->trust == Trust::Inspected && lines.is_uneven && !is_narrow(mapping) &&
+      estimate(level->lines) < kManyLines) {
     mapping.window = kNoLimit;
   } else if (lines.longest <= static_cast<double>(mapping.limit) +
                                   kLoadsThatCuttingCosts * static_cast<double>(mapping.reduction_lanes)) {
     mapping.limit = 0;
   }
+  if (can_form_gangs(shape, mapping)) consider_gangs(lines, shape, machine, mapping);
 }
 
 }  // namespace
+
+bool can_form_gangs(const Shape& shape, const GpuMapping& mapping) {
+  const Level& level = shape.reduction->walk;
+  return level && level->statistics && level->trust == Trust::Inspected && shape.can_cut &&
+         shape.free.size() == 1 && shape.beside.empty() && mapping.batch > 1;
+}
 
 bool is_uneven(const Shape& shape) {
   if (!shape.reduction || !shape.reduction->walk) return true;
@@ -198,11 +276,19 @@ void map_reduction(const Shape& shape, const GpuMachine& machine, GpuMapping& ma
   const auto is_short_loop = [](const Axis& nested) {
     return nested.is_static && nested.extent <= kWordsInAnAccess;
   };
+  const bool is_two_deep = std::ranges::equal(shape.nested, shape.outer_nested, {}, &Axis::var, &Axis::var);
   const bool has_light_steps =
       !shape.nested.empty() && (mapping.team > 1 || std::ranges::all_of(shape.nested, is_short_loop));
   if (shape.inner_reductions.size() > shape.beside.size() || !shape.nested.empty())
-    mapping.batch = has_light_steps ? kWideLoadsInFlight : 1;
-  (shape.reduction->walk ? map_walk : map_range)(shape, load_of(shape, machine, mapping), mapping);
+    mapping.batch = has_light_steps && is_two_deep ? kWideLoadsInFlight : 1;
+  const double load = load_of(shape, machine, mapping);
+  if (shape.reduction->walk) {
+    map_walk(shape, machine, load, mapping);
+  } else if (shape.is_mostly_idle) {
+    map_mostly_idle(shape, mapping);
+  } else {
+    map_range(shape, load, mapping);
+  }
   // What follows the pieces of a reduction runs on one thread.
   const auto needs_lanes = [&](const Axis& other) { return 2 * other.extent >= shape.reduction->extent; };
   if (mapping.reduction_lanes > 1 && std::ranges::any_of(shape.beside, needs_lanes)) {

@@ -8,6 +8,8 @@ namespace sparloom::passes {
 // For a mapping whose rows and columns are chosen.
 void map_reduction(const Shape& shape, const ir::GpuMachine& machine, GpuMapping& mapping);
 
+bool can_form_gangs(const Shape& shape, const GpuMapping& mapping);
+
 // Whether the reduction's length may differ much from point to point.
 bool is_uneven(const Shape& shape);
 

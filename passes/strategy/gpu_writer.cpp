@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/build.h"
 #include "passes/analysis/loops.h"
@@ -32,7 +33,7 @@ std::string describe(const ScheduleWriter& writer, const Shape& shape, const Gpu
                     writer.name_of(shape.reduction->var), shape.reduction->extent));
   if (mapping.team > 1)
     say(fmt::format("{} of them share the reduction over {}", mapping.team,
-                    writer.name_of(shape.nested[0].var)));
+                    writer.name_of(shape.outer_nested[0].var)));
   if (mapping.parts > 1) say(fmt::format("up to {} parts of the reduction fill the GPU", mapping.parts));
   if (mapping.limit > 0)
     say(fmt::format("pieces of at most {} keep the threads evenly loaded{}", mapping.limit,
@@ -66,34 +67,70 @@ void write_reduction(ScheduleWriter& writer, const Axis& reduction, const GpuMap
 void write_loops_beside(ScheduleWriter& writer, const Shape& shape, const GpuMapping& mapping) {
   for (const Axis& axis : shape.beside) {
     if (2 * axis.extent < mapping.reduction_lanes) continue;
+    // Unless the columns are vectors already.
+    const int vector = mapping.columns.empty() ? widest_vector(shape, axis) : 1;
     if (axis.reduces) {
       write_reduction(writer, axis,
                       {.reduction_lanes = mapping.reduction_lanes,
                        .columns_first = mapping.columns_first,
+                       .reduction_vector = vector,
                        .batch = mapping.batch});
     } else if (mapping.reduction_lanes > 1) {
+      const auto wide = writer.split(axis.var, vector, axis.var, "group", "item");
       const auto rounds =
-          writer.split(axis.var, mapping.reduction_lanes * mapping.batch, axis.var, "round", "share");
+          writer.split(wide.outer, mapping.reduction_lanes * mapping.batch, axis.var, "round", "share");
       const auto turns = writer.split(rounds.inner, mapping.reduction_lanes, axis.var, "turn", "lane");
       writer.reorder({turns.inner, turns.outer});
       writer.bind(turns.inner, mapping.columns_first ? LoopKind::ThreadY : LoopKind::ThreadX);
       writer.unroll(turns.outer);
+      writer.vectorise(wide.inner);
     }
   }
 }
 
 void write_nested_reductions(ScheduleWriter& writer, const Shape& shape, const GpuMapping& mapping,
                              const Var& team) {
+  const auto is_among = [](const std::vector<Axis>& axes, const Axis& axis) {
+    return std::ranges::count(axes, axis.var, &Axis::var) > 0;
+  };
+  for (const Axis& outer : shape.outer_nested) {
+    if (team && !is_among(shape.nested, outer)) writer.apply(rewrite::Share{outer.var, team});
+  }
   for (const Axis& nested : shape.nested) {
     const int vector = widest_vector(shape, nested);
     const auto wide = writer.split(nested.var, vector, nested.var, "group", "item");
-    if (team) writer.apply(rewrite::Share{wide.outer, team});
+    const bool is_shared = team && is_among(shape.outer_nested, nested);
+    if (is_shared) writer.apply(rewrite::Share{wide.outer, team});
     writer.vectorise(wide.inner);
     const auto exact = as_integer(trip_count(nested.bounds));
-    const int64_t round = vector * mapping.team;
-    if (exact && *exact % round == 0 && *exact > round && *exact / round <= kWideLoadsInFlight)
+    const int64_t round = vector * (is_shared ? mapping.team : 1);
+    const auto is_gathered = [&](const Operand& operand) {
+      return operand.along(nested) == Stride::Gathered;
+    };
+    if (exact && *exact % round == 0 && *exact > round && *exact / round <= kWideLoadsInFlight) {
       writer.unroll(wide.outer);
+    } else if (mapping.batch == 1 && nested.extent > kLoadsInFlight * round &&
+               std::ranges::any_of(shape.operands, is_gathered)) {
+      writer.unroll(writer.split(wide.outer, kWideLoadsInFlight, nested.var, "batch", "next").inner);
+    }
   }
+}
+
+Choices write_gangs(ScheduleWriter writer, const Shape& shape, const GpuMapping& mapping) {
+  const Var& walk = shape.reduction->var;
+  const Var gang = writer.fresh("gang");
+  writer.apply(rewrite::Gangs{walk, mapping.lane_terms, mapping.limit > 0 ? mapping.limit : kNoLimit, gang});
+  const auto blocks = writer.split(gang, mapping.threads / kWarpWidth, gang, "block", "slot");
+  writer.bind(blocks.outer, LoopKind::BlockX);
+  writer.bind(blocks.inner, LoopKind::ThreadY);
+  writer.unroll(writer.split(walk, mapping.batch, walk, "batch", "next").inner);
+  write_nested_reductions(writer, shape, mapping, {});
+  for (const Buffer& buffer : mapping.streams ? read_once(shape) : std::set<Buffer>())
+    writer.apply(rewrite::Stream{buffer});
+  return writer.finish(
+      fmt::format("each line gets a lane for {} terms of the reduction over {}; pieces of at most {} keep "
+                  "the warps evenly loaded",
+                  mapping.lane_terms, writer.name_of(walk), mapping.limit));
 }
 
 void bind_in_turn(ScheduleWriter& writer, Mapping level, const std::vector<Var>& loops, int axis) {
@@ -106,6 +143,7 @@ void bind_in_turn(ScheduleWriter& writer, Mapping level, const std::vector<Var>&
 
 Choices write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMapping& mapping) {
   constexpr int64_t kMostThreadsAlongZ = 64;
+  if (mapping.lane_terms > 0) return write_gangs(std::move(writer), shape, mapping);
   using Parts = ScheduleWriter::Parts;
   std::vector<Var> rows = loops_of(shape, mapping.rows);
   std::vector<Var> columns = loops_of(shape, mapping.columns);
@@ -173,6 +211,10 @@ Choices write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMappin
   writer.unroll(lanes.outer);
   writer.vectorise(groups.inner);
   if (shape.reduction) write_reduction(writer, *shape.reduction, mapping);
+  if (shape.sweep) {
+    const Var& sweep = shape.sweep->var;
+    writer.unroll(writer.split(sweep, mapping.batch, sweep, "batch", "next").inner);
+  }
   if (mapping.spreads_beside && mapping.limit == 0 && mapping.parts == 1)
     write_loops_beside(writer, shape, mapping);
   write_nested_reductions(writer, shape, mapping, teams.inner);

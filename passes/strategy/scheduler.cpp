@@ -110,7 +110,11 @@ class Scheduler {
     for (Step& needed : choice.draft.setup) add(std::move(needed), module_.setup);
     for (Nest& needed : choice.draft.before) add(std::move(needed), phase);
     phase.emplace_back(std::move(launch));
-    for (Nest& needed : choice.draft.after) add(std::move(needed), phase);
+    if (const std::optional<Draft::Merge>& merge = choice.draft.merge) {
+      Draft merging(merge->nest, options_, module_.planned);
+      merging.pieces_to_merge = merge->pieces;
+      phase.emplace_back(start_launch(choose(merging).draft));
+    }
   }
 
  private:

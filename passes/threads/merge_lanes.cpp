@@ -33,9 +33,10 @@ Stmt exchange_warps(const Accumulator& accumulator, const Launch& launch, int wa
   return sequence({sequence(allocations), publish, sequence(reads)});
 }
 
-// Has every thread merge, in order, the states that the `warps` warps of its plane hold for its column.
-Stmt merge_warps_in_turn(const Accumulator& accumulator, const Launch& launch, int warps,
-                         const MergeSlot& slot, const Span& span) {
+// Has the rows of each warp merge the states that the `warps` warps of its plane hold for their column. Each
+// row takes as many of them as there are for each.
+Stmt take_from_warps(const Accumulator& accumulator, const Launch& launch, int warps, const MergeSlot& slot,
+                     const Span& span) {
   const int64_t columns = launch.block[0];
   const int64_t rows_in_a_warp = launch.block[1] / warps;
   const auto index_on = [&](int axis) {
@@ -44,7 +45,8 @@ Stmt merge_warps_in_turn(const Accumulator& accumulator, const Launch& launch, i
   const auto place = [&](const Expr& warp) {
     return ((slot.index * launch.block[2] + index_on(2)) * warps + warp) * columns + index_on(0);
   };
-  const Var warp = make_var("warp");
+  const int64_t takers = std::min<int64_t>(rows_in_a_warp, warps);
+  const Var turn = make_var("turn");
   std::vector<Stmt> allocations, writes, reads;
   std::vector<Expr> theirs;
   for (const Buffer& cell : accumulator.state) {
@@ -55,14 +57,16 @@ Stmt merge_warps_in_turn(const Accumulator& accumulator, const Launch& launch, i
         Store{partial, {place(index_on(1) / rows_in_a_warp)}, load(cell), StoreOp::Assign, Sharing::Disjoint},
         span));
     const Var other = make_var("other_" + cell->name, cell->type);
-    reads.push_back(let(other, load(partial, {place(ref(warp))}, span), span));
+    reads.push_back(
+        let(other, load(partial, {place(ref(turn) * takers + index_on(1) % takers)}, span), span));
     theirs.push_back(ref(other));
   }
   reads.push_back(merge_into(accumulator, theirs));
-  return sequence({sequence(allocations),
-                   branch(equal(index_on(1) % rows_in_a_warp, integer(0)), sequence(writes), {}, span),
-                   reset(accumulator),
-                   loop(warp, range(integer(0), integer(warps)), LoopKind::Unroll, sequence(reads), span)});
+  return sequence(
+      {sequence(allocations),
+       branch(equal(index_on(1) % rows_in_a_warp, integer(0)), sequence(writes), {}, span),
+       reset(accumulator),
+       loop(turn, range(integer(0), integer(warps / takers)), LoopKind::Unroll, sequence(reads), span)});
 }
 
 }  // namespace
@@ -89,11 +93,13 @@ Stmt merge_lanes_along_y(const Accumulator& accumulator, const Launch& launch, c
                          const Span& span) {
   const int columns = launch.block[0];
   const int rows_in_a_warp = std::clamp(kWarpWidth / columns, 1, launch.block[1]);
-  Stmt within_warps =
-      merge_by_shuffles(accumulator, rows_in_a_warp, rows_in_a_warp * columns, span, /*stride=*/columns);
   const int warps = launch.block[1] / rows_in_a_warp;
-  if (warps <= 1) return within_warps;
-  return sequence({within_warps, merge_warps_in_turn(accumulator, launch, warps, slot, span)});
+  const auto merge_rows = [&](int rows) {
+    return merge_by_shuffles(accumulator, rows, rows_in_a_warp * columns, span, /*stride=*/columns);
+  };
+  if (warps <= 1) return merge_rows(rows_in_a_warp);
+  return sequence({merge_rows(rows_in_a_warp), take_from_warps(accumulator, launch, warps, slot, span),
+                   merge_rows(std::min(rows_in_a_warp, warps))});
 }
 
 }  // namespace sparloom::passes

@@ -74,8 +74,8 @@ std::string Inspector::key_of(const ir::Inspection& inspection, const EarlierTab
                      [&](const ir::GroupTargets& it) { return canonical_text(exprs, it.vars); },
                      [&](const ir::SumExtents& it) { return canonical_text(exprs, {it.group}); },
                      [&](const ir::CutLines& it) {
-                       return fmt::format("{} {} {}", earlier_table(earlier, it.offsets).key, it.limit,
-                                          it.sort_window);
+                       return fmt::format("{} {} {} {}", earlier_table(earlier, it.offsets).key, it.limit,
+                                          it.sort_window, it.lane_terms);
                      },
                      [&](const ir::ExpandLines& it) { return earlier_table(earlier, it.offsets).key; },
                      [&](const ir::ListPoints& it) { return canonical_text(exprs, it.vars); }},

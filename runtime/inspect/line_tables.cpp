@@ -75,16 +75,50 @@ void for_each_piece(std::span<const Offset> offsets, int64_t limit, const Visito
   }
 }
 
+// Lists an aligned run of lines as one warp's work if they are short enough, and otherwise its two halves.
+template <class Offset>
+void add_gangs(std::span<const Offset> offsets, int64_t first, int64_t width_bits,
+               const ir::CutLines& request, std::vector<Piece>& gangs) {
+  const int64_t count = ir::kWarpWidth >> width_bits;
+  const int64_t past = std::min(first + count, std::ssize(offsets) - 1);
+  int64_t longest = 0;
+  for (int64_t line = first; line < past; ++line)
+    longest = std::max<int64_t>(longest, offsets[line + 1] - offsets[line]);
+  if (first >= past || (count == 1 && longest > request.limit)) return;
+  if (count == 1 || longest <= std::min(request.lane_terms << width_bits, request.limit)) {
+    gangs.push_back({first, offsets[first], offsets[past], width_bits - ir::CutLines::kWholeWarp - 1});
+    return;
+  }
+  add_gangs(offsets, first, width_bits + 1, request, gangs);
+  add_gangs(offsets, first + count / 2, width_bits + 1, request, gangs);
+}
+
+// The pieces of long lines come first, since they take longest.
+template <class Offset>
+std::vector<Piece> gangs_of(std::span<const Offset> offsets, const ir::CutLines& request) {
+  std::vector<Piece> gangs;
+  for_each_piece(offsets, request.limit, [&](const Piece& piece) {
+    if (piece.slot >= 0) gangs.push_back(piece);
+  });
+  for (int64_t first = 0; first + 1 < std::ssize(offsets); first += ir::kWarpWidth)
+    add_gangs(offsets, first, 0, request, gangs);
+  return gangs;
+}
+
 // `longest` bounds the pieces' lengths.
 template <class Field, class Offset>
 void write_pieces(Field* table, int64_t count, std::span<const Offset> offsets, const ir::CutLines& request,
-                  int64_t longest) {
+                  int64_t longest, const std::vector<Piece>& gangs) {
   const auto write = [table](int64_t place, const Piece& piece) {
     Field* fields = table + 4 * place;
     for (const int64_t field : {piece.line, piece.begin, piece.end, piece.slot})
       *fields++ = static_cast<Field>(field);
   };
   int64_t written = 0;
+  if (request.lane_terms > 0) {
+    for (const Piece& gang : gangs) write(written++, gang);
+    return;
+  }
   if (request.sort_window <= 1)
     return for_each_piece(offsets, request.limit, [&](const Piece& piece) { write(written++, piece); });
   if (request.sort_window >= count) {
@@ -119,14 +153,17 @@ Pieces cut(const ir::CutLines& request, std::span<const Offset> offsets) {
   }
   Pieces result;
   result.slot_count = std::reduce(siblings.begin(), siblings.end());
-  result.piece_count = std::ssize(offsets) - 1 - std::ssize(siblings) + result.slot_count;
+  const std::vector<Piece> gangs = request.lane_terms > 0 ? gangs_of(offsets, request) : std::vector<Piece>();
+  result.piece_count = request.lane_terms > 0
+                           ? std::ssize(gangs)
+                           : std::ssize(offsets) - 1 - std::ssize(siblings) + result.slot_count;
   result.pieces = table_for(request.pieces, 4 * result.piece_count);
   result.slots = table_for(request.slots, 2 * result.slot_count);
   longest = std::min(longest, request.limit);
   if (void* table = result.pieces.owner().get(); request.pieces && request.pieces->type == ir::Type::I32) {
-    write_pieces(static_cast<int32_t*>(table), result.piece_count, offsets, request, longest);
+    write_pieces(static_cast<int32_t*>(table), result.piece_count, offsets, request, longest, gangs);
   } else if (request.pieces) {
-    write_pieces(static_cast<int64_t*>(table), result.piece_count, offsets, request, longest);
+    write_pieces(static_cast<int64_t*>(table), result.piece_count, offsets, request, longest, gangs);
   }
   for (int64_t first = 0; const int64_t count : siblings) {
     for (int64_t slot = first; request.slots && slot < first + count; ++slot) {

@@ -130,6 +130,8 @@ std::string purpose_of(const ir::Inspection& inspection, const ir::Program& prog
           },
           [](const ir::CutLines& it) {
             if (!it.slots) return fmt::format("sort the lines of {} by length", it.offsets->name);
+            if (it.lane_terms > 0)
+              return fmt::format("share the lines of {} out among warps", it.offsets->name);
             return fmt::format("cut {} into pieces of at most {}{}", it.offsets->name, it.limit,
                                it.sort_window > 0 ? ", longest first" : "");
           },

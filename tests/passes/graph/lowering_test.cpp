@@ -91,7 +91,7 @@ TEST(PlainLoops, StoresThatMayCollideStayInOrder) {
 std::vector<std::string> fused(const std::string& text) {
   ir::Module module;
   for (const ir::Stmt& part : ir::statements_of(tree(text))) module.run.emplace_back(ir::Nest{.body = part});
-  fuse_nests(module);
+  fuse_nests(module, {});
   std::vector<std::string> texts;
   for (const ir::Nest& nest : ir::steps_of<ir::Nest>(module.run)) texts.push_back(text_of(nest.body));
   return texts;

@@ -110,7 +110,8 @@ TEST(Inspections, EqualOnesShareTheirTables) {
     const ir::Var count = ir::make_var("count");
     ir::Environment environment;
     const std::vector<Finding> findings = inspector.run(
-        {ir::GroupEntries{0, 1, offsets}, ir::CutLines{offsets, limit, 0, table(), {}, count}}, environment);
+        {ir::GroupEntries{0, 1, offsets}, ir::CutLines{offsets, limit, 0, 0, table(), {}, count}},
+        environment);
     EXPECT_EQ(environment.values.at(count), expected_count);
     return findings.at(1).table;
   };
