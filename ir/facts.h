@@ -11,11 +11,13 @@
 
 namespace sparloom::ir {
 
-// The variant is valid for any value in `range` that `multiple_of` divides. A size of 0 is always exact.
+// The variant is valid for any value in `range` that `multiple_of` divides. A size of 0 is exact, unless it
+// is dynamic.
 struct CountFacts {
   Interval range = {1, std::numeric_limits<int32_t>::max()};
   int64_t multiple_of = 1;
   int64_t estimate = 1024;  // only guides strategies
+  bool dynamic = false;     // it differs between a plan's runs
 
   bool operator==(const CountFacts&) const = default;
 };

@@ -24,7 +24,8 @@ struct VarNode {
   int64_t multiple_of = 1;
   // A likely value. Only the sizes and counts that the host knows before any launch have one.
   std::optional<int64_t> estimate;
-  std::string label;  // what schedules call a loop over it, if that is not its name
+  std::string label;     // what schedules call a loop over it, if that is not its name
+  bool dynamic = false;  // a size that differs between a plan's runs, so the setup may not use it
   uint64_t serial = 0;
 };
 

@@ -9,7 +9,7 @@
 //     nest x { for i in 0..i64(n) free { x[i] = x[i] * 2.0 } }
 //   }
 //
-// Declarations  var v: i64 @range(low, high) @multiple(4) @about(estimate) @label(name)
+// Declarations  var v: i64 @range(low, high) @multiple(4) @about(estimate) @dynamic @label(name)
 //               buffer B: f32[M, N] @strides(s, 1) @align(4) @offsets(low, high) @values(low, high)
 //                 @coherent @constant @shared @local @typical_extent(n) @elements(E)
 //                 @csr @csc @coo @pattern @levels(L0, L1) @like(A) @ragged(g) @blocks(L)

@@ -123,6 +123,8 @@ bool Parser::var_head(VarNode& node) {
       node.range = interval();
     } else if (accept("about")) {
       node.estimate = closed(count_after<int64_t>("("));
+    } else if (accept("dynamic")) {
+      node.dynamic = true;
     } else if (accept("label")) {
       expect("(");
       node.label = closed(word());

@@ -164,6 +164,7 @@ std::string Printer::description(const Var& var, bool with_type) {
   text += interval_text("range", var->range);
   if (var->multiple_of != 1) text += fmt::format(" @multiple({})", var->multiple_of);
   if (var->estimate) text += fmt::format(" @about({})", *var->estimate);
+  if (var->dynamic) text += " @dynamic";
   return var->label.empty() ? text : text + " @label(" + value(var->label) + ")";
 }
 

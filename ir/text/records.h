@@ -55,7 +55,7 @@ SPARLOOM_RECORD(ListPoints, "list_points", vars, extents, cost, points, count);
 SPARLOOM_RECORD(Repeat, "repeat", var, begin, end, step);
 SPARLOOM_RECORD(Nest, "nest", name, span, heading, origin, any_order, body);
 
-SPARLOOM_RECORD(CountFacts, "", range, multiple_of, estimate);
+SPARLOOM_RECORD(CountFacts, "", range, multiple_of, estimate, dynamic);
 SPARLOOM_RECORD(StrideFacts, "", unit, multiple_of);
 SPARLOOM_RECORD(TensorFacts, "", strides, alignment, small, constant, entries, offset_type, index_type, lines,
                 largest_extents);

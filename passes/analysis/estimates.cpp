@@ -18,6 +18,10 @@ bool is_static(const Expr& expr) {
 
 bool is_static(const Range& bounds) { return is_static(bounds.begin) && is_static(bounds.end); }
 
+bool uses_dynamic_size(const Expr& expr) {
+  return std::ranges::any_of(free_vars(expr), [](const Var& var) { return var->dynamic; });
+}
+
 int64_t estimate(const Expr& expr) {
   Environment environment;
   for (const Var& var : free_vars(expr)) {

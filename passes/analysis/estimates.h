@@ -8,6 +8,8 @@ namespace sparloom::passes {
 // Whether the host can evaluate `expr` from sizes and counts alone.
 bool is_static(const ir::Expr& expr);
 bool is_static(const ir::Range& bounds);
+// Whether it may differ between a plan's runs because a size does.
+bool uses_dynamic_size(const ir::Expr& expr);
 // For a static expression.
 int64_t estimate(const ir::Expr& expr);
 // The same as a factor or a divisor: at least 1.

@@ -81,8 +81,12 @@ bool is_zero_fill(const Step& step, const Buffer& array) {
 Var make_count(std::string name, const CountFacts& count, Backend backend) {
   const Type type =
       backend == Backend::Cuda && range_of(Type::I32).contains(count.range) ? Type::I32 : Type::I64;
-  return make_var({std::move(name), type, count.range, count.multiple_of,
-                   std::clamp(count.estimate, count.range.low, count.range.high)});
+  return make_var({.name = std::move(name),
+                   .type = type,
+                   .range = count.range,
+                   .multiple_of = count.multiple_of,
+                   .estimate = std::clamp(count.estimate, count.range.low, count.range.high),
+                   .dynamic = count.dynamic});
 }
 
 Buffer make_table(std::string name, std::vector<Expr> shape, const Expr& largest, int64_t lowest) {

@@ -173,8 +173,8 @@ Stmt fuse_by_search(Draft& draft, const Band& band, const Var& fused, const Leve
   const Stmt body =
       sequence({find_line(outer.var, fused, level, contains_stmt<For>(band.body), draft),
                 wrap(band.between, branch(is_entry, substitute(band.body, {{inner.var, ref(fused)}})))});
-  return loop(fused, range(integer(0), as_integer(level->lines) == 0 ? integer(0) : level->entries),
-              LoopKind::Free, body, band.outermost->span);
+  return loop(fused, range(integer(0), zero_without_lines(level, level->entries)), LoopKind::Free, body,
+              band.outermost->span);
 }
 
 // The lines of a pattern and their walks become one loop over its entries. Null if the band is not that.
@@ -221,7 +221,8 @@ Stmt fuse_ragged(Draft& draft, const Band& band, const Var& fused) {
     const Range bounds = bounds_of(*substitute(header_of(*inner), values).as<For>());
     const Expr trips = trip_count(bounds);
     if (list.vars.size() == band.loops.size() || !stmt.same_as(band.loops[list.vars.size()])) {
-      if (!inner->accumulators.empty() && !list.cost && is_listable(trips)) list.cost = trips;
+      if (!inner->accumulators.empty() && !list.cost && is_listable(trips) && !uses_dynamic_size(trips))
+        list.cost = trips;
       return;
     }
     listable = listable && is_listable(trips) && as_integer(bounds.begin).has_value();
@@ -232,8 +233,9 @@ Stmt fuse_ragged(Draft& draft, const Band& band, const Var& fused) {
     ranges.push_back(bounds);
   });
   if (!listable) return {};
+  const bool is_lasting = draft.planned && std::ranges::none_of(list.extents, uses_dynamic_size);
   const std::optional<PointNumbering> points =
-      draft.planned ? number_by_plan(list, fused, draft) : number_on_device(list, fused, draft);
+      is_lasting ? number_by_plan(list, fused, draft) : number_on_device(list, fused, draft);
   if (!points) return {};
   std::vector<Stmt> lets = {points->lookup};
   for (size_t at = 0; at < ranges.size(); ++at)

@@ -17,6 +17,15 @@ namespace {
 
 using namespace ir;
 
+// Whether a table of the scatter's targets would differ between a plan's runs.
+bool has_dynamic_targets(const Scatter& scatter) {
+  const auto is_dynamic = [](const For& outer) {
+    return std::ranges::any_of(exprs_of(outer.domain), uses_dynamic_size);
+  };
+  return std::ranges::any_of(scatter.colliding, is_dynamic) || uses_dynamic_size(scatter.target()) ||
+         std::ranges::any_of(scatter.target_extents(), uses_dynamic_size);
+}
+
 // Nothing if the host cannot work out the targets.
 std::optional<GroupTargets> inspection_of(const Scatter& scatter) {
   GroupTargets inspection = {.target_extents = scatter.target_extents()};
@@ -106,18 +115,22 @@ class ScatterGrouping {
     if (sources) return loop_over_targets(sources, steps);
     const Expr count = iterations_.count();
     const Expr target = scatter_.target();
-    Grouping grouping = {.items = count, .groups = targets_, .keeps_order = keeps_order};
+    // A failed check goes on with index 0, which needs a group even if a dynamic size is 0.
+    std::vector<Expr> extents = scatter_.target_extents();
+    for (Expr& extent : extents) extent = uses_dynamic_size(extent) ? maximum(extent, integer(1)) : extent;
+    const Expr groups = product_of(extents);
+    Grouping grouping = {.items = count, .groups = groups, .keeps_order = keeps_order};
     // A target that takes a loop to find is stored first, by a nest that a strategy can spread.
-    const Buffer table = iterations_.has_walk() || contains_expr<Reduce>(target)
-                             ? iterations_.tabulate(scatter_.node().buffer->name + "_targets", target,
-                                                    targets_, module_, steps)
-                             : Buffer();
+    const Buffer table =
+        iterations_.has_walk() || contains_expr<Reduce>(target)
+            ? iterations_.tabulate(scatter_.node().buffer->name + "_targets", target, groups, module_, steps)
+            : Buffer();
     grouping.group_of = [&](const Expr& item) {
       return table ? wide_load(table, coordinates_of(item, table->shape))
                    : iterations_.evaluated_at(target, item, module_, steps);
     };
     TableBuilder builder(module_.setup, steps, name_, "groups by target " + source_line(span_), span_);
-    const Buffer offsets = builder.add_table("offsets", {targets_ + 1}, count);
+    const Buffer offsets = builder.add_table("offsets", {groups + 1}, count);
     const Buffer members = builder.add_table("list", {count}, count - 1);
     grouping.place = [&](const Expr& item, const Expr& slot) { return own_store(members, {slot}, item); };
     builder.add_grouping(grouping, offsets);
@@ -229,7 +242,8 @@ Stmt grouped(const Scatter& scatter, bool is_fixed, std::vector<SharedGrouping>&
                            module);
   };
   const bool device_can = builds_tables_on_device(options) && !scatter.outgrows_its_tensors();
-  const std::optional<GroupTargets> inspection = is_fixed ? inspection_of(scatter) : std::nullopt;
+  const bool is_lasting = is_fixed && !has_dynamic_targets(scatter);
+  const std::optional<GroupTargets> inspection = is_lasting ? inspection_of(scatter) : std::nullopt;
   if (inspection && (module.planned || !device_can)) return grouping().by_inspection(*inspection);
   if (!device_can || node.op == StoreOp::Assign) return {};
   const bool is_fixed_by_plan = is_fixed && module.planned;
@@ -240,7 +254,7 @@ Stmt grouped(const Scatter& scatter, bool is_fixed, std::vector<SharedGrouping>&
   const bool pays = common != shared.end() || is_quicker_than_atomics(scatter, options.gpu);
   if (!needs_order && !(options.groups_by_cost && pays)) return {};
   // Only the variables of repeats and the scalar arguments have no estimate.
-  const bool is_once = is_fixed_by_plan &&
+  const bool is_once = is_lasting && module.planned &&
                        std::ranges::all_of(free_vars(StoreNest{scatter.colliding, scatter.nest.store}.around(
                                                let(make_var("target"), scatter.target()))),
                                            [](const Var& var) { return var->estimate.has_value(); });

@@ -15,6 +15,12 @@ Buffer make_line_cell(const Level& level) {
                       .values = {0, Ranges().interval(level->lines).high}});
 }
 
+Expr zero_without_lines(const Level& level, const Expr& count) {
+  if (as_integer(level->lines) == 0) return integer(0);
+  return uses_dynamic_size(level->lines) ? count * minimum(maximum(level->lines, integer(0)), integer(1))
+                                         : count;
+}
+
 Stmt search_line(const Level& level, const Expr& position, const Buffer& found) {
   const Buffer past = make_buffer(*found);
   const Var middle = make_var("middle");

@@ -12,4 +12,7 @@ ir::Buffer make_line_cell(const ir::Level& level);
 // line, and still never an earlier one for a later position.
 ir::Stmt search_line(const ir::Level& level, const ir::Expr& position, const ir::Buffer& found);
 
+// `count` searches, or none if the level has no line for them to find.
+ir::Expr zero_without_lines(const ir::Level& level, const ir::Expr& count);
+
 }  // namespace sparloom::passes
