@@ -149,6 +149,7 @@ class CudaBackend final : public Backend {
     return in_stream_order ? context().allocate_in_stream_order(bytes, stream) : context().allocate(bytes);
   }
   void zero(void* memory, size_t bytes, Stream stream) override { context().zero(memory, bytes, stream); }
+  bool is_capturing(Stream stream) override { return context().is_capturing(stream); }
   void copy(void* target, const void* source, size_t bytes, Stream stream) override {
     context().copy(target, source, bytes, stream);
   }

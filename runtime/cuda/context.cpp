@@ -102,6 +102,12 @@ void Context::copy(void* target, const void* source, size_t bytes, Handle stream
     require(Current(*this)->copy(address_of(target), address_of(source), bytes, stream), "copy memory");
 }
 
+// Asking about the default stream fails while a stream that it would wait for is being captured.
+bool Context::is_capturing(Handle stream) const {
+  int status = kNotCapturing;
+  return Current(*this)->capture_status(stream, &status) != kSuccess || status != kNotCapturing;
+}
+
 void Context::upload(void* target, const void* host, size_t bytes, Handle stream) const {
   if (bytes == 0) return;
   require(Current(*this)->upload(address_of(target), host, bytes, stream), "copy to the GPU");

@@ -29,6 +29,7 @@ class Context : public std::enable_shared_from_this<Context> {
   std::shared_ptr<void> allocate_in_stream_order(size_t bytes, Handle stream);
   void zero(void* memory, size_t bytes, Handle stream) const;
   void copy(void* target, const void* source, size_t bytes, Handle stream) const;
+  bool is_capturing(Handle stream) const;
   // These three wait for the stream.
   void upload(void* target, const void* host, size_t bytes, Handle stream) const;
   void download(void* host, const void* source, size_t bytes, Handle stream) const;

@@ -18,6 +18,22 @@ std::array<int64_t, 3> grid_of(const ir::Launch& launch, const ir::Environment& 
   return grid;
 }
 
+ArrayArgument array_in(const Memory& memory) { return {memory.data.get(), {0, memory.elements - 1}}; }
+
+const ir::ArrayBinding& binding_of(const ir::Module& module, const ir::Buffer& buffer) {
+  const auto array = std::ranges::find(module.arrays, buffer, &ir::ArrayBinding::buffer);
+  if (array == module.arrays.end())
+    throw ir::InternalError("nothing supplies the buffer '" + buffer->name + "'");
+  return *array;
+}
+
+// Null unless the variable is a scalar parameter.
+const ir::ScalarBinding* parameter_in(const ir::Module& module, const ir::Var& var) {
+  const auto scalar = std::ranges::find(module.scalars, var, &ir::ScalarBinding::var);
+  return scalar != module.scalars.end() && scalar->source == ir::ScalarBinding::Source::Scalar ? &*scalar
+                                                                                               : nullptr;
+}
+
 }  // namespace
 
 uint64_t scalar_bits(ir::Type type, const Scalar& scalar) {
@@ -77,27 +93,34 @@ void Launcher::add_argument(uint64_t bits, ir::Interval bounds) {
   if (settings_.passes_bounds) bounds_.push_back(bounds);
 }
 
+uint64_t Launcher::address_of(const ArrayArgument& array) const {
+  return reinterpret_cast<uintptr_t>(array.offsets.high < array.offsets.low ? settings_.placeholder
+                                                                            : array.data);
+}
+
+uint64_t Launcher::count_bits(const ir::Var& var) const {
+  const auto found = environment_.values.find(var);
+  if (found == environment_.values.end()) throw ir::InternalError("nothing supplies '" + var->name + "'");
+  if (found->second != ir::wrap_to(var->type, found->second)) {
+    throw ir::InternalError(fmt::format("'{}' is {}, which does not fit its type", var->name, found->second));
+  }
+  return scalar_bits(var->type, {found->second});
+}
+
 void Launcher::add_buffer(const ir::Module& module, const ir::Buffer& buffer, const Arguments& arguments,
                           const Resources& resources) {
-  const auto add = [&](const void* data, ir::Interval bounds) {
-    add_argument(reinterpret_cast<uintptr_t>(bounds.high < bounds.low ? settings_.placeholder : data),
-                 bounds);
-  };
+  const auto add = [&](const ArrayArgument& array) { add_argument(address_of(array), array.offsets); };
   if (const auto found = resources.memory.find(buffer); found != resources.memory.end()) {
-    add(found->second.data.get(), {0, found->second.elements - 1});
+    add(array_in(found->second));
     return;
   }
-  const auto array = std::ranges::find(module.arrays, buffer, &ir::ArrayBinding::buffer);
-  if (array == module.arrays.end())
-    throw ir::InternalError("nothing supplies the buffer '" + buffer->name + "'");
-  if (array->part == ir::ArrayBinding::Part::Values) slots_[array->parameter].push_back({arguments_.size()});
-  const ArrayArgument given = arguments.array(*array);
-  add(given.data, given.offsets);
+  const ir::ArrayBinding& array = binding_of(module, buffer);
+  if (array.part == ir::ArrayBinding::Part::Values) slots_[array.parameter].push_back({arguments_.size()});
+  add(arguments.array(array));
 }
 
 void Launcher::add_scalar(const ir::Module& module, const ir::Var& var, const Arguments& arguments) {
-  const auto scalar = std::ranges::find(module.scalars, var, &ir::ScalarBinding::var);
-  if (scalar != module.scalars.end() && scalar->source == ir::ScalarBinding::Source::Scalar) {
+  if (const ir::ScalarBinding* scalar = parameter_in(module, var)) {
     slots_[scalar->index].push_back({arguments_.size(), var});
     add_argument(scalar_bits(var->type, arguments.scalar(scalar->index)));
     return;
@@ -105,12 +128,28 @@ void Launcher::add_scalar(const ir::Module& module, const ir::Var& var, const Ar
   for (Loop& loop : loops_) {
     if (loop.repeat->var == var) loop.places.push_back(arguments_.size());
   }
-  const auto found = environment_.values.find(var);
-  if (found == environment_.values.end()) throw ir::InternalError("nothing supplies '" + var->name + "'");
-  if (found->second != ir::wrap_to(var->type, found->second)) {
-    throw ir::InternalError(fmt::format("'{}' is {}, which does not fit its type", var->name, found->second));
+  add_argument(count_bits(var));
+}
+
+void Launcher::resize(const ir::Module& module, const Arguments& arguments, const Resources& resources) {
+  for (const auto& [var, value] : resources.environment.values) environment_.values[var] = value;
+  for (const Loop& loop : loops_) environment_.values[loop.repeat->var] = 0;
+  for (Prepared& step : launches_) {
+    size_t place = step.first_argument;
+    for (const ir::LaunchBuffer& argument : step.launch->buffers) {
+      const auto found = resources.memory.find(argument.buffer);
+      const ArrayArgument array = found != resources.memory.end()
+                                      ? array_in(found->second)
+                                      : arguments.array(binding_of(module, argument.buffer));
+      if (settings_.passes_bounds) bounds_[place] = array.offsets;
+      arguments_[place++] = address_of(array);
+    }
+    for (const ir::Var& var : step.launch->scalars) {
+      if (parameter_in(module, var) == nullptr) arguments_[place] = count_bits(var);
+      ++place;
+    }
+    if (!step.grid_uses_scalars) step.grid = grid_of(*step.launch, environment_);
   }
-  add_argument(scalar_bits(var->type, {found->second}));
 }
 
 void Launcher::set_scalar(int parameter, const Scalar& scalar) {

@@ -52,6 +52,10 @@ class Launcher {
     for (const Slot& slot : slots_[parameter]) arguments_[slot.place] = reinterpret_cast<uintptr_t>(data);
   }
   void set_scalar(int parameter, const Scalar& scalar);
+  // Takes other sizes, strides and workspaces, with no allocation. The parameters must then be set again.
+  void resize(const ir::Module& module, const Arguments& arguments, const Resources& resources);
+  // It counts from the next `resize`.
+  void set_placeholder(const void* memory) { settings_.placeholder = memory; }
   bool reads(int parameter) const { return !slots_[parameter].empty(); }
 
   void run(FaultChannel& faults, Stream stream);
@@ -88,6 +92,8 @@ class Launcher {
                   const Resources& resources);
   void add_scalar(const ir::Module& module, const ir::Var& var, const Arguments& arguments);
   void add_argument(uint64_t bits, ir::Interval bounds = {});
+  uint64_t address_of(const ArrayArgument& array) const;
+  uint64_t count_bits(const ir::Var& var) const;
 
   LaunchSettings settings_;
   ir::Environment environment_;
