@@ -183,6 +183,10 @@ PlanOptions options_of(const sparloom_plan_options& from) {
     options.constant.emplace_back(
         given(given(from.constant, "the list of constants")[at], "a constant's name"));
   }
+  for (size_t at = 0; at < from.dynamic_count; ++at) {
+    options.dynamic.emplace_back(
+        given(given(from.dynamic, "the list of dynamic sizes")[at], "a dynamic size's name"));
+  }
   if (from.tune_seconds != 0) options.tune_seconds = from.tune_seconds;
   if (from.tuning_file != nullptr) options.tuning_file = from.tuning_file;
   return options;

@@ -110,10 +110,6 @@ Argument argument_of(const std::string& name, const Value& value) {
   return {name, std::get<double>(value)};
 }
 
-bool is_constant(const Parameter& parameter) {
-  return parameter.role == Role::input && parameter.kind != Kind::scalar;
-}
-
 }  // namespace
 
 void check_names(const Kernel& kernel, const Request& request) {
@@ -140,7 +136,8 @@ std::string missing_input(const Kernel& kernel, const Request& request) {
   return {};
 }
 
-Call::Call(const Program& program, Kernel kernel, const Request& request) : kernel_(std::move(kernel)) {
+Call::Call(const Program& program, Kernel kernel, const Request& request)
+    : kernel_(std::move(kernel)), dynamic_(request.plan.dynamic) {
   for (const auto& [name, word] : request.sizes) {
     const int64_t size = parse_whole_word<int64_t>(word).value_or(-1);
     if (size < 0)
@@ -237,6 +234,14 @@ std::vector<Argument> Call::arguments() const {
   return list;
 }
 
+bool Call::is_constant(const Parameter& parameter) const {
+  const auto shapes_it = [&](const std::string& size) {
+    return tools::shape_uses(kernel_, parameter.name, size);
+  };
+  return parameter.role == Role::input && parameter.kind != Kind::scalar &&
+         std::ranges::none_of(dynamic_, shapes_it);
+}
+
 std::vector<std::string> Call::constants() const {
   std::vector<std::string> names;
   for (const Parameter& parameter : kernel_.parameters()) {
@@ -249,6 +254,9 @@ std::vector<Argument> Call::run_arguments() const {
   std::vector<Argument> list;
   for (const Parameter& parameter : kernel_.parameters()) {
     if (!is_constant(parameter)) list.push_back(argument_of(parameter.name, value(parameter.name)));
+  }
+  for (const auto& [name, size] : sizes_) {
+    if (std::ranges::count(dynamic_, name) > 0) list.emplace_back(name, size);
   }
   return list;
 }

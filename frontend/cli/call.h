@@ -21,7 +21,7 @@ class Call {
 
   // The sizes and every value. Each borrows from this object.
   std::vector<Argument> arguments() const;
-  // The pure input tensors, and the parameters that are left for a plan's runs.
+  // The pure input tensors that no dynamic size shapes, and the arguments that are left for a plan's runs.
   std::vector<std::string> constants() const;
   std::vector<Argument> run_arguments() const;
   const Value& value(const std::string& name) const { return values_.at(name); }
@@ -30,7 +30,10 @@ class Call {
   void read(const Parameter& parameter, const std::string& word);
   void refuse_rearranged_patterns(const Request& request) const;
 
+  bool is_constant(const Parameter& parameter) const;
+
   Kernel kernel_;
+  std::vector<std::string> dynamic_;
   std::map<std::string, int64_t> sizes_;
   std::map<std::string, Value> values_;
   std::vector<std::string> rearranged_;

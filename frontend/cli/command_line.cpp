@@ -85,6 +85,10 @@ class Grammar {
         ->type_name("NAME=N")
         ->allow_extra_args(false);
     app.add_flag("--no-plan", request_.no_plan, "Take the direct path, which inspects nothing");
+    app.add_option("--dynamic", request_.plan.dynamic, "Plan for any value of this size")
+        ->type_name("NAME")
+        ->allow_extra_args(false)
+        ->excludes("--no-plan");
     app.add_option("--barriers", words_.barriers, "How barriers are placed")->type_name("auto|block|manual");
     app.add_flag("--unchecked", request_.compile.unchecked, "Do not check indices");
     app.add_flag("--deterministic", request_.compile.deterministic,

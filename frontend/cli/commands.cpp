@@ -99,7 +99,8 @@ class Job {
   }
 
   tools::Variant variant(const Call& call) const {
-    if (request_.inputs.empty()) return tools::Variant::direct(kernel_, call.arguments());
+    if (request_.inputs.empty() && request_.plan.dynamic.empty())
+      return tools::Variant::direct(kernel_, call.arguments());
     return request_.no_plan ? tools::Variant::direct(kernel_, call.arguments())
                             : tools::Variant::planned(kernel_, call.arguments(), plan_options(call));
   }

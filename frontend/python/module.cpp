@@ -112,10 +112,11 @@ auto describe_parameters(const Kernel& kernel) {
 
 PlanOfKernel make_plan(const Kernel& kernel, const nb::dict& arguments, uintptr_t stream,
                        std::vector<std::string> constant, bool tune, double tune_seconds,
-                       std::string tuning_file) {
+                       std::string tuning_file, std::vector<std::string> dynamic) {
   const Borrowed borrowed(kernel, arguments);
   const PlanOptions options = {std::move(constant),    tune, tune_seconds,
-                               std::move(tuning_file), {},   stream_at(stream)};
+                               std::move(tuning_file), {},   stream_at(stream),
+                               std::move(dynamic)};
   return {kernel, without_gil([&] { return kernel.plan(borrowed.all(), options); })};
 }
 
@@ -158,6 +159,11 @@ void bind_plan(const nb::module_& module) {
              Borrowed borrowed(self.kernel);
              const DenseView view = borrowed.view_of(name, values, false);
              without_gil([&] { self.plan.set_values(name, view, stream_at(stream)); });
+           })
+      .def("shape_of",
+           [](PlanOfKernel& self, std::string_view name, const nb::dict& arguments) {
+             const Extents shape = self.plan.shape_of(name, Borrowed(self.kernel, arguments).all());
+             return std::vector<int64_t>(shape.begin(), shape.end());
            })
       .def("source", [](const PlanOfKernel& self) { return without_gil([&] { return self.plan.source(); }); })
       .def("explain", [](const PlanOfKernel& self) { return self.plan.explain(); })

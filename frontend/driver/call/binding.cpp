@@ -94,19 +94,23 @@ void bind_parameter(const Signature& signature, int parameter, const Argument& a
 void bind_size(const Signature& signature, const Argument& argument, Binding& binding) {
   const int size = signature.find_size(argument.name);
   if (size < 0) signature.unknown_name(argument.name);
+  binding.sizes[size] = checked_size(signature, argument, binding.sizes[size].has_value());
+}
+
+}  // namespace
+
+int64_t checked_size(const Signature& signature, const Argument& argument, bool is_repeated) {
   const auto* value = std::get_if<int64_t>(&argument.value);
   const char* fault = value == nullptr                       ? "must be an integer"
                       : *value < 0 || *value > kLargestCount ? "must be from 0 to 2^60"
-                      : binding.sizes[size]                  ? "is given twice"
+                      : is_repeated                          ? "is given twice"
                                                              : nullptr;
   if (fault != nullptr) {
     throw ir::UserError(ir::ErrorKind::Argument, signature.program.span,
                         fmt::format("the size {} {}", argument.name, fault));
   }
-  binding.sizes[size] = *value;
+  return *value;
 }
-
-}  // namespace
 
 Scalar checked_scalar(const Signature& signature, int parameter, const Argument& argument) {
   const ir::Type type = ir_type(signature.parameters[parameter].type);

@@ -39,6 +39,7 @@ void require_no_overlap(const Signature& signature, const Binding& binding);
 
 // The checks of one argument on its own.
 Scalar checked_scalar(const Signature& signature, int parameter, const Argument& argument);
+int64_t checked_size(const Signature& signature, const Argument& argument, bool is_repeated);
 // Leaves the values alone. The index arrays may have any stride.
 SparseView checked_pattern(const Signature& signature, int parameter, const SparseView& matrix,
                            std::optional<Device> device);

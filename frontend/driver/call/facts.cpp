@@ -65,13 +65,12 @@ ir::CountFacts dense_size(int64_t size, Detail detail) {
 }
 
 void add_layout(const DenseView& view, ir::TensorFacts& facts) {
-  const ir::Interval offsets = offsets_of(view);
-  facts.small = facts.small && offsets.low > INT32_MIN && offsets.high < INT32_MAX;
-  if (offsets.high >= offsets.low)
+  facts.small = facts.small && has_small_offsets(view);
+  if (element_count(view.shape) > 0)
     facts.alignment = std::min(facts.alignment, alignment_of(view.data, view.type));
   if (is_row_major(view)) return;
   for (const int64_t stride : view.strides) {
-    facts.strides.push_back({stride == 1, power_of_two_in(stride, kVectorBytes / size_in_bytes(view.type))});
+    facts.strides.push_back({stride == 1, vector_multiple_in(stride, view.type)});
   }
 }
 
@@ -217,6 +216,15 @@ ir::Facts plan_facts(const Signature& signature, const Binding& binding, Survey&
 
 int alignment_of(const void* address, Type type) {
   return reinterpret_cast<uintptr_t>(address) % kVectorBytes == 0 ? kVectorBytes : size_in_bytes(type);
+}
+
+int64_t vector_multiple_in(int64_t count, Type type) {
+  return power_of_two_in(count, kVectorBytes / size_in_bytes(type));
+}
+
+bool has_small_offsets(const DenseView& view) {
+  const ir::Interval offsets = offsets_of(view);
+  return offsets.low > INT32_MIN && offsets.high < INT32_MAX;
 }
 
 size_t hash_of(const ir::Facts& facts) {

@@ -19,6 +19,11 @@ ir::Facts plan_facts(const Signature& signature, const Binding& binding, Survey&
 // 16 bytes if the address has that alignment, else that of its elements.
 int alignment_of(const void* address, Type type);
 
+// The largest power of two that divides `count`, up to the number of elements in the widest access.
+int64_t vector_multiple_in(int64_t count, Type type);
+// Whether each element's offset fits 32 bits with a sign.
+bool has_small_offsets(const DenseView& view);
+
 size_t hash_of(const ir::Facts& facts);
 
 }  // namespace sparloom::driver

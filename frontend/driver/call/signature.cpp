@@ -88,6 +88,10 @@ int Signature::find_size(std::string_view name) const {
   return -1;
 }
 
+bool Signature::shape_uses(int parameter, int size) const {
+  return shape_reads(program.parameters[parameter], {.scalar = program.sizes[size]});
+}
+
 int Signature::require_parameter(std::string_view name) const {
   const int found = find_parameter(name);
   if (found < 0) unknown_name(name);

@@ -29,6 +29,7 @@ struct Signature {
     return parameters[parameter].kind != Parameter::Kind::scalar &&
            parameters[parameter].kind != Parameter::Kind::pattern;
   }
+  bool shape_uses(int parameter, int size) const;
   bool is_written(int parameter) const { return parameters[parameter].role != Parameter::Role::input; }
 
   ir::Program program;

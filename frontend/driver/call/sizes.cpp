@@ -46,18 +46,6 @@ std::vector<Equation> equations_of(const Signature& signature, const Binding& bi
   return equations;
 }
 
-// Whether `expr` is a * var + b.
-bool is_linear(const ir::Expr& expr, const ir::Var& var) {
-  if (!ir::uses(expr, var) || ir::as_var(expr) == var) return true;
-  if (const auto* unary = expr.as<ir::Unary>()) {
-    return unary->op == ir::UnaryOp::Negate && is_linear(unary->operand, var);
-  }
-  const auto* node = expr.as<ir::Binary>();
-  if (node == nullptr || !is_linear(node->left, var) || !is_linear(node->right, var)) return false;
-  return node->op == ir::BinaryOp::Add || node->op == ir::BinaryOp::Sub ||
-         (node->op == ir::BinaryOp::Mul && !(ir::uses(node->left, var) && ir::uses(node->right, var)));
-}
-
 class Solver {
  public:
   Solver(const Signature& signature, Binding& binding)
@@ -109,21 +97,10 @@ class Solver {
     if (open_size(var) < 0 || !is_linear(*equation.declared, var)) return false;
 
     ir::Environment trial = binding_.environment;
-    trial.values[var] = 0;
-    const std::optional<int64_t> base = inspect::evaluate_exactly(*equation.declared, trial);
-    trial.values[var] = 1;
-    const std::optional<int64_t> next = inspect::evaluate_exactly(*equation.declared, trial);
-    if (!base || !next || *base == *next) return false;
-    const __int128 slope = static_cast<__int128>(*next) - *base;
-    const __int128 rise = static_cast<__int128>(equation.actual) - *base;
-    if (rise % slope != 0 || rise / slope < 0 || rise / slope > kLargestCount) {
-      signature_.refuse(
-          equation.parameter,
-          fmt::format("has extent {} on axis {}, and no size {} makes {} equal to that", equation.actual,
-                      equation.axis, var->name, ir::print(*equation.declared)));
-    }
-    fix(size_number(var), static_cast<int64_t>(rise / slope), equation);
-    return true;
+    const std::optional<int64_t> value =
+        solve_linear(signature_, equation.parameter, equation.axis, equation.actual, size_number(var), trial);
+    if (value) fix(size_number(var), *value, equation);
+    return value.has_value();
   }
 
   std::string origin_of(const ir::Var& var) const {
@@ -188,6 +165,40 @@ int64_t extent_of(const Signature& signature, const Binding& binding, int parame
 void solve_sizes(const Signature& signature, Binding& binding) {
   Solver(signature, binding).solve();
   check_entry_counts(signature, binding);
+}
+
+bool is_linear(const ir::Expr& expr, const ir::Var& var) {
+  if (!ir::uses(expr, var) || ir::as_var(expr) == var) return true;
+  if (const auto* unary = expr.as<ir::Unary>()) {
+    return unary->op == ir::UnaryOp::Negate && is_linear(unary->operand, var);
+  }
+  const auto* node = expr.as<ir::Binary>();
+  if (node == nullptr || !is_linear(node->left, var) || !is_linear(node->right, var)) return false;
+  return node->op == ir::BinaryOp::Add || node->op == ir::BinaryOp::Sub ||
+         (node->op == ir::BinaryOp::Mul && !(ir::uses(node->left, var) && ir::uses(node->right, var)));
+}
+
+const ir::Expr& declared_extent(const Signature& signature, int parameter, size_t axis) {
+  return signature.program.parameters[parameter].tensor->shape[declared_axis(signature, parameter, axis)];
+}
+
+std::optional<int64_t> solve_linear(const Signature& signature, int parameter, size_t axis, int64_t extent,
+                                    int size, ir::Environment& environment) {
+  const ir::Expr& declared = declared_extent(signature, parameter, axis);
+  const ir::Var& var = signature.program.sizes[size];
+  if (declared.as<ir::VarRef>() != nullptr) return extent;
+  environment.values[var] = 0;
+  const std::optional<int64_t> base = inspect::evaluate_exactly(declared, environment);
+  environment.values[var] = 1;
+  const std::optional<int64_t> next = inspect::evaluate_exactly(declared, environment);
+  if (!base || !next || *base == *next) return {};
+  const __int128 slope = static_cast<__int128>(*next) - *base;
+  const __int128 rise = static_cast<__int128>(extent) - *base;
+  if (rise % slope != 0 || rise / slope < 0 || rise / slope > kLargestCount) {
+    signature.refuse(parameter, fmt::format("has extent {} on axis {}, and no size {} makes {} equal to that",
+                                            extent, axis, var->name, ir::print(declared)));
+  }
+  return static_cast<int64_t>(rise / slope);
 }
 
 bool is_known(const ir::Expr& expr, const ir::Environment& environment) {

@@ -8,6 +8,16 @@ namespace sparloom::driver {
 // Finds each size that the given tensors fix, and throws an Argument error if they disagree.
 void solve_sizes(const Signature& signature, Binding& binding);
 
+// Whether `expr` is a * var + b.
+bool is_linear(const ir::Expr& expr, const ir::Var& var);
+// The declared extent of a matrix's axis, or of an axis of a view that does not count entries.
+const ir::Expr& declared_extent(const Signature& signature, int parameter, size_t axis);
+// The value of `size` that gives the axis this extent; nothing if the size makes no difference. The declared
+// extent is linear in the size, and `environment` has its other variables. It is left with any value for
+// this.
+std::optional<int64_t> solve_linear(const Signature& signature, int parameter, size_t axis, int64_t extent,
+                                    int size, ir::Environment& environment);
+
 // Whether the environment has every variable in `expr`.
 bool is_known(const ir::Expr& expr, const ir::Environment& environment);
 

@@ -17,7 +17,6 @@ namespace sparloom::driver {
 namespace {
 
 constexpr size_t kMostRecentCode = 512;
-constexpr size_t kPlaceholderBytes = 256;
 
 std::shared_ptr<backend::Backend> make_backend(Target target, const CompileOptions& options) {
   const auto refuse = [](const std::string& message) {

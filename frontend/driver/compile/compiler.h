@@ -23,6 +23,8 @@ struct Compiled {
   Executables setup, run;  // empty until it is loaded
 };
 
+constexpr size_t kPlaceholderBytes = 256;
+
 // What every call on a device needs.
 struct DeviceState {
   std::unique_ptr<runtime::FaultChannel> faults;  // for direct calls

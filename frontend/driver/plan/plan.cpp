@@ -7,48 +7,12 @@
 #include "frontend/driver/call/facts.h"
 #include "frontend/driver/call/transfer.h"
 #include "frontend/driver/compile/stopwatch.h"
+#include "frontend/driver/plan/shared_tables.h"
 #include "frontend/driver/tune/tuner.h"
 #include "frontend/errors/errors.h"
 #include "runtime/process/fork.h"
 
 namespace sparloom::driver {
-namespace {
-
-// The same memory and counts under the names that `other` gives them. Both modules have the same schedule.
-Resources renamed_for(const ir::Module& other, const ir::Module& module, const Resources& resources) {
-  const auto require = [](bool holds) {
-    if (!holds) throw ir::InternalError("alignment changed a schedule's tables or workspaces");
-  };
-  require(std::ranges::equal(other.setup, module.setup, {}, &ir::Step::index, &ir::Step::index));
-  Resources result = {resources.environment};
-  const auto share = [&](const ir::Buffer& name, const ir::Buffer& known) {
-    const auto found = resources.memory.find(known);
-    if (!name || found == resources.memory.end()) return;
-    require(name->type == known->type);
-    result.memory[name] = found->second;
-  };
-  for (size_t at = 0; at < module.setup.size(); ++at) {
-    if (const auto* workspace = std::get_if<ir::Workspace>(&other.setup[at]))
-      share(workspace->buffer, std::get<ir::Workspace>(module.setup[at]).buffer);
-    if (!std::holds_alternative<ir::Inspection>(module.setup[at])) continue;
-    const auto& theirs = std::get<ir::Inspection>(other.setup[at]);
-    const auto& ours = std::get<ir::Inspection>(module.setup[at]);
-    require(theirs.index() == ours.index());
-    const std::vector<ir::Buffer> tables = inspect::tables_of(theirs);
-    for (size_t table = 0; table < tables.size(); ++table)
-      share(tables[table], inspect::tables_of(ours)[table]);
-    const std::vector<ir::Var> counts = inspect::counts_of(theirs);
-    for (size_t count = 0; count < counts.size(); ++count) {
-      const auto found = resources.environment.values.find(inspect::counts_of(ours)[count]);
-      if (counts[count] && found != resources.environment.values.end()) {
-        result.environment.values[counts[count]] = found->second;
-      }
-    }
-  }
-  return result;
-}
-
-}  // namespace
 
 // One thread's use of the plan.
 class PlanCore::Turn {
@@ -78,7 +42,7 @@ class PlanCore::Turn {
             ir::ErrorKind::Argument, {},
             "the process forked while another thread was setting this plan's values; make a new plan");
       }
-      runtime::zero_workspaces(plan_.compiler_.backend(), plan_.compiled_->module, plan_.resources_, nullptr);
+      plan_.clear_workspaces(nullptr);
     } catch (...) {
       plan_.busy_in_ = earlier;
       throw;
@@ -104,19 +68,25 @@ PlanCore::PlanCore(std::shared_ptr<Kernel::State> kernel, Arguments arguments, c
 
   binding_ = given;
   mark_constants(signature, options.constant, binding_);
+  const DynamicSizes dynamic = dynamic_sizes(signature, options.dynamic, binding_);
   Planner planner(compiler_, given, options.stream, Planner::Life::Lasting);
   assume_layouts(signature, planner.survey(), compiler_.target().device(), binding_);
   take_snapshots(given, options.stream);
-  choose_variant(planner, options);
+  const std::shared_ptr<const Compiled> any_size = choose_variants(planner, dynamic, options);
+  RunShapes* shapes = nullptr;
+  if (!dynamic.empty()) {
+    require_fixed_setup(compiled_->module);
+    shapes = &shapes_.emplace(signature, binding_, dynamic);
+  }
   compiler_.warnings().add_all(compiled_->module.warnings);
   compiler_.warnings().add_all(warnings_);
   compiler_.warnings().deliver();
 
   resources_ = planner.prepare(compiled_->module, binding_);
   setup_.emplace(make_launcher(compiler_, *compiled_, Launcher::Phase::Setup, binding_, resources_));
-  launcher_.emplace(make_launcher(compiler_, *compiled_, Launcher::Phase::Run, binding_, resources_));
+  variants_.emplace(compiler_, compiled_, any_size, binding_, shapes, resources_, options.stream);
   validator_.emplace(signature, compiler_.target().device(), binding_, compiled_->facts, options.constant,
-                     scalars_fixed_by(signature, compiled_->module));
+                     scalars_fixed_by(signature, compiled_->module), shapes);
   remember_structures(planner.survey(), options);
   setup_->run(*faults_, options.stream);
   // The caller may now change its arrays, and run on any stream.
@@ -136,20 +106,34 @@ void PlanCore::take_snapshots(const Binding& given, Stream stream) {
   }
 }
 
-void PlanCore::choose_variant(Planner& planner, const PlanOptions& options) {
-  const ir::Facts facts = plan_facts(compiler_.signature(), binding_, planner.survey());
+void PlanCore::choose_variant(Planner& planner, const ir::Facts& facts, const PlanOptions& options) {
   const Stopwatch stopwatch;
   if (options.tune && !compiler_.own_schedule()) {
     Tuning tuning = tune(compiler_, planner, binding_, facts, options);
     compiled_ = std::move(tuning.chosen);
     warnings_ = std::move(tuning.warnings);
     tuned_ = tuning.measured;
-    times_.compile = tuning.first_compile_seconds;
-    times_.tune = stopwatch.seconds() - times_.compile;
+    times_.compile += tuning.first_compile_seconds;
+    times_.tune += stopwatch.seconds() - tuning.first_compile_seconds;
   } else {
     compiled_ = compiler_.compile(facts);
-    times_.compile = stopwatch.seconds();
+    times_.compile += stopwatch.seconds();
   }
+}
+
+std::shared_ptr<const Compiled> PlanCore::choose_variants(Planner& planner, const DynamicSizes& dynamic,
+                                                          const PlanOptions& options) {
+  const Signature& signature = compiler_.signature();
+  const DynamicFacts facts =
+      dynamic_facts(signature, binding_, dynamic, plan_facts(signature, binding_, planner.survey()));
+  choose_variant(planner, facts.usual, options);
+  if (facts.any_size == facts.usual) return compiled_;
+  const Stopwatch stopwatch;
+  std::shared_ptr<const Compiled> any_size = compile_for_same_tables(compiler_, *compiled_, facts.any_size);
+  times_.compile += stopwatch.seconds();
+  if (any_size) return any_size;
+  choose_variant(planner, facts.any_size, options);
+  return compiled_;
 }
 
 void PlanCore::remember_structures(Survey& survey, const PlanOptions& options) {
@@ -176,7 +160,7 @@ void PlanCore::release_unneeded() {
   for (int at = 0; at < signature.count(); ++at) {
     // A lone matrix needs no copy: setup runs again only when it has just been given new values.
     const bool rereads = setup_->reads(at) && matrices > (feeds_setup(at) ? 1 : 0);
-    if (!launcher_->reads(at) && !rereads) snapshots_[at].reset();
+    if (!variants_->first_launcher().reads(at) && !rereads) snapshots_[at].reset();
   }
   if (matrices > 0) return;
   setup_.reset();
@@ -184,32 +168,9 @@ void PlanCore::release_unneeded() {
                 [&](const auto& entry) { return !takes(compiled_->module.run, entry.first); });
 }
 
-Launcher& PlanCore::misaligned_launcher() {
-  if (misaligned_launcher_) return *misaligned_launcher_;
-  const Signature& signature = compiler_.signature();
-  ir::Facts facts = compiled_->facts;
-  for (int at = 0; at < signature.count(); ++at) {
-    if (signature.has_values(at) && !binding_.parameters[at].constant) {
-      facts.tensors[at].alignment = size_in_bytes(signature.parameters[at].type);
-    }
-  }
-  std::shared_ptr<const Compiled> compiled =
-      compiler_.compile(facts, schedule_of(compiled_->module.schedules));
-  const runtime::ForkGuard guard;  // a child must find the launcher whole, or not at all
-  misaligned_compiled_ = std::move(compiled);
-  const ir::Module& module = misaligned_compiled_->module;
-  compiler_.warnings().add_all(module.warnings);
-  Resources resources = renamed_for(module, compiled_->module, resources_);
-  add_bound_scalars(module, binding_, resources.environment);
-  for (const ir::Workspace& workspace : ir::steps_of<ir::Workspace>(module.setup)) {
-    const auto found = resources.memory.find(workspace.buffer);
-    if (found != resources.memory.end() &&
-        found->second.elements != runtime::elements_in(workspace.buffer, resources.environment)) {
-      throw ir::InternalError("alignment changed the size of '" + workspace.buffer->name + "'");
-    }
-  }
-  return misaligned_launcher_.emplace(
-      make_launcher(compiler_, *misaligned_compiled_, Launcher::Phase::Run, binding_, resources));
+void PlanCore::clear_workspaces(Stream stream) {
+  runtime::zero_workspaces(compiler_.backend(), compiled_->module, resources_, stream);
+  variants_->clear_workspaces(stream);
 }
 
 template <class Work>
@@ -218,18 +179,18 @@ void PlanCore::recovering(Stream stream, const Work& work) {
     work();
   } catch (const ir::UserError& error) {
     if (error.kind != ir::ErrorKind::Device && error.kind != ir::ErrorKind::Unavailable) {
-      runtime::zero_workspaces(compiler_.backend(), compiled_->module, resources_, stream);
+      clear_workspaces(stream);
     }
     throw;
   } catch (...) {
-    runtime::zero_workspaces(compiler_.backend(), compiled_->module, resources_, stream);
+    clear_workspaces(stream);
     throw;
   }
 }
 
 void PlanCore::run(Arguments arguments, Stream stream) {
   const Turn turn(*this);
-  Launcher& launcher = validator_->admit(arguments) ? *launcher_ : misaligned_launcher();
+  Launcher& launcher = variants_->launcher_for(validator_->admit(arguments), stream);
   validator_->pass_to(launcher);
   compiler_.warnings().deliver();
   recovering(stream, [&] {
@@ -246,6 +207,7 @@ void PlanCore::run(Arguments arguments, Stream stream) {
 void PlanCore::check(Stream stream) {
   const Turn turn(*this);
   compiler_.backend().synchronize(stream);
+  variants_->release_outgrown(stream);
   recovering(stream, [&] { faults_->throw_if_faulted(stream); });
 }
 
@@ -275,10 +237,19 @@ void PlanCore::set_values(std::string_view name, const DenseView& values, Stream
   recovering(stream, [&] { setup_->run(*faults_, stream); });
 }
 
+Extents PlanCore::shape_of(std::string_view name, Arguments arguments) {
+  const Turn turn(*this);
+  const Signature& signature = compiler_.signature();
+  const int parameter = signature.require_parameter(name);
+  if (signature.parameters[parameter].kind == Parameter::Kind::scalar)
+    signature.refuse(parameter, "is a scalar, so it has no shape");
+  return shapes_ ? shapes_->shape_of(parameter, arguments) : binding_.parameters[parameter].values.shape;
+}
+
 size_t PlanCore::memory_bytes() const {
   std::map<const void*, size_t> blocks;  // equal tables are one block
   for (const auto& [buffer, memory] : resources_.memory) blocks[memory.data.get()] = memory.bytes;
-  size_t total = 0;
+  size_t total = variants_->workspace_bytes();
   for (const auto& [data, bytes] : blocks) total += bytes;
   for (const std::optional<Array>& snapshot : snapshots_) total += snapshot ? stretch_of(*snapshot).bytes : 0;
   return total;
@@ -308,6 +279,10 @@ void Plan::check(Stream stream) {
 
 void Plan::set_values(std::string_view name, const DenseView& values, Stream stream) {
   guarded([&] { driver::core_of(*this).set_values(name, values, stream); });
+}
+
+Extents Plan::shape_of(std::string_view parameter, Arguments arguments) {
+  return guarded([&] { return driver::core_of(*this).shape_of(parameter, arguments); });
 }
 
 std::string Plan::source() const { return tools::Variant::of(*this).source(); }

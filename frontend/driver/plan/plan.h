@@ -2,6 +2,7 @@
 
 #include "frontend/driver/plan/run_validator.h"
 #include "frontend/driver/plan/structure.h"
+#include "frontend/driver/plan/variants.h"
 #include "frontend/driver/run/planner.h"
 #include "sparloom/tools.h"
 
@@ -15,10 +16,12 @@ class PlanCore {
   void run(Arguments arguments, Stream stream);
   void check(Stream stream);
   void set_values(std::string_view name, const DenseView& values, Stream stream);
+  Extents shape_of(std::string_view name, Arguments arguments);
   size_t memory_bytes() const;
 
   const std::shared_ptr<Kernel::State>& kernel() const { return kernel_; }
   const std::shared_ptr<const Compiled>& compiled() const { return compiled_; }
+  size_t variant_count() const { return variants_->count(); }
   const Resources& resources() const { return resources_; }
   const Binding& binding() const { return binding_; }
   const std::vector<ir::Note>& warnings() const { return warnings_; }
@@ -29,10 +32,13 @@ class PlanCore {
   class Turn;
 
   void take_snapshots(const Binding& given, Stream stream);
-  void choose_variant(Planner& planner, const PlanOptions& options);
+  void choose_variant(Planner& planner, const ir::Facts& facts, const PlanOptions& options);
+  // Gives the one that serves any size, which may be the first.
+  std::shared_ptr<const Compiled> choose_variants(Planner& planner, const DynamicSizes& dynamic,
+                                                  const PlanOptions& options);
   void remember_structures(Survey& survey, const PlanOptions& options);
   void release_unneeded();
-  Launcher& misaligned_launcher();
+  void clear_workspaces(Stream stream);
   // Leaves the plan fit to run again if `work` throws.
   template <class Work>
   void recovering(Stream stream, const Work& work);
@@ -42,9 +48,11 @@ class PlanCore {
   std::unique_ptr<runtime::FaultChannel> faults_;
   Binding binding_;  // constants are their snapshots; other addresses are stale
   std::vector<std::optional<Array>> snapshots_;
-  std::shared_ptr<const Compiled> compiled_, misaligned_compiled_;
-  Resources resources_;
-  std::optional<Launcher> setup_, launcher_, misaligned_launcher_;
+  std::shared_ptr<const Compiled> compiled_;  // the first variant, whose set-up serves them all
+  Resources resources_;                       // what that set-up makes
+  std::optional<Launcher> setup_;
+  std::optional<RunShapes> shapes_;  // if any size is dynamic
+  std::optional<PlanVariants> variants_;
   std::optional<RunValidator> validator_;
   std::vector<PlannedStructure> structures_;
   std::atomic<unsigned> busy_in_ = 0;  // the generation of the process in which a thread is using the plan

@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/process/fork.h"
+
 namespace sparloom::driver {
 
 RunValidator::RunValidator(const Signature& signature, Device device, const Binding& binding,
                            const ir::Facts& facts, const std::vector<std::string>& constants,
-                           const std::vector<int>& fixed_scalars)
-    : signature_(signature), device_(device), sizes_(binding.sizes) {
+                           const std::vector<int>& fixed_scalars, RunShapes* shapes)
+    : signature_(signature), device_(device), shapes_(shapes), sizes_(binding.sizes) {
   for (int at = 0; at < signature.count(); ++at) {
     const Parameter& parameter = signature.parameters[at];
     const Bound& bound = binding.parameters[at];
@@ -20,6 +22,7 @@ RunValidator::RunValidator(const Signature& signature, Device device, const Bind
     expected_.push_back({.rule = named  ? Rule::Refused
                                  : kept ? Rule::Optional
                                         : Rule::Needed,
+                         .is_resized = shapes != nullptr && std::ranges::count(shapes->resized(), at) > 0,
                          .bound = bound,
                          .footprint = Footprint(bound.values),
                          .empty = element_count(bound.values.shape) == 0,
@@ -44,6 +47,7 @@ bool RunValidator::admit(Arguments arguments) {
     expected.seen = false;
     expected.structure = nullptr;
   }
+  if (shapes_ != nullptr) shapes_->start();
   for (const Argument& argument : arguments) {
     const int parameter = signature_.find_parameter(argument.name);
     if (parameter < 0) {
@@ -69,6 +73,7 @@ bool RunValidator::admit(Arguments arguments) {
     if (!expected.seen) signature_.refuse(at, "has no argument");
     aligned = aligned && (reinterpret_cast<uintptr_t>(expected.data) & (expected.alignment - 1)) == 0;
   }
+  if (shapes_ != nullptr) shapes_->solve();
   for (const auto& [written, other] : rivals_) {
     const Expected& left = expected_[written];
     const Expected& right = expected_[other];
@@ -91,6 +96,7 @@ void RunValidator::pass_to(Launcher& launcher) const {
 }
 
 void RunValidator::admit_size(const Argument& argument) const {
+  if (shapes_ != nullptr && shapes_->take_size(argument)) return;
   const int size = signature_.find_size(argument.name);
   if (size < 0) signature_.unknown_name(argument.name);
   const auto* value = std::get_if<int64_t>(&argument.value);
@@ -136,9 +142,26 @@ void RunValidator::admit_tensor(int parameter, const Argument& argument) {
     signature_.refuse(parameter,
                       signature_.is_matrix(parameter) ? "must be a sparse matrix" : "must be a dense tensor");
   }
-  if (!fits(parameter, *view)) refuse_unless_equivalent(parameter, *view);
+  if (expected.is_resized) {
+    admit_resized(parameter, *view);
+  } else if (!fits(parameter, *view)) {
+    refuse_unless_equivalent(parameter, *view);
+  }
   if (signature_.is_extent[parameter]) expected.structure = &argument;
   expected.data = expected.empty ? nullptr : view->data;
+}
+
+void RunValidator::admit_resized(int parameter, const DenseView& view) {
+  Expected& expected = expected_[parameter];
+  if (!fits(parameter, view)) {
+    const DenseView given = checked_values(signature_, parameter, view, device_);
+    const runtime::ForkGuard guard;  // a child must find these all of one view
+    expected.bound.values = given;
+    expected.footprint = Footprint(given);
+    expected.empty = element_count(given.shape) == 0;
+    expected.row_major = is_row_major(given);
+  }
+  shapes_->take_tensor(parameter, expected.bound.values);
 }
 
 bool RunValidator::fits(int parameter, const DenseView& view) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "frontend/driver/call/layout.h"
+#include "frontend/driver/plan/run_shapes.h"
 #include "frontend/driver/run/launcher.h"
 
 namespace sparloom::driver {
@@ -8,9 +9,11 @@ namespace sparloom::driver {
 // Checks that the arguments of a run are what a plan was made for. Accepting them allocates nothing.
 class RunValidator {
  public:
-  // `constants` were named so; `fixed_scalars` must keep the values that the binding has.
+  // `constants` were named so; `fixed_scalars` must keep the values that the binding has. `shapes`
+  // is null unless sizes are dynamic; it is borrowed, and follows each run.
   RunValidator(const Signature& signature, Device device, const Binding& binding, const ir::Facts& facts,
-               const std::vector<std::string>& constants, const std::vector<int>& fixed_scalars);
+               const std::vector<std::string>& constants, const std::vector<int>& fixed_scalars,
+               RunShapes* shapes);
 
   // Throws an Argument error, or says whether each address is as well aligned as the facts promise.
   bool admit(Arguments arguments);
@@ -27,6 +30,7 @@ class RunValidator {
   };
   struct Expected {
     Rule rule = Rule::Needed;
+    bool is_resized = false;  // then the next four are of the latest view that was admitted
     Bound bound;
     Footprint footprint;
     bool empty = false;
@@ -43,11 +47,13 @@ class RunValidator {
   void admit_scalar(int parameter, const Argument& argument);
   void admit_tensor(int parameter, const Argument& argument);
   void admit_pattern(int parameter, const SparseView& matrix) const;
+  void admit_resized(int parameter, const DenseView& view);
   bool fits(int parameter, const DenseView& view) const;
   void refuse_unless_equivalent(int parameter, const DenseView& view) const;
 
   const Signature& signature_;
   Device device_;
+  RunShapes* shapes_;
   std::vector<std::optional<int64_t>> sizes_;
   std::vector<Expected> expected_;
   std::vector<std::pair<int, int>> rivals_;  // a written tensor, and another that it must not overlap

@@ -3,10 +3,10 @@
 #include "frontend/driver/call/layout.h"
 
 namespace sparloom::driver {
+namespace {
 
-Launcher make_launcher(Compiler& compiler, const Compiled& compiled, Launcher::Phase phase,
-                       const Binding& binding, const Resources& resources) {
-  const auto array = [&](const ir::ArrayBinding& wanted) {
+runtime::Arguments arguments_of(const Binding& binding) {
+  const auto array = [&binding](const ir::ArrayBinding& wanted) {
     using Part = ir::ArrayBinding::Part;
     const Bound& bound = binding.parameters[wanted.parameter];
     const DenseView& view = wanted.part == Part::Values    ? bound.values
@@ -14,14 +14,26 @@ Launcher make_launcher(Compiler& compiler, const Compiled& compiled, Launcher::P
                                                            : bound.indices;
     return runtime::ArrayArgument{view.data, offsets_of(view)};
   };
-  const auto scalar = [&](int parameter) { return binding.parameters[parameter].scalar; };
+  const auto scalar = [&binding](int parameter) { return binding.parameters[parameter].scalar; };
+  return {binding.parameters.size(), array, scalar};
+}
+
+}  // namespace
+
+Launcher make_launcher(Compiler& compiler, const Compiled& compiled, Launcher::Phase phase,
+                       const Binding& binding, const Resources& resources) {
   return {compiled.module,
           phase,
           phase == Launcher::Phase::Setup ? compiled.setup : compiled.run,
-          {binding.parameters.size(), array, scalar},
+          arguments_of(binding),
           resources,
           {compiler.device_state().placeholder.get(), &compiler.warnings(),
            compiler.target().kind == Target::Kind::sim}};
+}
+
+void resize_launcher(Launcher& launcher, const Compiled& compiled, const Binding& binding,
+                     const Resources& resources) {
+  launcher.resize(compiled.module, arguments_of(binding), resources);
 }
 
 }  // namespace sparloom::driver

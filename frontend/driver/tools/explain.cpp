@@ -49,6 +49,27 @@ std::string joined(const std::vector<std::string>& parts, std::string_view separ
   return text;
 }
 
+std::vector<std::string> dynamic_names(const Compiled& compiled) {
+  std::vector<std::string> names;
+  for (size_t at = 0; at < compiled.facts.sizes.size(); ++at) {
+    if (compiled.facts.sizes[at].dynamic) names.push_back(compiled.program.sizes[at]->name);
+  }
+  return names;
+}
+
+// A line that says what the schedule, the grids and the workspaces take each dynamic size to be.
+std::string dynamic_line(const Compiled& compiled) {
+  std::vector<std::string> parts;
+  for (size_t at = 0; at < compiled.facts.sizes.size(); ++at) {
+    const ir::CountFacts& size = compiled.facts.sizes[at];
+    if (!size.dynamic) continue;
+    parts.push_back(fmt::format("{}, scheduled for {}", compiled.program.sizes[at]->name, size.estimate));
+    if (size.multiple_of > 1)
+      parts.back() += fmt::format(" (a second variant takes what {} does not divide)", size.multiple_of);
+  }
+  return parts.empty() ? "" : "Dynamic: " + joined(parts, "; ") + "\n";
+}
+
 // In the language's own spelling, where every size is an i64.
 std::string formula_of(const ir::Expr& root) {
   return ir::print(ir::rewrite_exprs(root, [](const ir::Expr& expr) {
@@ -286,8 +307,9 @@ std::string assumed_gpu_line(const Report& report, std::string_view prefix) {
 
 std::string explain_as_text(const Report& report) {
   const ir::Module& module = report.compiled->module;
-  std::string text = fmt::format("{}, {}\n{}\n{}", report.compiled->program.name, mode_of(report),
-                                 assumed_gpu_line(report), schedule_text(report));
+  std::string text =
+      fmt::format("{}, {}\n{}{}\n{}", report.compiled->program.name, mode_of(report),
+                  dynamic_line(*report.compiled), assumed_gpu_line(report), schedule_text(report));
   const auto section = [&](std::string_view title, const Json& items, const auto& line_of) {
     if (!items.empty()) text += fmt::format("\n{}\n", title);
     for (const Json& item : items) text += line_of(item, report) + "\n";
@@ -321,6 +343,7 @@ std::string explain_as_json(const Report& report) {
                          {"gpu", is_gpu(report) ? describe(report.options.gpu) : Json()},
                          {"planned", report.compiled->facts.planned},
                          {"tuned", report.tuned},
+                         {"dynamic", dynamic_names(*report.compiled)},
                          {"schedule", schedule_text(report)},
                          {"nests", nests},
                          {"inspections", describe_all(ir::steps_of<ir::Inspection>(module.setup), report)},

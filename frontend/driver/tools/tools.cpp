@@ -87,6 +87,14 @@ void clear_cache() {
   guarded([] { runtime::DiskCache::from_environment().clear(); });
 }
 
+bool shape_uses(const Kernel& kernel, std::string_view parameter, std::string_view size) {
+  return guarded([&] {
+    const driver::Signature& signature = kernel.state().compiler.signature();
+    const int found = signature.find_size(size);
+    return found >= 0 && signature.shape_uses(signature.require_parameter(parameter), found);
+  });
+}
+
 Extents declared_shape(const Kernel& kernel, std::string_view parameter, Arguments arguments) {
   return guarded([&] {
     const driver::Signature& signature = kernel.state().compiler.signature();

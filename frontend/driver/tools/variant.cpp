@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "frontend/driver/call/dynamic.h"
 #include "frontend/driver/call/facts.h"
 #include "frontend/driver/plan/plan.h"
 #include "frontend/driver/tools/explain.h"
@@ -99,11 +100,14 @@ Variant Variant::planned(const Kernel& kernel, Arguments arguments, const PlanOp
     driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
     driver::Survey survey(signature, binding, compiler.backend(), options.stream);
     driver::mark_constants(signature, options.constant, binding);
+    const driver::DynamicSizes dynamic = driver::dynamic_sizes(signature, options.dynamic, binding);
     if (suffices_for_a_plan(signature, binding)) {
       driver::assume_layouts(signature, survey, compiler.target().device(), binding);
     }
-    return variant_of(kernel,
-                      preview(compiler, driver::plan_facts(signature, binding, survey), binding, survey));
+    const ir::Facts facts =
+        driver::dynamic_facts(signature, binding, dynamic, driver::plan_facts(signature, binding, survey))
+            .usual;
+    return variant_of(kernel, preview(compiler, facts, binding, survey));
   });
 }
 

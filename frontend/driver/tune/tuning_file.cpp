@@ -29,7 +29,8 @@ int64_t grade(double value, int steps) { return value < 1 ? -1 : std::llround(st
 
 std::string describe(const ir::CountFacts& count) {
   if (count.range.low == count.range.high) return fmt::format(" ={}", count.range.low);
-  return fmt::format(" ~{}/{}", grade(static_cast<double>(count.estimate), 4), count.multiple_of);
+  return fmt::format(" ~{}/{}{}", grade(static_cast<double>(count.estimate), 4), count.multiple_of,
+                     count.dynamic ? " dynamic" : "");
 }
 
 std::string describe(const ir::TensorFacts& tensor) {

@@ -104,6 +104,9 @@ typedef struct {
   double tune_seconds;
   const char* tuning_file;
   void* stream; /* on which the arguments become ready */
+  /* Sizes that may differ from run to run, such as a batch. */
+  const char* const* dynamic;
+  size_t dynamic_count;
 } sparloom_plan_options;
 
 typedef struct sparloom_kernel sparloom_kernel;

@@ -65,6 +65,9 @@ struct PlanOptions {
   std::string tuning_file = {};  // empty: the one in the cache folder
   std::function<void(int tried, int total)> progress = {};
   Stream stream = nullptr;  // on which the arguments become ready
+  // Sizes that may differ from run to run, such as a batch. No pattern, ragged tensor or constant may depend
+  // on one. The schedule is chosen for the values that they have when the plan is made.
+  std::vector<std::string> dynamic = {};
 };
 
 // One parameter of a kernel.
@@ -81,20 +84,24 @@ struct Parameter {
   std::string like;             // the matrix whose pattern a `like` tensor has
 };
 
-// A kernel fixed to sizes, layouts and patterns. One thread may use it at a time.
+// A kernel fixed to patterns, and to sizes and layouts unless they are dynamic. One thread may use it at a
+// time.
 class SPARLOOM_API Plan {
  public:
   Plan(Plan&&) noexcept;
   Plan& operator=(Plan&&) noexcept;
   ~Plan();
 
-  // Takes every parameter that is not constant. Allocates nothing and does not wait. A pattern or a ragged
-  // extent is compared with the plan's each time it is passed; to save that time, pass only values.
+  // Takes every parameter that is not constant. Does not wait, and allocates only if a dynamic size passes
+  // the largest so far. A pattern or a ragged extent is compared with the plan's each time it is passed; to
+  // save that time, pass only values.
   void run(Arguments arguments, Stream stream = nullptr);
   // Waits for the stream, and throws the first index error since the last check.
   void check(Stream stream = nullptr);
   // Gives a constant sparse matrix new values, in its stored order. The pattern is not inspected again.
   void set_values(std::string_view name, const DenseView& values, Stream stream = nullptr);
+  // The shape that a tensor's view must have in a run with these arguments, such as an output to allocate.
+  Extents shape_of(std::string_view parameter, Arguments arguments);
 
   std::string source() const;
   std::string explain() const;

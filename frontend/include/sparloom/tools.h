@@ -73,6 +73,9 @@ SPARLOOM_API Work work_of(const Kernel& kernel, Arguments arguments);
 // The shape in a dense or sparse parameter's declaration, for these arguments.
 SPARLOOM_API Extents declared_shape(const Kernel& kernel, std::string_view parameter, Arguments arguments);
 
+// Whether a parameter's declared shape uses the size. False if the kernel has no such size.
+SPARLOOM_API bool shape_uses(const Kernel& kernel, std::string_view parameter, std::string_view size);
+
 // What an integer parameter's values index, so that valid ones can be made up.
 struct IndexUse {
   std::vector<std::pair<std::string, int>> axes;  // of parameters

@@ -3,7 +3,8 @@
 import atexit
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from numbers import Integral
 from typing import Any, Literal
 
 from . import _cuda, _native
@@ -31,6 +32,13 @@ def _choice(what: str, value: str, choices: Sequence[str]) -> int:
     return choices.index(value)
 
 
+def _names_of_sizes(dynamic: object) -> list[str]:
+    names = list(dynamic) if isinstance(dynamic, Collection) and not isinstance(dynamic, str) else [dynamic]
+    if not all(isinstance(name, str) for name in names):
+        raise error("argument", f'dynamic must name sizes, as in ["T"], not {dynamic!r}')
+    return [str(name) for name in names]
+
+
 def _point_out_nvidia_packages() -> None:
     for folder in sys.path:
         if isinstance(folder, str) and os.path.isdir(os.path.join(folder, "nvidia")):
@@ -45,17 +53,20 @@ def _stream_to_check(library: Library) -> int:
 
 
 class Plan:
-    """A kernel fixed to sizes, layouts and patterns. One thread may use it at a time."""
+    """A kernel fixed to patterns, and to sizes and layouts unless they are dynamic.
+
+    One thread may use it at a time.
+    """
 
     def __init__(
-        self, native: _native.Plan, kernel: "Kernel", library: Library, shapes: dict[str, list[int]]
+        self, native: _native.Plan, kernel: "Kernel", library: Library, shapes: dict[str, list[int]] | None
     ) -> None:
         self._native = native
         self._signature = kernel._signature
         self._warnings = kernel._warnings
         self._library = library
         self._likely_library = library  # of the next call
-        self._shapes = shapes
+        self._shapes = shapes  # of the outputs, unless sizes are dynamic
         # A plan made from PyTorch's tensors is always on PyTorch's stream, whose order is the caller's.
         self._history = None if isinstance(library, PyTorch) else History()
 
@@ -66,7 +77,8 @@ class Plan:
             return self._call_with_care(arguments)
         for name, element in signature.outputs.items():
             if name not in arguments:
-                arguments[name] = library.empty(name, element, self._shapes[name])
+                shape = self._shapes[name] if self._shapes else self._native.shape_of(name, arguments)
+                arguments[name] = library.empty(name, element, shape)
         try:
             self._native.run(arguments, library.stream())
         finally:
@@ -80,7 +92,9 @@ class Plan:
             # A plan made from SciPy's matrix may always be run on PyTorch's tensors.
             if call.library.ordinal == HOST and not self._signature.inputs.isdisjoint(arguments):
                 self._likely_library = call.library
-            return call.run(self._native.run, self._shapes.__getitem__)
+            if self._shapes:
+                return call.run(self._native.run, self._shapes.__getitem__)
+            return call.run(self._native.run, lambda name: self._native.shape_of(name, call.arguments))
 
     @not_compiled
     def check(self) -> None:
@@ -146,6 +160,7 @@ class Kernel:
         /,
         *,
         constant: Sequence[str] = (),
+        dynamic: Collection[str] = (),
         tune: bool = False,
         tune_seconds: float = 10,
         tuning_file: str | os.PathLike[str] = "",
@@ -153,17 +168,19 @@ class Kernel:
     ) -> Plan:
         """Needs the patterns, the extents, the constants, and enough tensors to fix every size.
 
-        `named` holds arguments whose names clash with the options'.
+        `dynamic` names the sizes that may differ from run to run. `named` holds arguments whose names
+        clash with the options'.
         """
         names = [constant] if isinstance(constant, str) else list(constant)
-        options = (names, bool(tune), tune_seconds, os.fspath(tuning_file))
+        if self._is_own_argument(dynamic):
+            arguments["dynamic"], dynamic = dynamic, ()
+        sizes = _names_of_sizes(dynamic)
+        options = (names, bool(tune), tune_seconds, os.fspath(tuning_file), sizes)
         with self._warnings, Call(self._signature, {**(named or {}), **arguments}) as call:
             native = self._compiled_beside(call.library)
             plan = native.plan(call.arguments, call.stream, *options)
-            shapes = {
-                name: native.shape_of(name, call.arguments, call.stream) for name in self._signature.outputs
-            }
-        return Plan(plan, self, call.library, shapes)
+            shapes = {name: plan.shape_of(name, call.arguments) for name in self._signature.outputs}
+        return Plan(plan, self, call.library, None if sizes else shapes)
 
     def source(self, target: Target | str | None = None, /, **arguments: Any) -> str:
         """CUDA C++ or LLVM IR for a call with these arguments, or for a typical one. Needs no GPU.
@@ -174,6 +191,13 @@ class Kernel:
 
     def explain(self, target: Target | str | None = None, /, **arguments: Any) -> str:
         return self._describe(_native.Kernel.explain, target, arguments)
+
+    def _is_own_argument(self, dynamic: object) -> bool:
+        """Whether `dynamic=` gives the kernel's own parameter or size of that name, and not the option."""
+        if isinstance(dynamic, str | list | tuple | set | frozenset):
+            return False
+        is_size = isinstance(dynamic, Integral) and not isinstance(dynamic, bool)
+        return is_size or any(each.name == "dynamic" for each in self.parameters)
 
     def _compiled_for(self, target: str, ordinal: int) -> _native.Kernel:
         if (target, ordinal) not in self._compiled:

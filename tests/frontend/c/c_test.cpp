@@ -58,6 +58,38 @@ TEST(CInterface, OptionsMayComeFromAnotherVersion) {
   EXPECT_EQ(status(), SPARLOOM_ERROR_ARGUMENT);
 }
 
+TEST(CInterface, APlanTakesDynamicSizesUnlessItsOptionsAreOlder) {
+  sparloom_kernel* kernel = nullptr;
+  ASSERT_EQ(sparloom_compile(kTwice, SPARLOOM_SIMULATOR, nullptr, &kernel), SPARLOOM_OK);
+  const std::array<float, 3> x = {1, 2, 3};
+  std::array<float, 3> y = {};
+  int64_t length = 0;
+  const std::array<sparloom_argument, 2> arguments = {
+      {{"x", SPARLOOM_DENSE, {{x.data(), SPARLOOM_F32, 1, &length}}},
+       {"y", SPARLOOM_DENSE, {{y.data(), SPARLOOM_F32, 1, &length}}}}};
+  const auto plan_at_two_and_run_at_three = [&](const sparloom_plan_options& options) {
+    sparloom_plan* plan = nullptr;
+    length = 2;
+    sparloom_status status = sparloom_kernel_plan(kernel, arguments.data(), 2, &options, &plan);
+    length = 3;
+    if (status == SPARLOOM_OK) status = sparloom_plan_run(plan, arguments.data(), 2, nullptr);
+    sparloom_plan_free(plan);
+    return status;
+  };
+  const char* name = "N";
+  sparloom_plan_options options = {.size = sizeof(options), .dynamic = &name, .dynamic_count = 1};
+  EXPECT_EQ(plan_at_two_and_run_at_three(options), SPARLOOM_OK);
+  EXPECT_THAT(y, testing::ElementsAre(2, 4, 6));
+
+  options.size = offsetof(sparloom_plan_options, dynamic);
+  EXPECT_EQ(plan_at_two_and_run_at_three(options), SPARLOOM_ERROR_ARGUMENT);
+  EXPECT_THAT(sparloom_last_error(), HasSubstr("the plan was made for [2]"));
+  EXPECT_EQ(plan_at_two_and_run_at_three({.size = sizeof(options), .dynamic_count = 1}),
+            SPARLOOM_ERROR_ARGUMENT);
+  EXPECT_THAT(sparloom_last_error(), HasSubstr("the list of dynamic sizes is null"));
+  sparloom_kernel_free(kernel);
+}
+
 TEST(CInterface, AMissingGpuIsNamedWhenItIsFirstNeeded) {
   sparloom_kernel* kernel = nullptr;
   ASSERT_EQ(sparloom_compile(kTwice, SPARLOOM_CUDA(999), nullptr, &kernel), SPARLOOM_OK);

@@ -176,6 +176,68 @@ TEST_F(CudaHost, AReplayedGraphComparesThePatternEachTime) {
   EXPECT_THAT(floats_of(y), ElementsAre(201, 0, 30));
 }
 
+// Each element becomes the sum of its mirror image and itself, by way of a workspace as long as the tensor.
+constexpr const char* kMirror = "kernel mirror(inout v: f32[T]) { v[t] = v[T - 1 - t] + v[t] }";
+
+TEST_F(CudaHost, AGraphOutlivesTheGrowthOfItsPlansWorkspaces) {
+  constexpr int kLong = 1 << 20;
+  const cuda::Current api(*context);
+  const cuda::Owned stream = cuda::make_stream();
+  Plan plan = compile(parse(kMirror), Target::cuda()).plan({{"v", x.view()}}, {.dynamic = {"T"}});
+  const size_t at_first = plan.memory_bytes();
+  const Array two = on_gpu<float>({1, 2});
+  const cuda::Owned graph = capture(stream.get(), [&] {
+    plan.run({{"v", x.view()}}, stream.get());
+    plan.run({{"v", two.view()}}, stream.get());
+  });
+  const Array many = on_gpu(std::vector<float>(kLong, 1));
+  plan.run({{"v", many.view()}}, stream.get());
+  plan.check(stream.get());
+  EXPECT_EQ(plan.memory_bytes(), at_first + kLong * sizeof(float));
+  cuda::require(api->launch_graph(graph.get(), stream.get()), "replay");
+  plan.check(stream.get());
+  EXPECT_EQ(std::ranges::count(floats_of(many), 2), kLong);
+  EXPECT_THAT(floats_of(x), ElementsAre(101, 20, 101));
+  EXPECT_THAT(floats_of(two), ElementsAre(3, 3));
+}
+
+TEST_F(CudaHost, GrowthDuringACaptureIsRefusedAndLeavesItWhole) {
+  constexpr int kLong = 1000;
+  const cuda::Current api(*context);
+  const cuda::Owned stream = cuda::make_stream();
+  Plan plan = compile(parse(kMirror), Target::cuda()).plan({{"v", x.view()}}, {.dynamic = {"T"}});
+  const Array many = on_gpu(std::vector<float>(kLong, 1));
+  const auto run_long = [&] { plan.run({{"v", many.view()}}, stream.get()); };
+  const cuda::Owned short_graph = capture(stream.get(), [&] {
+    EXPECT_THAT(run_long, ThrowsMessage<Error>(HasSubstr("being captured")));
+    plan.run({{"v", x.view()}}, stream.get());
+  });
+  run_long();
+  const cuda::Owned long_graph = capture(stream.get(), run_long);
+  cuda::require(api->launch_graph(long_graph.get(), stream.get()), "replay");
+  cuda::require(api->launch_graph(short_graph.get(), stream.get()), "replay");
+  plan.check(stream.get());
+  EXPECT_EQ(std::ranges::count(floats_of(many), 4), kLong);
+  EXPECT_THAT(floats_of(x), ElementsAre(101, 20, 101));
+}
+
+TEST_F(CudaHost, QueuedRunsKeepTheWorkspacesThatLaterOnesOutgrow) {
+  const cuda::Current api(*context);
+  const cuda::Owned stream = cuda::make_stream();
+  Plan plan = compile(parse(kMirror), Target::cuda()).plan({{"v", x.view()}}, {.dynamic = {"T"}});
+  std::vector<Array> tensors;
+  for (const size_t length : {1000, 30001, 900000, 7})
+    tensors.push_back(on_gpu(std::vector<float>(length, 1)));
+  constexpr size_t kDelayBytes = size_t{256} << 20;
+  const std::shared_ptr<void> delay = context->allocate(kDelayBytes);
+  for (int i = 0; i < 20; ++i) context->zero(delay.get(), kDelayBytes, stream.get());
+  for (const Array& tensor : tensors) plan.run({{"v", tensor.view()}}, stream.get());
+  const size_t while_queued = plan.memory_bytes();
+  plan.check(stream.get());
+  EXPECT_LT(plan.memory_bytes(), while_queued);
+  for (const Array& tensor : tensors) EXPECT_THAT(floats_of(tensor), testing::Each(2));
+}
+
 TEST_F(CudaHost, AForkedChildGetsAnErrorAndItsParentGoesOn) {
   std::optional<Plan> plan = spmv_plan();
   const pid_t child = fork();

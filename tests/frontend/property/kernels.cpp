@@ -76,6 +76,8 @@ class KernelMaker {
     return in_order(statements);
   }
 
+  void restart() { terms_.restart(); }
+
   std::vector<Nest> nests;
 
  private:
@@ -356,19 +358,29 @@ std::string signature(const World& world) {
 
 Case attempt_case(uint64_t seed) {
   Case made = {.world = std::make_unique<World>(seed)};
-  KernelMaker maker(*made.world);
-  const Statement body = maker.body();
+  const auto maker = std::make_shared<KernelMaker>(*made.world);
+  const Statement body = maker->body();
   made.text = fmt::format("{} {{\n{}}}\n", signature(*made.world), body.text);
-  made.nests = maker.nests;
-  try {
-    body.run(made.expected);
-  } catch (const Fault&) {
-    made.faults = true;
-  }
+  made.nests = maker->nests;
+  made.run = [maker, body](Memory& memory) {
+    maker->restart();
+    body.run(memory);
+  };
+  made.evaluate();
   return made;
 }
 
 }  // namespace
+
+void Case::evaluate() {
+  expected.clear();
+  faults = false;
+  try {
+    run(expected);
+  } catch (const Fault&) {
+    faults = true;
+  }
+}
 
 Case make_case(uint64_t seed) {
   for (uint64_t attempt = 0;; ++attempt) {

@@ -18,6 +18,10 @@ struct Case {
   Memory expected;
   bool faults = false;
   std::vector<Nest> nests;
+  std::function<void(Memory&)> run;  // the evaluator
+
+  // Finds `expected` and `faults` for the world as it is now. May throw Undecided.
+  void evaluate();
 };
 
 Case make_case(uint64_t seed);

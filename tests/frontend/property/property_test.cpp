@@ -94,17 +94,39 @@ class Trial {
     return attempt(planned, [&] {
       const Kernel kernel = compiled();
       std::optional<Plan> plan;
-      for (int round = 0; round < (planned ? 2 : 1); ++round) {
-        const CaseArguments arguments(case_, seed_, target_.device());
-        const bool faulted = faults([&] {
-          if (planned && !plan) plan = kernel.plan(arguments.all_but(), plan_options_);
-          plan ? plan->run(arguments.all_but(plan_options_.constant)) : kernel.run(arguments.all_but());
-          plan ? plan->check() : kernel.check();
-        });
-        if (faulted != case_.faults) throw std::runtime_error("the run reported no error");
-        if (const std::string wrong = arguments.difference(); !wrong.empty()) throw std::runtime_error(wrong);
+      for (int round = 0; round < (planned ? 2 : 1); ++round) run_once(kernel, planned, plan);
+    });
+  }
+
+  // Makes some sizes dynamic, if any can be. No tensor that has one stays constant.
+  bool add_dynamic_sizes() {
+    dynamic_ = case_.world->dense_sizes();
+    dice_.shuffle(dynamic_);
+    if (!dynamic_.empty()) dynamic_.resize(dice_.between(1, std::ssize(dynamic_)));
+    for (const Size* size : dynamic_) {
+      plan_options_.dynamic.push_back(size->name);
+      for (const Tensor& tensor : case_.world->tensors) {
+        if (std::ranges::count(tensor.axes, size) > 0) std::erase(plan_options_.constant, tensor.name);
+      }
+    }
+    return !dynamic_.empty();
+  }
+
+  // Plans at the case's sizes, and runs at those and at others. Gives how many others were compared.
+  int run_at_other_sizes() {
+    constexpr int kDraws = 5;
+    int compared = 0;
+    attempt(true, [&] {
+      const Kernel kernel = compiled();
+      std::optional<Plan> plan;
+      run_once(kernel, true, plan);
+      for (int draw = 0; draw < kDraws && plan; ++draw) {
+        if (!resize()) continue;
+        run_once(kernel, true, plan);
+        ++compared;
       }
     });
+    return compared;
   }
 
   bool compile_to_ptx(bool planned) {
@@ -113,6 +135,28 @@ class Trial {
 
  private:
   bool on_cpu() const { return target_.kind == Target::Kind::cpu; }
+
+  void run_once(const Kernel& kernel, bool planned, std::optional<Plan>& plan) const {
+    const CaseArguments arguments(case_, seed_, target_.device());
+    const bool faulted = faults([&] {
+      if (planned && !plan) plan = kernel.plan(arguments.all_but(), plan_options_);
+      plan ? plan->run(arguments.all_but(plan_options_.constant)) : kernel.run(arguments.all_but());
+      plan ? plan->check() : kernel.check();
+    });
+    if (faulted != case_.faults) throw std::runtime_error("the run reported no error");
+    if (const std::string wrong = arguments.difference(); !wrong.empty()) throw std::runtime_error(wrong);
+  }
+
+  // Whether the evaluator knows the answer at the new sizes. It is sure of a fault only if it expects some.
+  bool resize() {
+    try {
+      case_.world->resize(dynamic_, plan_options_.constant);
+      case_.evaluate();
+    } catch (const Undecided&) {
+      return false;
+    }
+    return !case_.faults || case_.world->may_fault;
+  }
 
   Kernel compiled(const std::string& more = {}) const {
     return compile(parse(case_.text + schedule_ + more), target_, options_);
@@ -164,6 +208,7 @@ class Trial {
     std::string how = planned ? "planned" : "direct";
     for (const std::string& name : planned ? plan_options_.constant : std::vector<std::string>())
       how += ", constant " + name;
+    for (const std::string& name : plan_options_.dynamic) how += ", dynamic " + name;
     ADD_FAILURE() << fmt::format("seed {} ({}{}{}): {}\n{}{}{}", seed_, how,
                                  options_.deterministic ? ", deterministic" : "",
                                  options_.unchecked ? ", unchecked" : "", why, case_.text, schedule_,
@@ -176,6 +221,7 @@ class Trial {
   Dice dice_;
   CompileOptions options_;
   PlanOptions plan_options_;
+  std::vector<Size*> dynamic_;
   std::string schedule_;
   bool schedule_is_random_ = false;
 };
@@ -260,6 +306,21 @@ TEST_P(Property, TheTunersCandidates) {
   EXPECT_TRUE(cases < 20 || 3 * offered >= cases) << "too few cases have a candidate";
 }
 
+TEST_P(Property, DynamicSizes) {
+  int cases = 0;
+  int runs = 0;
+  for_each_seed(60, [&](uint64_t seed) {
+    Trial trial(seed, target());
+    if (!trial.add_dynamic_sizes()) return;
+    if (seed % 4 == 1) trial.add_candidates();
+    if (seed % 4 == 3) trial.add_schedule();
+    ++cases;
+    runs += trial.run_at_other_sizes();
+  });
+  fmt::print("{} cases had dynamic sizes, and were compared at {} other sizes\n", cases, runs);
+  EXPECT_TRUE(cases < 20 || runs > 2 * cases) << "too few sizes are compared";
+}
+
 TEST_P(Property, PastingTheScheduleBackChangesNothing) {
   for_each_seed(30, [&](uint64_t seed) { Trial(seed, target()).paste_schedule_back(seed % 2 == 0); });
 }
@@ -268,6 +329,7 @@ TEST(PropertyWithoutGpu, CudaCompiles) {
   if (const std::string why = runtime::cuda::compiler_obstacle(); !why.empty()) GTEST_SKIP() << why;
   for_each_seed(12, [&](uint64_t seed) {
     Trial trial(seed, Target::cuda());
+    if (seed % 4 == 0) trial.add_dynamic_sizes();
     if (seed % 3 == 0) trial.add_schedule();
     trial.compile_to_ptx(seed % 2 == 0);
   });

@@ -22,6 +22,11 @@ Term constant(std::string text, Type type, double value) {
   return {std::move(text), type, [number = make_number(type, value)](const Memory&) { return number; }};
 }
 
+// It follows the size when that is changed.
+Term size_less(std::string text, const Size* size, int64_t less) {
+  return {std::move(text), i64, [size, less](const Memory&) { return Number{size->value - less}; }};
+}
+
 Term whole_number(int64_t value, Type type = i64) {
   return constant(std::to_string(value), type, static_cast<double>(value));
 }
@@ -126,7 +131,7 @@ Variable* Terms::over_range(const Scope& scope) {
     return size->value > 0 && !world_.may_fault ? read(table, dense_place(table, {index(outer)})) : usual;
   };
   const Term begin = bound(whole_number(dice_.between(0, 2)));
-  const Term end = bound(constant(world_.name_of(size), i64, static_cast<double>(size->value)));
+  const Term end = bound(size_less(world_.name_of(size), size, 0));
   Variable* v = &variables_.emplace_back(Variable{world_.new_name("p"), begin.text + ".." + end.text, size});
   v->for_each = [this, v, begin, end](const Memory& memory, const Body& body) {
     const int64_t last = end.value(memory).integer;
@@ -169,8 +174,7 @@ Term Terms::index(Variable* variable) {
 
 Term Terms::computed_index(Size* size, const Scope& scope, int depth) {
   if (Variable* same = with_size(scope, size); same != nullptr && dice_.chance(25)) {
-    return binary("-", constant(world_.name_of(size) + " - 1", i64, static_cast<double>(size->value - 1)),
-                  index(same));
+    return binary("-", size_less(world_.name_of(size) + " - 1", size, 1), index(same));
   }
   if (dice_.chance(65)) {
     std::vector<Size*> axes;

@@ -73,6 +73,9 @@ class Terms {
   static Place ragged_place(const Tensor* tensor, Variable* within, Variable* trailing);
   static Term read(const Tensor* tensor, const Place& place);
 
+  // Gives the next evaluation a whole budget of steps.
+  void restart() { steps_ = 0; }
+
   // A `let` function, or with no parameters, any named value.
   struct Function {
     std::string name;

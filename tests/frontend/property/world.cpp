@@ -39,11 +39,13 @@ std::string Tensor::declaration() const {
 
 World::World(uint64_t seed)
     : dice(seed), may_fault(dice.chance(12)), usual_type_(dice.one_of<Type>({f32, f32, f32, f64, f16, i32})) {
-  for (const char* name : {"M", "K", "N", "F"}) {
-    const int64_t value =
-        dice.chance(5) ? 0 : dice.one_of<int64_t>({1, 2, 3, 4, 5, 7, 8, 16, 31, 32, 33, 64, 130});
-    sizes_.push_back({name, dice.chance(2) ? dice.between(1000, 3000) : value});
-  }
+  for (const char* name : {"M", "K", "N", "F"}) sizes_.push_back({name, any_extent()});
+}
+
+int64_t World::any_extent() {
+  const int64_t value =
+      dice.chance(5) ? 0 : dice.one_of<int64_t>({1, 2, 3, 4, 5, 7, 8, 16, 31, 32, 33, 64, 130});
+  return dice.chance(2) ? dice.between(1000, 3000) : value;
 }
 
 std::string World::name_of(Size* size) {
@@ -69,6 +71,11 @@ Number World::any_value(Type type, bool special) {
 Tensor* World::add(Tensor tensor) {
   tensor.name = new_name(tensor.kind == Kind::Sparse || tensor.kind == Kind::Pattern ? "A" : "t");
   for (Size* axis : tensor.axes) axis->declared = true;
+  fill(tensor);
+  return &tensors.emplace_back(std::move(tensor));
+}
+
+void World::fill(Tensor& tensor) {
   int64_t count = 1;
   for (const int64_t extent : tensor.shape()) count *= extent;
   if (count > 100'000) throw Undecided();
@@ -76,7 +83,6 @@ Tensor* World::add(Tensor tensor) {
   const bool zeros = tensor.role == Tensor::Role::Output || tensor.kind == Kind::Local;
   while (std::ssize(tensor.values) < count)
     tensor.values.push_back(zeros ? Number() : any_value(tensor.type, has_special && dice.chance(4)));
-  return &tensors.emplace_back(std::move(tensor));
 }
 
 Tensor* World::find_or_add(const Tensor& wanted) {
@@ -136,14 +142,18 @@ Tensor* World::places(std::vector<Size*> axes, Size* target) {
     if (tensor.indexes == target && tensor.axes == axes && dice.chance(60)) return &tensor;
   }
   Tensor* tensor = add({.type = dice.chance(50) ? i32 : i64, .axes = std::move(axes), .indexes = target});
-  const int64_t last = dice.chance(20) ? 0 : std::max<int64_t>(target->value - 1, 0);
-  for (Number& value : tensor->values) value = {dice.between(0, last)};
-  if (may_fault && !tensor->values.empty() && dice.chance(50)) {
-    const int64_t far = tensor->type == i64 ? int64_t{1} << 32 : INT32_MAX;
-    tensor->values[dice.between(0, std::ssize(tensor->values) - 1)] = {
-        dice.one_of<int64_t>({-1, target->value, far})};
-  }
+  fill_with_places(*tensor);
   return tensor;
+}
+
+void World::fill_with_places(Tensor& tensor) {
+  const int64_t last = dice.chance(20) ? 0 : std::max<int64_t>(tensor.indexes->value - 1, 0);
+  for (Number& value : tensor.values) value = {dice.between(0, last)};
+  if (may_fault && !tensor.values.empty() && dice.chance(50)) {
+    const int64_t far = tensor.type == i64 ? int64_t{1} << 32 : INT32_MAX;
+    tensor.values[dice.between(0, std::ssize(tensor.values) - 1)] = {
+        dice.one_of<int64_t>({-1, tensor.indexes->value, far})};
+  }
 }
 
 Tensor* World::lengths(Size* groups) {
@@ -154,6 +164,30 @@ Tensor* World::lengths(Size* groups) {
   Tensor* tensor = add({.type = dice.chance(50) ? i32 : i64, .axes = {groups}});
   for (Number& value : tensor->values) value = {dice.one_of<int64_t>({0, 1, 2, 3, 5, 31, 33})};
   return tensor;
+}
+
+std::vector<Size*> World::dense_sizes() {
+  std::vector<Size*> found;
+  for (Size& size : sizes_) {
+    const auto fixes_it = [&](const Tensor& tensor) {
+      return tensor.kind != Kind::Dense && tensor.kind != Kind::Like &&
+             std::ranges::count(tensor.axes, &size) > 0;
+    };
+    if (size.declared && std::ranges::none_of(tensors, fixes_it)) found.push_back(&size);
+  }
+  return found;
+}
+
+void World::resize(const std::vector<Size*>& sizes, const std::vector<std::string>& kept) {
+  for (Size* size : sizes) size->value = dice.chance(12) ? 0 : any_extent();
+  const auto has_changed = [&](Size* size) { return std::ranges::count(sizes, size) > 0; };
+  for (Tensor& tensor : tensors) {
+    const bool is_stale = std::ranges::any_of(tensor.axes, has_changed) || has_changed(tensor.indexes);
+    if (!is_stale || std::ranges::count(kept, tensor.name) > 0) continue;
+    tensor.values.clear();
+    fill(tensor);
+    if (tensor.indexes != nullptr) fill_with_places(tensor);
+  }
 }
 
 }  // namespace sparloom::property_testing

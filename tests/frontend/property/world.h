@@ -70,11 +70,19 @@ class World {
   Tensor* places(std::vector<Size*> axes, Size* target);
   Tensor* lengths(Size* groups);
 
+  // The sizes that no matrix or ragged tensor has.
+  std::vector<Size*> dense_sizes();
+  // Draws new values for the sizes, and new data for each tensor that depends on them and is not `kept`.
+  void resize(const std::vector<Size*>& sizes, const std::vector<std::string>& kept);
+
   Dice dice;
   std::deque<Tensor> tensors;
   const bool may_fault;  // some places are out of range, and divisors are not kept from zero
 
  private:
+  int64_t any_extent();
+  void fill(Tensor& tensor);
+  void fill_with_places(Tensor& tensor);
   Number any_value(Type type, bool special);
   std::vector<std::array<int64_t, 2>> any_entries(int64_t rows, int64_t columns, Format format);
 
