@@ -39,7 +39,12 @@ struct Products {
 
 std::string text_of_setup(const ir::Module& module) {
   const runtime::ForkGuard guard;
-  return ir::print(ir::Module{.planned = true, .setup = lasting_steps(module)});
+  ir::Module setup = {.planned = true, .setup = lasting_steps(module)};
+  for (ir::Inspection& inspection : ir::steps_of<ir::Inspection>(setup.setup)) {
+    // A ragged tensor's alignment makes no difference to where its blocks start.
+    if (auto* blocks = std::get_if<ir::SumExtents>(&inspection)) blocks->values = {};
+  }
+  return ir::print(setup);
 }
 
 bool reads_constant(const ir::Module& module, int parameter) {

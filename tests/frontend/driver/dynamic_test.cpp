@@ -189,6 +189,17 @@ TEST_P(DynamicPlans, CompileOnceForAnotherLayoutOrAlignment) {
   EXPECT_EQ(variants_of(plan), at_first + 2);
 }
 
+TEST_P(DynamicPlans, ShareRaggedTablesWithAMisalignedVariantAsFixedOnesDo) {
+  const Kernel sums = kernel(
+      "kernel sums(n: i64[G], R: f32[g: G, n[g]], x: f32[T]) -> (y: f32[G, T]) { y[g, t] = R[g, i] * x[t] }");
+  Inputs inputs = {
+      {"n", vector_of(i64, {3, 0, 3000})}, {"R", random_floats(f32, {3003})}, {"x", random_floats(f32, {8})}};
+  Plan fixed = plan_for(sums, inputs, {});
+  Plan dynamic = plan_for(sums, inputs, {.dynamic = {"T"}});
+  std::get<Dense>(inputs["R"]).shift = 1;
+  for (Plan* plan : {&fixed, &dynamic}) expect_same_as_direct(sums, *plan, inputs);
+}
+
 TEST_P(DynamicPlans, SolveForSizesInExtentsOrTakeThemByName) {
   const Kernel pairs = kernel(
       "kernel pairs(x: f32[2 * T + 1]) -> (y: f32[T], z: f32[S * S]) {\n"

@@ -109,7 +109,7 @@ class Trial {
         if (std::ranges::count(tensor.axes, size) > 0) std::erase(plan_options_.constant, tensor.name);
       }
     }
-    return !dynamic_.empty();
+    return !dynamic_.empty() && !may_report_unused_index();
   }
 
   // Plans at the case's sizes, and runs at those and at others. Gives how many others were compared.
@@ -147,6 +147,12 @@ class Trial {
     if (const std::string wrong = arguments.difference(); !wrong.empty()) throw std::runtime_error(wrong);
   }
 
+  // A scatter's targets are checked as they are grouped, even if a dynamic size leaves nothing to store.
+  bool may_report_unused_index() const {
+    return !case_.faults && std::ranges::count(dynamic_, 0, &Size::value) > 0 &&
+           case_.world->has_bad_places();
+  }
+
   // Whether the evaluator knows the answer at the new sizes. It is sure of a fault only if it expects some.
   bool resize() {
     try {
@@ -155,7 +161,7 @@ class Trial {
     } catch (const Undecided&) {
       return false;
     }
-    return !case_.faults || case_.world->may_fault;
+    return case_.faults ? case_.world->may_fault : !may_report_unused_index();
   }
 
   Kernel compiled(const std::string& more = {}) const {

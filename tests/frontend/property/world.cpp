@@ -166,6 +166,14 @@ Tensor* World::lengths(Size* groups) {
   return tensor;
 }
 
+bool World::has_bad_places() const {
+  return std::ranges::any_of(tensors, [](const Tensor& tensor) {
+    return tensor.indexes != nullptr && std::ranges::any_of(tensor.values, [&](const Number& place) {
+             return place.integer < 0 || place.integer >= tensor.indexes->value;
+           });
+  });
+}
+
 std::vector<Size*> World::dense_sizes() {
   std::vector<Size*> found;
   for (Size& size : sizes_) {

@@ -70,6 +70,7 @@ class World {
   Tensor* places(std::vector<Size*> axes, Size* target);
   Tensor* lengths(Size* groups);
 
+  bool has_bad_places() const;
   // The sizes that no matrix or ragged tensor has.
   std::vector<Size*> dense_sizes();
   // Draws new values for the sizes, and new data for each tensor that depends on them and is not `kept`.
