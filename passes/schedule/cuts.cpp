@@ -158,8 +158,9 @@ Cut cut_by_search(const Range& bounds, int64_t limit, const Var& piece) {
   const Expr continues = less(ref(piece), chunks);
   const Expr position = ref(piece) * limit;
   const Buffer line = make_line_cell(level);
-  Cut cut = {
-      .count = zero_without_lines(level, chunks + level->lines), .slots = chunks * 2, .counters = chunks};
+  Cut cut = {.count = zero_without_lines(level, chunks + level->lines),
+             .slots = chunks * 2,
+             .counters = zero_without_lines(level, chunks)};
   cut.likely_siblings = likely_long_line(level) / static_cast<double>(limit);
   cut.at_piece =
       sequence({allocate(line),

@@ -72,7 +72,7 @@ Place with_trailing(const Tensor* tensor, const std::string& first_two, Variable
 // ---- Variables
 
 void Terms::spend(int64_t steps) {
-  steps_ += steps;
+  steps_ += std::clamp<int64_t>(steps, 0, kMostSteps + 1);  // a redrawn length may be any integer
   if (steps_ > kMostSteps) throw Undecided();
 }
 
