@@ -82,10 +82,11 @@ void Scratch::release_outgrown(Stream stream) {
     const auto unused = std::ranges::find(outgrown_, false, &Block::is_captured);
     if (unused == outgrown_.end()) return;
     // It is dropped after the guard, since that may call the host's allocator.
-    const Block released = *unused;
+    std::shared_ptr<void> released;
     const ForkGuard guard;
+    released.swap(unused->data);
+    bytes_ -= unused->bytes;
     outgrown_.erase(unused);
-    bytes_ -= released.bytes;
   }
 }
 

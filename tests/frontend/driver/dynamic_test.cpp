@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <filesystem>
 
 #include "frontend/driver/plan/plan.h"
@@ -140,7 +141,8 @@ TEST_P(DynamicPlans, ServeAnyNumberOfSegments) {
   const auto inputs_at = [](int64_t segments) {
     Numbers offsets = {0};
     for (int64_t at = 1; at <= segments; ++at)
-      offsets.push_back(static_cast<double>(9000 * at * at / segments / segments));
+      offsets.push_back(
+          std::floor(9000 * std::pow(static_cast<double>(at) / static_cast<double>(segments), 2)));
     return Inputs{{"at", vector_of(i32, offsets)}, {"x", random_floats(f32, {9000})}};
   };
   expect_to_serve(
