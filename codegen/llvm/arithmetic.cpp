@@ -19,11 +19,15 @@ Value* integer_like(Value* model, int64_t value) { return ConstantInt::getSigned
 
 // ---- Floats
 
-// The hardware's instruction gives its second operand if either is NaN, so only the first needs a test.
+// The hardware's instruction, which gives its second operand if either is NaN.
+Value* bare_extreme(Builder& b, bool greatest, Value* first, Value* second) {
+  return b.CreateSelect(greatest ? b.CreateFCmpOGT(first, second) : b.CreateFCmpOLT(first, second), first,
+                        second);
+}
+
 Value* float_extreme(Builder& b, bool greatest, Value* first, Value* second) {
   if (llvm::isa<llvm::Constant>(second)) std::swap(first, second);
-  Value* wins = greatest ? b.CreateFCmpOGT(first, second) : b.CreateFCmpOLT(first, second);
-  Value* extreme = b.CreateSelect(wins, first, second);
+  Value* extreme = bare_extreme(b, greatest, first, second);
   return b.CreateSelect(b.CreateFCmpUNO(first, first), first, extreme);
 }
 
@@ -284,6 +288,13 @@ Lanes emit_binary(Builder& b, BinaryOp op, Type type, const Lanes& left, const L
   }
   Value* first = b.to_vector(left);
   return {emit_binary(b, op, type, first, b.to_vector(right), may_wrap)};
+}
+
+Lanes emit_bare_extreme(Builder& b, bool greatest, const Lanes& first, const Lanes& second) {
+  if (first.is_uniform() && second.is_uniform())
+    return {bare_extreme(b, greatest, first.value, second.value)};
+  Value* all_first = b.to_vector(first);
+  return {bare_extreme(b, greatest, all_first, b.to_vector(second))};
 }
 
 Lanes emit_cast(Builder& b, Type from, Type to, const Lanes& operand) {

@@ -17,6 +17,8 @@ Value* emit_cast(Builder& b, ir::Type from, ir::Type to, Value* operand);
 Lanes emit_unary(Builder& b, ir::UnaryOp op, ir::Type type, const Lanes& operand);
 Lanes emit_binary(Builder& b, ir::BinaryOp op, ir::Type type, const Lanes& left, const Lanes& right,
                   bool may_wrap);
+// A maximum or minimum of floats that does not test `first` for NaN, since `second` is NaN whenever that is.
+Lanes emit_bare_extreme(Builder& b, bool greatest, const Lanes& first, const Lanes& second);
 Lanes emit_cast(Builder& b, ir::Type from, ir::Type to, const Lanes& operand);
 
 // Lanes that start at `first` and go up by `stride`, with no wrap if `no_wrap`.

@@ -19,6 +19,13 @@ Value* float_constant(Builder& b, Type type, double value) {
                        : llvm::ConstantFP::get(b.value_type(type), value);
 }
 
+// Then the product is NaN whenever the factor is.
+bool is_multiple_of(const Expr& product, const Expr& factor) {
+  const auto* node = product.as<Binary>();
+  return node != nullptr && node->op == BinaryOp::Mul &&
+         (same_expr(node->left, factor) || same_expr(node->right, factor));
+}
+
 [[noreturn]] void not_for_cpu(const std::string& node) {
   throw InternalError(node + " in a launch for the CPU");
 }
@@ -87,7 +94,13 @@ Lanes Expressions::evaluate(const Expr& expr) {
 Lanes Expressions::binary(const Binary& node) {
   if (node.op == BinaryOp::And || node.op == BinaryOp::Or) return logical(node);
   const Lanes left = evaluate(node.left);
-  return emit_binary(b_, node.op, node.left->type, left, evaluate(node.right), node.may_wrap);
+  const Lanes right = evaluate(node.right);
+  if (family_of(node.op) == Family::Extremum && is_float(node.left->type)) {
+    const bool greatest = node.op == BinaryOp::Max;
+    if (is_multiple_of(node.right, node.left)) return emit_bare_extreme(b_, greatest, left, right);
+    if (is_multiple_of(node.left, node.right)) return emit_bare_extreme(b_, greatest, right, left);
+  }
+  return emit_binary(b_, node.op, node.left->type, left, right, node.may_wrap);
 }
 
 Lanes Expressions::logical(const Binary& node) {

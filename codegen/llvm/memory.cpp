@@ -155,7 +155,9 @@ class Cells {
   // Whether inactive lanes' cells may be touched too. A masked access would keep a local out of registers.
   bool all_exist() const {
     const auto* first = llvm::dyn_cast<llvm::ConstantInt>(offset_.value);
-    if (first == nullptr) return place_.per_lane;
+    const bool ends_in_spare =
+        place_.private_elements > 0 && b_.mask.has_first_lane() && b_.width <= kSpareElements;
+    if (first == nullptr) return place_.per_lane || ends_in_spare;
     return !first->isNegative() && first->getSExtValue() <= place_.private_elements - int64_t{b_.width};
   }
 

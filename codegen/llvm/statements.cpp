@@ -64,7 +64,8 @@ void Statements::allocate(const Allocate& node) {
   if (node.uniform) uniform_locals_.insert(buffer);
   const int64_t elements = std::min(element_count(buffer), kMostElements) * (per_lane ? b_.width : 1);
   Value*& room = rooms_[{buffer, elements}];
-  if (room == nullptr) room = find_room(buffer, elements);
+  if (room == nullptr)
+    room = find_room(buffer, elements + (buffer->shape.empty() || per_lane ? 0 : kSpareElements));
   expressions_.bind(buffer, {room, buffer->type, elements, per_lane, b_.mask.bits});
   if (node.zeroed) {
     b_.CreateMemSet(room, b_.getInt8(0), elements * size_in_bytes(buffer->type), llvm::MaybeAlign());
