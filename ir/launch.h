@@ -29,8 +29,8 @@ struct BarrierDecision {
 // In a finished launch, buffers are dense, and whatever a buffer's rank, each access has one index: the
 // element offset, which may be negative in a strided argument. Loops run over ranges, have no accumulators,
 // and run in order, or on the CPU may be Vector, which do not nest. There is no Reduce.
-// On the CPU only grid[0] and block_vars[0] are used: they count tasks for the thread pool. There a
-// Shared buffer is the worker's scratch, and Barrier, Shuffle, Vote and Copy do not occur.
+// On the CPU grid[0] and block_vars[0] count tasks; with a block_vars[1], the body does all the tasks up to
+// that one at once. A Shared buffer is the worker's scratch, and there is no Barrier, Shuffle, Vote or Copy.
 struct Launch {
   std::string name;
   std::vector<std::string> heading;  // the user's statements, for a comment

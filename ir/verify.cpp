@@ -91,8 +91,7 @@ class Verifier {
     }
     if (!on(Backend::Cpu)) return;
     require(!purity_of(launch.body).collective, "a CPU launch has no barrier, shuffle or vote");
-    require(launch.threads() == 1 && !launch.block_vars[1] && !launch.block_vars[2],
-            "a CPU launch has one axis");
+    require(launch.threads() == 1 && !launch.block_vars[2], "a CPU launch has only tasks");
   }
 
   // ---- Scopes

@@ -85,11 +85,20 @@ int64_t define_tasks(const ir::Launch& launch, const Target& target, llvm::Funct
   Statements statements(b, expressions, function->getArg(kScratch));
   bind_arguments(b, launch, function, expressions);
   const ir::Var& task = launch.block_vars[0];
-  statements.count(task ? task->name : "task", function->getArg(kFirstTask), function->getArg(kEndTask),
-                   b.getInt64(1), [&](Value* number) {
-                     if (task) expressions.bind(task, {b.CreateTrunc(number, b.value_type(task->type))});
-                     statements.emit(launch.body);
-                   });
+  const auto bind = [&](const ir::Var& var, Value* number) {
+    if (var) expressions.bind(var, {b.CreateTrunc(number, b.value_type(var->type))});
+  };
+  const auto run_from = [&](Value* number) {
+    bind(task, number);
+    statements.emit(launch.body);
+  };
+  if (const ir::Var& last = launch.block_vars[1]) {
+    bind(last, b.CreateSub(function->getArg(kEndTask), b.getInt64(1)));
+    run_from(function->getArg(kFirstTask));
+  } else {
+    statements.count(task ? task->name : "task", function->getArg(kFirstTask), function->getArg(kEndTask),
+                     b.getInt64(1), run_from);
+  }
   b.CreateRet(b.getInt32(0));
   return statements.scratch_bytes();
 }

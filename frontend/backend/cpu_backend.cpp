@@ -31,10 +31,12 @@ class CpuExecutable final : public Executable {
       : code_(std::move(code)),
         function_(reinterpret_cast<runtime::cpu::TaskFunction*>(code_.object->entry())),
         threads_(std::move(threads)),
-        checks_(ir::check_sites(launch).checks) {}
+        checks_(ir::check_sites(launch).checks),
+        takes_runs_(launch.block_vars[1]) {}
 
   void run(const Call& call) const override {
-    const runtime::cpu::Tasks tasks = {function_, call.arguments.data(), call.grid[0], code_.scratch_bytes};
+    const runtime::cpu::Tasks tasks = {function_, call.arguments.data(), call.grid[0], code_.scratch_bytes,
+                                       takes_runs_};
     const auto warn = [&call](const std::string& message) {
       if (call.warnings != nullptr) call.warnings->add({{}, message});
     };
@@ -48,6 +50,7 @@ class CpuExecutable final : public Executable {
   runtime::cpu::TaskFunction* function_;
   runtime::cpu::Threads threads_;
   std::vector<ir::Expr> checks_;
+  bool takes_runs_;
 };
 
 codegen::cpu::Target chosen_target() {

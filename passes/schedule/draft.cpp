@@ -47,11 +47,14 @@ Draft::Draft(Nest nest, const Options& options, bool planned)
   visit_stmts(this->nest.body, [&](const Stmt& stmt) {
     const auto* outer = stmt.as<For>();
     if (outer == nullptr) return;
-    const std::string& hint = outer->var->label.empty() ? outer->var->name : outer->var->label;
-    std::string name = hint;
-    for (int number = 2; has_name(*this, name); ++number) name = fmt::format("{}_{}", hint, number);
-    names[outer->var] = name;
+    add_name(outer->var, outer->var->label.empty() ? outer->var->name : outer->var->label);
   });
+}
+
+void Draft::add_name(const Var& loop, const std::string& hint) {
+  std::string name = hint;
+  for (int number = 2; has_name(*this, name); ++number) name = fmt::format("{}_{}", hint, number);
+  names[loop] = name;
 }
 
 const std::string& Draft::name_of(const Var& loop) const {

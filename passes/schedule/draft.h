@@ -24,6 +24,12 @@ struct Draft {
   std::vector<ir::Nest> before;     // what must run just before it
   std::set<ir::Buffer> full_tiles;  // staged tiles that may be read at any of their loops' points
   std::set<ir::Buffer> streamed;
+  // Set if the nest does a run of neighbouring tasks at a time, from `first` to `last`.
+  struct TaskRun {
+    ir::Var first, last;
+    int64_t tasks = 1;  // in all
+  };
+  std::optional<TaskRun> task_run;
 
   // What runs just after it, to finish the lines that are cut into pieces.
   struct Merge {
@@ -41,6 +47,8 @@ struct Draft {
   // The same, if it has not been bound, unrolled or vectorised.
   ir::Stmt plain_loop(const ir::Var& var) const;
   void replace(const ir::Stmt& old_stmt, const ir::Stmt& new_stmt);
+  // Names a loop `hint`, with a number if that is taken.
+  void add_name(const ir::Var& loop, const std::string& hint);
 
   ir::Nest helper(std::string name, const ir::Stmt& body, std::string heading) const;
   enum class When : uint8_t { EachRun, Setup };

@@ -70,6 +70,7 @@ void check_loop(const Draft& draft, const Stmt& stmt) {
   if (target.kind == LoopKind::Vector && contains_kind(target.body, LoopKind::Vector) && !draft.on_gpu()) {
     refuse(fmt::format("the vector loop '{}' would hold another", name));
   }
+  if (target.kind == LoopKind::Parallel && draft.task_run) refuse("the nest already has its tasks");
   if (target.kind == LoopKind::Vector && !draft.on_gpu() && holds_shared_memory(target.body)) {
     refuse(fmt::format("the lanes of '{}' would each need shared memory of their own", name));
   }

@@ -36,10 +36,14 @@ struct Blocks     { Var reduction; int64_t coordinates = 1, lines = 1; Var band;
 struct Slices     { Var reduction; int64_t count = 2, window = 1; Var slice; };
 struct Prefetch   { Buffer tensor; Var loop; int64_t distance = 1; };
 struct Stream     { Buffer tensor; };
+struct Sink       { Var loop; };
+struct Phases     { Var loop; };
+struct Defer      { Var loop, stores; };
+struct Owners     { Var loop; int64_t count = 2; };
 // clang-format on
 
 using Any = std::variant<Split, Fuse, Reorder, Bind, Parallel, Unroll, Vector, Lanes, Pieces, Stage, Pack,
                          Align, FuseAcross, LanesY, Gangs, Share, Parts, Densify, Panels, Strip, Blocks,
-                         Slices, Prefetch, Stream>;
+                         Slices, Prefetch, Stream, Sink, Phases, Defer, Owners>;
 
 }  // namespace sparloom::passes::rewrite

@@ -30,6 +30,10 @@ void carry_out(const rewrite::Blocks& how, Draft& draft);
 void carry_out(const rewrite::Slices& how, Draft& draft);
 void carry_out(const rewrite::Prefetch& how, Draft& draft);
 void carry_out(const rewrite::Stream& how, Draft& draft);
+void carry_out(const rewrite::Sink& how, Draft& draft);
+void carry_out(const rewrite::Phases& how, Draft& draft);
+void carry_out(const rewrite::Defer& how, Draft& draft);
+void carry_out(const rewrite::Owners& how, Draft& draft);
 
 [[noreturn]] void refuse(const std::string& why);
 // Refuses on a GPU, and in a nest that is bound by hand.

@@ -51,6 +51,10 @@ auto all_syntax() {
       {"experimental.slices", "reduction, count, window, slice", 4, 4, rewrite::Slices()},
       {"experimental.prefetch", "tensor, loop, distance", 3, 3, rewrite::Prefetch()},
       {"experimental.stream", "tensor", 1, 1, rewrite::Stream()},
+      {"experimental.sink", "loop", 1, 1, rewrite::Sink()},
+      {"experimental.phases", "loop", 1, 1, rewrite::Phases()},
+      {"experimental.defer", "loop, stores", 2, 2, rewrite::Defer()},
+      {"experimental.owners", "loop, count", 2, 2, rewrite::Owners()},
   });
 }
 
@@ -110,6 +114,10 @@ void visit_arguments(rewrite::Any& any, Text& text) {
             text.loop(1, it.loop).tensor(0, it.tensor, it.loop).number(2, it.distance, 1, 1024);
           },
           [&](Stream& it) { text.tensor(0, it.tensor); },
+          [&](Sink& it) { text.loop(0, it.loop); },
+          [&](Phases& it) { text.loop(0, it.loop); },
+          [&](Defer& it) { text.loop(0, it.loop).new_loop(1, it.stores); },
+          [&](Owners& it) { text.loop(0, it.loop).number(1, it.count, 2, 1024); },
           [&](Parallel& it) { text.loop(0, it.loop); },
           [&](Unroll& it) { text.loop(0, it.loop); },
           [&](Vector& it) { text.loop(0, it.loop); }},

@@ -142,6 +142,10 @@ class Scheduler {
                      .grid = {integer(1), integer(1), integer(1)},
                      .body = finished_body(draft),
                      .span = nest.span};
+    if (draft.task_run) {
+      launch.grid[0] = launch.grid[1] = integer(draft.task_run->tasks);
+      launch.block_vars = {draft.task_run->first, draft.task_run->last};
+    }
     for (const Buffer& buffer : draft.streamed)
       launch.buffers.push_back({.buffer = buffer, .streamed = true});
     collect_arguments(launch);

@@ -72,7 +72,7 @@ double Workload::steps_of(const Stmt& stmt, double runs, const Draft& draft, con
 bool Workload::leaves_machine_idle(const Draft& scheduled) const {
   if (!scheduled.on_gpu()) {
     const auto is_task = [](LoopKind kind) { return kind == LoopKind::Parallel || is_block_loop(kind); };
-    return steps_ >= kLongForCore && width_of(scheduled.nest.body, is_task) < 2;
+    return steps_ >= kLongForCore && !scheduled.task_run && width_of(scheduled.nest.body, is_task) < 2;
   }
   const auto is_spread = [](LoopKind kind) { return is_bound_loop(kind) || is_jammed(kind); };
   const double threads = width_of(scheduled.nest.body, is_bound_loop);

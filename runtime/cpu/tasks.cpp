@@ -76,7 +76,8 @@ class SharedTasks final : public Job {
   SharedTasks(const Tasks& tasks, int threads)
       : tasks_(tasks),
         share_count_(std::min(threads, kMostShares)),
-        chunk_(std::max<int64_t>(1, tasks.count / (threads * kChunksInAShare))),
+        chunk_(tasks.come_in_runs ? tasks.count
+                                  : std::max<int64_t>(1, tasks.count / (threads * kChunksInAShare))),
         failed_from_(tasks.count) {
     const auto start = [&](int64_t share) {
       return tasks.count / share_count_ * share + std::min(share, tasks.count % share_count_);
@@ -150,7 +151,11 @@ std::optional<FailedCheck> run_together(const Tasks& tasks, const Threads& threa
 
 std::optional<FailedCheck> run_tasks(const Tasks& tasks, const Threads& threads, const Warn& warn) {
   if (tasks.count <= 0) return std::nullopt;
-  if (tasks.count > 1 && threads.count > 1) return run_together(tasks, threads, warn);
+  if (tasks.count > 1 && threads.count > 1) {
+    const std::optional<FailedCheck> failure = run_together(tasks, threads, warn);
+    // Which failure a run meets first depends on where it was cut, so one run of them all has the last word.
+    if (!failure || !tasks.come_in_runs) return failure;
+  }
   void* scratch = tasks.scratch_bytes > 0 ? scratch_of_this_thread(tasks.scratch_bytes) : nullptr;
   if (tasks.scratch_bytes > 0 && scratch == nullptr) out_of_scratch(tasks.scratch_bytes);
   return run_range(tasks, 0, tasks.count, scratch);

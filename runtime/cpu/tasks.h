@@ -17,6 +17,8 @@ struct Tasks {
   const uint64_t* arguments = nullptr;
   int64_t count = 0;
   int64_t scratch_bytes = 0;
+  // Whether each call of the function repeats some work, so that a thread should make only one.
+  bool come_in_runs = false;
 };
 
 struct Threads {

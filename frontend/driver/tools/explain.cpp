@@ -124,6 +124,7 @@ std::string schedule_text(const Report& report) {
 Json describe(const ir::Launch& launch, const Report& report) {
   Json result = {{"name", launch.name}, {"statements", launch.heading}, {"grid", Json::array()}};
   for (const ir::Expr& extent : launch.grid) result["grid"].push_back(value_of(extent, report));
+  if (!is_gpu(report)) result["grid"][1] = 1;  // there it only bounds the last of a run of tasks
   result["block"] = launch.block;
   result["shared_bytes"] = ir::shared_bytes(launch, 16);
   result["barriers"] = Json::array();

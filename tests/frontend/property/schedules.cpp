@@ -112,7 +112,11 @@ class Draft {
                       {"experimental.blocks", {reduction, one_of({3, 16}), 4, one_of({4, 8})}},
                       {"experimental.slices", {reduction, one_of({4, 8}), one_of({8, 64}), new_name()}},
                       {"experimental.prefetch", {tensor, loop, one_of({1, 8})}},
-                      {"experimental.stream", {tensor}}});
+                      {"experimental.stream", {tensor}},
+                      {"experimental.sink", {loop}},
+                      {"experimental.phases", {reduction}},
+                      {"experimental.defer", {loop, new_name()}},
+                      {"experimental.owners", {loop, one_of({2, 5})}}});
     }
     return dice_->one_of(choices);
   }
