@@ -9,6 +9,7 @@
 #include "passes/analysis/loops.h"
 #include "passes/analysis/simplify.h"
 #include "passes/barriers/barriers.h"
+#include "passes/graph/entry_values.h"
 #include "passes/graph/graph.h"
 #include "passes/loops/loops.h"
 #include "passes/sparse/sparse.h"
@@ -136,6 +137,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"stage", reshape<free_keyed_loops>},
     {"stage", reshape<order_contractions>},
     {"stage", reshape<place_scans>},
+    {"stage", reshape<store_entry_values>},
     {"stage", run<place_definitions>},
     {"stage", run<scatter_cross_walks>},
     {"stage", run<group_scatters>},

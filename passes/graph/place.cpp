@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/traverse.h"
+#include "passes/analysis/estimates.h"
 #include "passes/graph/definitions.h"
 #include "passes/graph/graph.h"
 
@@ -45,6 +46,22 @@ std::optional<std::vector<For>> box_worth_storing(Definition definition) {
   return box && points_of(*box) <= kMostPointsForEachVisit * visits_of(definition) ? box : std::nullopt;
 }
 
+// A CPU computes a few terms, such as a distance's, more quickly than it loads their sum from a workspace
+// that is larger than the tensors behind it.
+bool is_quicker_to_repeat(const Definition& definition, const std::vector<For>& box, const Options& options) {
+  constexpr double kFewTerms = 4;
+  const auto is_as_large = [&](const Access& access) {
+    return std::ranges::all_of(box, [&](const For& outer) {
+      return std::ranges::any_of(access.indices, [&](const Expr& index) { return uses(index, outer.var); });
+    });
+  };
+  return options.backend == Backend::Cpu && options.reshapes_nests &&
+         estimated_trips(definition.node().domain) <= kFewTerms &&
+         !contains_expr<Reduce>(definition.node().value) &&
+         visits_of(definition) <= kFewTerms * points_of(box) &&
+         std::ranges::none_of(accesses_of(definition.value), is_as_large);
+}
+
 }  // namespace
 
 void place_definitions(Module& module, const Options& options) {
@@ -52,7 +69,7 @@ void place_definitions(Module& module, const Options& options) {
       module, options, [&](const Definition& definition, const std::vector<Definition>& all, Nest& nest) {
         if (!is_repeated(definition, all, options)) return std::vector<Nest>();
         const auto box = options.reshapes_nests ? box_worth_storing(definition) : box_of(definition);
-        if (!box) return std::vector<Nest>();
+        if (!box || is_quicker_to_repeat(definition, *box, options)) return std::vector<Nest>();
         return std::vector{
             StoredDefinition(definition, *box, nest, module).nest_that_stores(*box, definition.value)};
       });

@@ -66,6 +66,31 @@ Expr length_of(const Domain& domain) {
   return make_expr(Reduce{ReduceOp::Sum, make_var("entry"), domain, {}, integer(1)}, Type::I64);
 }
 
+bool always_evaluates(const Expr& expr, const Expr& part) {
+  if (same_expr(expr, part)) return true;
+  if (const auto* fold = expr.as<Reduce>()) {
+    const auto* bounds = std::get_if<Range>(&fold->domain);
+    return bounds != nullptr && !fold->filter && Ranges().proves_less(bounds->begin, bounds->end) &&
+           always_evaluates(fold->value, part);
+  }
+  bool found = false;
+  bool is_certain = true;
+  for_each_child(expr, [&](const Expr& child) {
+    if (std::exchange(is_certain, is_certain && !is_lazy(expr)))
+      found = found || always_evaluates(child, part);
+  });
+  return found;
+}
+
+// Whether `expr` cannot fault once `earlier` has been evaluated.
+bool adds_no_check(const Expr& expr, const Expr& earlier) {
+  bool is_safe = true;
+  visit_exprs(expr, [&](const Expr& part) {
+    is_safe = is_safe && (part.as<Check>() == nullptr || always_evaluates(earlier, part));
+  });
+  return is_safe;
+}
+
 Stmt lower(const Stmt& stmt, const Options& options);
 
 // Takes the reductions out of expressions that are evaluated together, and makes the statements before them.
@@ -120,6 +145,17 @@ class Extractor {
             : std::ranges::find_if(named_, [&](const auto& entry) { return same_expr(entry.first, expr); });
     if (known != named_.end()) return ref(known->second);
     return map_children(expr, [&](const Expr& child) { return without_known_reductions(child); });
+  }
+
+  // A term under a filter that has been extracted, such as a cutoff on a distance. It takes the filter's
+  // reductions, and loads from the filter's tensors beside it, where a CPU's lanes need no mask to gather.
+  Expr beside_filter(const Expr& term, const Expr& filter) {
+    if (term.as<Reduce>() != nullptr) return without_known_reductions(term);
+    const auto* read = term.as<Load>();
+    if (read != nullptr && effects_of(filter).reads.contains(read->buffer) && !needs_loop(term) &&
+        adds_no_check(term, filter))
+      return name(read->buffer->name + "_value", term);
+    return map_children(term, [&](const Expr& child) { return beside_filter(child, filter); });
   }
 
   Expr name(const std::string& hint, const Expr& value) {
@@ -357,6 +393,10 @@ class Extractor {
     const Expr filter = feeds.front().filter;
     std::vector<Stmt> values;
     std::vector<Stmt> updates;
+    Extractor test(*options_);
+    const Expr condition = filter ? test.extract(filter) : Expr();
+    const bool reuses_test =
+        options_->backend == Backend::Cpu && options_->reshapes_nests && filter && needs_loop(filter);
     Extractor inner(*options_);
     std::erase_if(feeds, [&](const Feed& feed) {
       if (!same_expr(feed.filter, filter)) return false;
@@ -364,7 +404,7 @@ class Extractor {
       // A merge that reads a value twice gets it by name.
       const bool reads_twice = feed.accumulator.state.size() > 1;
       for (Expr& part : element) {
-        part = inner.extract(part);
+        part = inner.extract(reuses_test ? test.beside_filter(part, filter) : part);
         if (!reads_twice || as_var(part) || part.as<FloatConst>() != nullptr || as_integer(part)) continue;
         const Var term = make_var("term", part->type);
         values.push_back(let(term, std::exchange(part, ref(term)), span));
@@ -374,8 +414,6 @@ class Extractor {
     });
     Stmt body = sequence({inner.finish(), sequence(values), sequence(updates)});
     if (!filter) return body;
-    Extractor test(*options_);
-    const Expr condition = test.extract(filter);
     return sequence({test.finish(), branch(condition, body, {}, span)});
   }
 

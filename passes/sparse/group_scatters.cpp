@@ -226,14 +226,35 @@ std::vector<SharedGrouping> groupings_to_share(const Module& module, const Optio
   return found;
 }
 
+// Whether an item has a few targets whose values each reduce over what it gathers, as a finite element's do.
+// Grouping would gather that again for each target. In order, a CPU does it once, and threads own the
+// targets.
+bool shares_gathers_among_targets(const Scatter& scatter) {
+  if (scatter.colliding.size() < 2) return false;
+  const double targets = estimated_trips(scatter.colliding.back().domain);
+  if (targets < 2 || targets > kMostTargetsOfAnItem) return false;
+  const Var& item = scatter.colliding.front().var;
+  const Var& node = scatter.colliding.back().var;
+  bool found = false;
+  visit_exprs(scatter.node().value, [&](const Expr& fold) {
+    if (fold.as<Reduce>() == nullptr) return;
+    visit_exprs(fold, [&](const Expr& read) {
+      found = found || (read.as<Load>() != nullptr && uses(read, item) && !uses(read, node) &&
+                        std::ranges::any_of(read.as<Load>()->indices, contains_expr<Load, Expr>));
+    });
+  });
+  return found;
+}
+
 // The nest's new body, or null if it should stay a scatter. `is_fixed` is whether its targets are the same in
 // every run of a plan.
 Stmt grouped(const Scatter& scatter, bool is_fixed, std::vector<SharedGrouping>& shared, Module& module,
              const Options& options) {
   const Store& node = scatter.node();
   const std::optional<Iterations> iterations = Iterations::of(scatter);
-  const bool is_wasteful =
-      scatter.is_short(options.backend) || (scatter.is_exact() && scatter.outgrows_its_tensors());
+  const bool is_wasteful = scatter.is_short(options.backend) ||
+                           (scatter.is_exact() && scatter.outgrows_its_tensors()) ||
+                           (options.backend == Backend::Cpu && shares_gathers_among_targets(scatter));
   if (!iterations || !std::holds_alternative<Dense>(node.buffer->storage) ||
       node.buffer->type == Type::Bool || (is_wasteful && options.reshapes_nests))
     return {};

@@ -101,6 +101,25 @@ StoreNest by_crossing_lines(const StoreNest& nest) {
   return result;
 }
 
+// Innermost loops that do not move a scatter's target become a reduction in its value, as in index notation.
+StoreNest with_inner_loops_reduced(StoreNest nest) {
+  Store update = nest.node();
+  const auto stays_on_target = [&](const For& inner) {
+    const auto* bounds = std::get_if<Range>(&inner.domain);
+    return bounds != nullptr && is_static(*bounds) && Ranges().proves_less(bounds->begin, bounds->end) &&
+           std::ranges::none_of(update.indices, [&](const Expr& index) { return uses(index, inner.var); });
+  };
+  if (update.buffer->type == Type::Bool || std::ranges::none_of(update.indices, contains_expr<Load, Expr>))
+    return nest;
+  for (; nest.loops.size() > 1 && stays_on_target(nest.loops.back()); nest.loops.pop_back()) {
+    const For& inner = nest.loops.back();
+    update.value = make_expr(Reduce{reduction_for(update.op), inner.var, inner.domain, {}, update.value},
+                             update.value->type, nest.store->span);
+  }
+  nest.store = make_stmt(std::move(update), nest.store->span);
+  return nest;
+}
+
 // The global tensors that the loop only ever updates, each by one operator.
 std::set<Buffer> accumulated_in(const Stmt& loop) {
   std::map<Buffer, std::set<StoreOp>> ops;
@@ -174,7 +193,8 @@ void free_loop_scatters(Module& module, const Options& options) {
       if (scatter && scatter->node().op == StoreOp::Assign) {
         if (assign_by_last_writers(Scatter(*scatter), nest, module, options)) return;
       } else if (scatter) {
-        const StoreNest stores = module.planned ? by_crossing_lines(*scatter) : *scatter;
+        StoreNest stores = module.planned ? by_crossing_lines(*scatter) : *scatter;
+        if (options.backend == Backend::Cpu) stores = with_inner_loops_reduced(stores);
         nest.body = stores.around(stores.store);
         nest.any_order = true;
       } else if (options.backend == Backend::Cuda && !options.deterministic) {

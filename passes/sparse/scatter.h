@@ -7,6 +7,9 @@
 
 namespace sparloom::passes {
 
+// The most targets of one item, such as a finite element's nodes, that a CPU takes as the lanes of a vector.
+constexpr int64_t kMostTargetsOfAnItem = 128;
+
 struct Scatter {
   explicit Scatter(StoreNest stores);
 

@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "ir/build.h"
 #include "passes/analysis/contraction.h"
 #include "passes/analysis/estimates.h"
-#include "passes/strategy/cpu_mapping.h"
+#include "passes/strategy/cpu_balance.h"
+#include "passes/strategy/cpu_formulas.h"
+#include "passes/strategy/cpu_measures.h"
+#include "passes/strategy/cpu_scatters.h"
+#include "passes/strategy/cpu_shared_work.h"
 #include "passes/strategy/strategies.h"
 
 namespace sparloom::passes {
@@ -15,9 +20,12 @@ namespace {
 
 using namespace ir;
 
-constexpr int64_t kMostLanes = 128;
-constexpr int64_t kCacheLine = 64;
 constexpr int64_t kGainOfGathers = 4;  // over scalar code, however wide the vector
+
+// Merging a reduction's lanes costs as much as these many terms. A walk's lanes gather, and its last vector
+// is part empty.
+constexpr int64_t kShortestRange = 8;
+constexpr int64_t kShortestWalk = 24;
 
 constexpr int64_t kMostAccumulators = 8;  // vectors; more hide no more latency
 constexpr double kMostOfACache = 0.75;    // that one operand may take, of a cache or of the registers
@@ -37,8 +45,9 @@ struct Knobs {
 
 class Chooser {
  public:
-  Chooser(const Shape& shape, const CpuMachine& machine, const Knobs& knobs)
-      : shape_(shape), machine_(machine), knobs_(knobs) {}
+  Chooser(const Shape& shape, const std::optional<Formula>& formula, const CpuMachine& machine,
+          const Knobs& knobs)
+      : shape_(shape), formula_(knobs.plain ? std::nullopt : formula), machine_(machine), knobs_(knobs) {}
 
   CpuMapping choose() {
     choose_vector_axis();
@@ -83,19 +92,8 @@ class Chooser {
   double slice_bytes(const Operand& operand, int64_t lanes) const {
     return operand.bytes() / static_cast<double>(mapping_.vector_axis->extent) * static_cast<double>(lanes);
   }
-  // The last cache is shared, and its size says little about what one core gets of it.
-  bool outgrows_caches(const Operand& operand) const {
-    constexpr double kShareOfLastCache = 8;  // in sizes of L2
-    return operand.bytes() > kShareOfLastCache * static_cast<double>(machine_.l2_bytes);
-  }
-
   int64_t hardware_lanes(const Axis& axis) const {
-    int bytes = size_in_bytes(Type::F32);
-    for (const Operand& operand : shape_.operands) {
-      if (operand.along(axis) != Stride::None && is_float(operand.buffer->type))
-        bytes = std::max(bytes, operand.element_bytes());
-    }
-    return machine_.vector_bytes / bytes;
+    return passes::hardware_lanes(shape_, axis.var, machine_);
   }
 
   int64_t gain_from_lanes() const {
@@ -133,29 +131,70 @@ class Chooser {
     return packed.traffic_along(axis);
   }
 
-  void choose_vector_axis() {
-    if (!shape_.inner_free.empty()) return;
-    const Axis*& best = mapping_.vector_axis;
+  // The innermost loops keep the lanes, unless they cross the rows along which `axis` runs.
+  bool suits_inner_loops(const Axis& axis) const {
+    const auto is_contiguous = [&](const Axis& along) {
+      return !has_stride(shape_, along.var, Stride::Other) &&
+             !has_stride(shape_, along.var, Stride::Gathered);
+    };
+    return std::ranges::all_of(shape_.inner_free, [&](const Axis& inner) {
+      return is_contiguous(axis) && !is_contiguous(inner) && !has_stride(shape_, inner.var, Stride::Unit);
+    });
+  }
+
+  const Axis* best_free_axis() const {
+    const Axis* best = nullptr;
     for (const Axis& axis : shape_.free) {
       const bool is_contiguous = std::ranges::any_of(shape_.operands, [&](const Operand& operand) {
         return operand.along(axis) == Stride::Unit || is_worth_transposing(operand, axis);
       });
       const bool can_move = all_static() || &axis == &shape_.free.back();
-      if (!is_contiguous || !can_move || &axis == shape_.line_axis() || axis.extent < 2 ||
-          (axis.walk && shape_.reduction))
+      if (!is_contiguous || !can_move || &axis == shape_.line_axis() || &axis == mapping_.short_axis ||
+          axis.extent < 2 || (axis.walk && shape_.reduction) || !suits_inner_loops(axis))
         continue;
       if (best == nullptr || traffic_along(axis) <= traffic_along(*best)) best = &axis;
     }
-    if (!shape_.reduction || !shape_.inner_reductions.empty()) return;
+    return best;
+  }
+
+  // Whether lanes that share the reduction do better than those along `rival`, which may be null.
+  bool prefers_reduction(const Axis* rival) const {
     const Axis& reduction = *shape_.reduction;
-    // Merging the lanes costs as much as these many terms. A walk's lanes gather, and its last vector is part
-    // empty.
-    constexpr int64_t kShortestRange = 8;
-    constexpr int64_t kShortestWalk = 24;
-    const int64_t shortest = reduction.walk ? kShortestWalk : kShortestRange;
-    if (reduction.extent >= shortest &&
-        (best == nullptr || shape_.traffic_along(reduction) < traffic_along(*best)))
-      best = &reduction;
+    const double traffic = shape_.traffic_along(reduction);
+    const auto is_worse = [&](const Axis& inner) {
+      return traffic < shape_.traffic_along(inner) && !has_stride(shape_, reduction.var, Stride::Gathered);
+    };
+    if (!shape_.inner_free.empty() || shape_.nested.size() != shape_.inner_reductions.size() ||
+        (!formula_ && !std::ranges::all_of(shape_.nested, is_worse)) ||
+        reduction.extent < (reduction.walk && !formula_ ? kShortestWalk : kShortestRange))
+      return false;
+    return rival == nullptr || traffic < traffic_along(*rival) ||
+           (formula_ && has_stride(shape_, rival->var, Stride::Gathered));
+  }
+
+  void choose_vector_axis() {
+    if (formula_) {
+      mapping_.short_axis = formula_->outputs;
+      mapping_.unrolled = formula_->short_reductions;
+    }
+    mapping_.vector_axis = best_free_axis();
+    if (shape_.reduction && prefers_reduction(mapping_.vector_axis))
+      mapping_.vector_axis = &*shape_.reduction;
+    if (mapping_.vector_axis == nullptr) mapping_.vector_axis = std::exchange(mapping_.short_axis, nullptr);
+  }
+
+  int64_t lanes_for_reduction(bool gathers, int64_t hardware, int64_t line) const {
+    const int64_t terms = shape_.reduction->extent;
+    if (gathers) {
+      // The lanes are loaded one by one anyway. More of them pay sooner if there is more to do with them.
+      constexpr int64_t kLongGather = 64;
+      return terms < (formula_ ? kShortestWalk : kLongGather) ? kGainOfGathers : 2 * kGainOfGathers;
+    }
+    constexpr int64_t kFewestSteps = 4;  // of each lane, to repay the merge
+    // Rows that are fetched ahead are asked for a cache line at a time.
+    const int64_t fewest = walk_around_short_rows() != nullptr && terms % line == 0 ? line : hardware;
+    // Two vectors hide the latency of adding.
+    return std::clamp(terms / kFewestSteps, fewest, std::max(2 * hardware, line));
   }
 
   void choose_lanes() {
@@ -171,23 +210,18 @@ class Chooser {
     const int64_t line = kCacheLine * hardware / machine_.vector_bytes;
     int64_t most = hardware;
     if (!has_free_lanes()) {
-      // Two vectors hide the latency of adding, but gathered lanes are loaded one by one anyway.
-      constexpr int64_t kFewestSteps = 4;  // of each lane, to repay the merge
-      constexpr int64_t kLongGather = 64;
-      const int64_t gathering = axis.extent < kLongGather ? kGainOfGathers : 2 * kGainOfGathers;
-      most = has(Stride::Gathered)
-                 ? gathering
-                 : std::clamp(axis.extent / kFewestSteps, hardware, std::max(2 * hardware, line));
+      most = lanes_for_reduction(has(Stride::Gathered), hardware, line);
     } else if (has_inner_loop && !has(Stride::Other) && !has(Stride::Gathered)) {
       const auto varying = shape_.state_bytes_along.find(axis.var);
       const int64_t state_bytes = std::max<int64_t>(
           varying != shape_.state_bytes_along.end() ? varying->second : 0, machine_.vector_bytes / hardware);
-      most = kMostAccumulators * machine_.vector_bytes / state_bytes;
+      most =
+          mapping_.short_axis != nullptr ? hardware : kMostAccumulators * machine_.vector_bytes / state_bytes;
     } else if (!has_inner_loop) {
       most = line;
     }
     const double scaled =
-        std::clamp(static_cast<double>(most) * knobs_.lane_scale, 2.0, static_cast<double>(kMostLanes));
+        std::clamp(static_cast<double>(most) * knobs_.lane_scale, 2.0, static_cast<double>(kMostCpuLanes));
     const auto limit = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(scaled)));
     mapping_.lanes = has_free_lanes() ? even_tiles(axis.extent, limit, hardware)
                                       : power_of_two(static_cast<double>(axis.extent), 2, limit);
@@ -204,7 +238,9 @@ class Chooser {
   // A dense reduction whose vector operand does not depend on some axis loads it once for several iterations.
   void choose_register_rows() {
     constexpr int64_t kFewestRows = 4;
-    if (!shape_.reduction || shape_.reduction->walk || !shape_.inner_reductions.empty()) return;
+    if (!shape_.reduction || shape_.reduction->walk || !shape_.inner_reductions.empty() ||
+        mapping_.short_axis != nullptr)
+      return;
     const Axis& lanes = *mapping_.vector_axis;
     const int64_t hardware = hardware_lanes(lanes);
     for (const Axis& axis : shape_.free) {
@@ -252,7 +288,7 @@ class Chooser {
     const Axis* lines = shape_.line_axis();
     const Operand* operand = main_operand();
     if (!knobs_.blocks || lines == nullptr || operand == nullptr || !shape_.can_cut ||
-        shape_.free.size() != 2)
+        shape_.free.size() != 2 || mapping_.short_axis != nullptr)
       return;
     const Level& level = shape_.reduction->walk;
     if (level->trust != Trust::Inspected || !level->coordinates || lines->extent < kLinesInABand ||
@@ -287,7 +323,8 @@ class Chooser {
       if (!helps && !is_worth_transposing(operand, axis)) continue;
       if (std::ranges::count(mapping_.panels, operand.buffer) == 0) mapping_.panels.push_back(operand.buffer);
       const auto reuses = std::ranges::find_if(shape_.free, [&](const Axis& other) {
-        return &other == shape_.line_axis() || operand.along(other) == Stride::None;
+        return &other != mapping_.short_axis &&
+               (&other == shape_.line_axis() || operand.along(other) == Stride::None);
       });
       if (reuses != shape_.free.end()) mapping_.inside_tiles = &*reuses;
     }
@@ -305,7 +342,7 @@ class Chooser {
       const auto l2 = static_cast<double>(machine_.l2_bytes);
       const int64_t lanes = std::max(
           mapping_.lanes, static_cast<int64_t>(2 * kCacheLine * knobs_.lane_scale) / operand.element_bytes());
-      if (operand.bytes() < 2 * l2 || slice_bytes(operand, lanes) > l2 || lanes > kMostLanes) continue;
+      if (operand.bytes() < 2 * l2 || slice_bytes(operand, lanes) > l2 || lanes > kMostCpuLanes) continue;
       mapping_.strip = operand.buffer;
       mapping_.lanes = lanes;
       mapping_.inside_tiles = &shape_.free.front();
@@ -325,6 +362,13 @@ class Chooser {
     }
   }
 
+  // A walk that gathers a row at a time, of which the axes inside it take one part after another, as heads
+  // do.
+  const Axis* walk_around_short_rows() const {
+    const auto walk = std::ranges::find_if(shape_.free, [](const Axis& axis) { return bool(axis.walk); });
+    return walk != shape_.free.end() && &*walk != &shape_.free.back() ? &*walk : nullptr;
+  }
+
   // The loop whose later iterations read vectors that the hardware cannot foresee; null if there is none.
   const Axis* axis_to_fetch_along() const {
     if (mapping_.strip) return &shape_.free.back() - (mapping_.vector_axis == &shape_.free.back() ? 1 : 0);
@@ -334,35 +378,24 @@ class Chooser {
     if (has_free_lanes()) return &*shape_.reduction;
     const bool fills_lines =
         mapping_.lanes / hardware_lanes(*mapping_.vector_axis) * machine_.vector_bytes >= kCacheLine;
+    if (const Axis* entries = walk_around_short_rows()) return entries;
     return fills_lines && !shape_.free.empty() ? &shape_.free.back() : nullptr;
   }
 
-  // About as many bytes are on their way whether the gathered rows are narrow or wide.
-  int64_t distance_for(const Operand& operand) const {
-    constexpr double kBytesAhead = 8192;
-    constexpr int64_t kNearest = 16;  // iterations, which cover the wait for memory
-    constexpr int64_t kFarthest = 64;
-    double row_bytes = operand.element_bytes();
-    for (size_t axis = 0; axis < operand.gathered.size(); ++axis) {
-      if (!operand.gathered[axis]) row_bytes *= operand.extent(axis);
-    }
-    return mapping_.strip ? kNearest / 2 : power_of_two(kBytesAhead / row_bytes, kNearest, kFarthest);
-  }
-
   void choose_prefetches() {
-    mapping_.prefetch_axis = axis_to_fetch_along();
-    if (mapping_.prefetch_axis == nullptr) return;
+    constexpr int64_t kStripRowsAhead = 8;
+    const Axis* along = axis_to_fetch_along();
+    if (along == nullptr) return;
     const Stride jump = !mapping_.strip ? Stride::Gathered : Stride::Other;
     for (const Operand& operand : shape_.operands) {
       const Buffer& buffer = operand.buffer;
-      const bool is_new =
-          std::ranges::count(mapping_.prefetched, buffer) + std::ranges::count(mapping_.panels, buffer) == 0;
-      if (!operand.is_store && operand.along(*mapping_.prefetch_axis) == jump && is_new &&
+      const bool is_new = std::ranges::count(mapping_.prefetches, buffer, &rewrite::Prefetch::tensor) == 0 &&
+                          std::ranges::count(mapping_.panels, buffer) == 0;
+      if (!operand.is_store && operand.along(*along) == jump && is_new &&
           operand.along(*mapping_.vector_axis) == Stride::Unit &&
-          outgrows_caches(operand) != knobs_.flip_prefetch) {
-        mapping_.prefetched.push_back(buffer);
-        mapping_.prefetch_distance = distance_for(operand);
-      }
+          outgrows_caches(operand.bytes(), machine_) != knobs_.flip_prefetch)
+        mapping_.prefetches.push_back(
+            {buffer, along->var, mapping_.strip ? kStripRowsAhead : prefetch_distance(operand)});
     }
   }
 
@@ -372,7 +405,7 @@ class Chooser {
       const auto uses = std::ranges::count(shape_.operands, operand.buffer, &Operand::buffer);
       if (operand.is_store && uses == 1 && operand.count == 1 &&
           operand.along(*mapping_.vector_axis) == Stride::Unit &&
-          outgrows_caches(operand) != knobs_.flip_stream) {
+          outgrows_caches(operand.bytes(), machine_) != knobs_.flip_stream) {
         mapping_.streamed.push_back(operand.buffer);
       }
     }
@@ -381,28 +414,9 @@ class Chooser {
   // ---- Balance
 
   void choose_pieces() {
-    if (!shape_.can_cut || mapping_.block_size > 0 || mapping_.register_axis != nullptr) return;
-    const Axis& reduction = *shape_.reduction;
-    const auto& walk = reduction.walk;
-    const LineStatistics* lines = statistics();
-    const double terms =
-        static_cast<double>(reduction.extent) * (walk ? static_cast<double>(shape_.line_axis()->extent) : 1);
-    constexpr double kTasksInAPiece = 4;  // so that its merge costs next to nothing
-    constexpr int64_t kShortestPiece = 256;
-    constexpr double kMostPieces = 1 << 16;  // since each has a state in memory
-    constexpr int64_t kLongestPiece = 1 << 30;
-    const int64_t limit = std::max(
-        power_of_two(kTasksInAPiece * kCostOfCpuTask * terms / mapping_.cost, kShortestPiece, kLargestGrain),
-        power_of_two(terms / kMostPieces, 1, kLongestPiece));
-    // A line is long if it would hold up the many threads that the rest could keep busy.
-    constexpr double kManyThreads = 32;
-    const bool is_long =
-        walk
-            ? lines != nullptr && lines->longest > 2 * limit &&
-                  static_cast<double>(lines->longest) > terms / kManyThreads
-            : reduction.extent > 2 * limit &&
-                  shape_.points() < kManyThreads * static_cast<double>(has_free_lanes() ? mapping_.lanes : 1);
-    if (is_long) mapping_.piece_limit = limit;
+    if (mapping_.block_size > 0 || mapping_.register_axis != nullptr) return;
+    const int64_t side_by_side = mapping_.short_axis != nullptr ? mapping_.short_axis->extent : 1;
+    balance_reduction(shape_, side_by_side * (has_free_lanes() ? mapping_.lanes : 1), machine_, mapping_);
   }
 
   // With no dense axis to fill the vectors, lines of like length can.
@@ -411,8 +425,8 @@ class Chooser {
     constexpr int64_t kFewestLines = 64;
 
     if (!knobs_.slices || !shape_.can_cut || statistics() == nullptr ||
-        !shape_.reduction->walk->coordinates || has_free_lanes() || mapping_.piece_limit > 0 ||
-        !shape_.inner_free.empty() || !shape_.inner_reductions.empty() ||
+        !shape_.reduction->walk->coordinates || has_free_lanes() || mapping_.short_axis != nullptr ||
+        mapping_.piece_limit > 0 || !shape_.inner_free.empty() || !shape_.inner_reductions.empty() ||
         shape_.line_axis()->extent < kFewestLines)
       return;
     // Threads that share a window share the cache lines of its results, so there are several.
@@ -427,7 +441,7 @@ class Chooser {
   }
 
   const Shape& shape_;
-
+  std::optional<Formula> formula_;
   const CpuMachine& machine_;
   Knobs knobs_;
   CpuMapping mapping_;
@@ -458,12 +472,22 @@ Choices cpu_choices(const Draft& draft, bool alternatives) {
   const Shape shape = shape_of(draft.nest.body);
   Choices choices;
   std::set<std::string> seen;
-  for (const Knobs& knobs : settings) {
-    // The shape is a summary, so the rewrites themselves have the last word on what is legal.
-    const Choices written =
-        write_cpu_schedule(draft, shape, Chooser(shape, draft.options->cpu, knobs).choose());
+  const auto offer = [&](const Choices& written) {
     if (!written.empty() && seen.insert(text_of(written[0].draft.applied)).second) append(choices, written);
-    if (!choices.empty() && !alternatives) break;
+  };
+  const auto wants_more = [&] { return choices.empty() || alternatives; };
+  const Stmt& nest = draft.nest.body;
+  const CpuMachine& machine = draft.options->cpu;
+  // The shape is a summary, so the rewrites themselves have the last word on what is legal.
+  for (const bool shares_cells : {true, false}) {
+    if (wants_more()) offer(write_ordered_scatter(draft, shape, shares_cells));
+  }
+  if (const auto mapping = wants_more() ? map_shared_work(nest, shape, machine) : std::nullopt)
+    offer(write_cpu_schedule(draft, shape, *mapping));
+  const std::optional<Formula> formula = as_formula(nest, shape);
+  for (const Knobs& knobs : settings) {
+    if (wants_more())
+      offer(write_cpu_schedule(draft, shape, Chooser(shape, formula, machine, knobs).choose()));
   }
   return choices;
 }

@@ -4,6 +4,10 @@
 
 #include <algorithm>
 
+#include "ir/build.h"
+#include "passes/analysis/loops.h"
+#include "passes/strategy/cpu_sinking.h"
+
 namespace sparloom::passes {
 namespace {
 
@@ -11,14 +15,17 @@ using namespace ir;
 
 class CpuScheduleWriter {
  public:
-  CpuScheduleWriter(const Draft& draft, const Shape& shape, const CpuMapping& mapping)
-      : shape_(shape), mapping_(mapping), writer_(draft) {
+  CpuScheduleWriter(const Draft& draft, const Shape& shape, CpuMapping mapping)
+      : shape_(shape), machine_(draft.options->cpu), mapping_(std::move(mapping)), writer_(draft) {
     for (const Axis& axis : shape.free) outer_.push_back({&axis, axis.var, axis.extent, axis.is_static});
   }
 
   Choices write() {
     if (mapping_.piece_limit > 0) cut();
+    if (mapping_.parts > 0) cut_in_parts();
     if (mapping_.slice_lines > 0) slice();
+    if (!mapping_.outputs.empty()) tile_sunk_loops();
+    if (mapping_.short_axis != nullptr) outer_.erase(place_of(mapping_.short_axis));
     if (mapping_.vector_axis != nullptr && !shares_reduction()) tile();
     for (const Buffer& tensor : mapping_.panels) {
       writer_.apply(rewrite::Panels{tensor, lanes_});
@@ -32,7 +39,11 @@ class CpuScheduleWriter {
     }
     if (mapping_.register_axis != nullptr) share_loads();
     add_hints();
-    vectorise();
+    if (mapping_.outputs.empty()) {
+      vectorise();
+    } else {
+      sink_and_vectorise(writer_, shape_, mapping_, machine_);
+    }
     return writer_.finish(reason_.empty() ? "scalar loops" : reason_);
   }
 
@@ -68,6 +79,40 @@ class CpuScheduleWriter {
       outer_.insert(outer_.begin(), {nullptr, piece, parts_of(reduction.extent, mapping_.piece_limit), true});
     }
     explain(fmt::format("a long reduction is cut into pieces of {}", mapping_.piece_limit));
+  }
+
+  void cut_in_parts() {
+    const Var part = writer_.fresh("part");
+    writer_.apply(rewrite::Parts{shape_.reduction->var, mapping_.parts, part});
+    outer_.insert(outer_.begin(), {nullptr, part, mapping_.parts, true});
+    // The estimate of its length means little, and each part is worth a task.
+    double tasks = 1;
+    for (const Outer& outer : outer_) tasks *= static_cast<double>(outer.extent);
+    mapping_.cost = std::max(mapping_.cost, tasks * kCostOfCpuTask);
+    explain(fmt::format("a reduction that may be long is cut in {} parts", mapping_.parts));
+  }
+
+  // Each sunk loop becomes the inner part of a split. Tasks are made of the loops outside the outermost of
+  // those.
+  void tile_sunk_loops() {
+    const auto split = [&](CpuMapping::Tile& tile) {
+      const auto place = std::ranges::find(outer_, tile.loop, &Outer::loop);
+      const auto parts = writer_.split(tile.loop, tile.size, tile.loop, "tile", "each");
+      tile.loop = parts.inner;
+      if (place == outer_.end()) return;
+      place->loop = parts.outer;
+      place->extent = parts_of(place->extent, tile.size);
+      outer_.erase(place + 1, outer_.end());
+    };
+    for (CpuMapping::Tile& outputs : mapping_.outputs) {
+      explain(fmt::format("{} values of {} share the work that they have in common", outputs.size,
+                          name(outputs.loop)));
+      split(outputs);
+    }
+    if (!mapping_.heads.loop) return;
+    explain(fmt::format("{} values of {} are the lanes of that work", mapping_.heads.size,
+                        name(mapping_.heads.loop)));
+    split(mapping_.heads);
   }
 
   void slice() {
@@ -150,17 +195,25 @@ class CpuScheduleWriter {
   }
 
   void add_hints() {
-    for (const Buffer& tensor : mapping_.prefetched) {
-      const auto place = place_of(mapping_.prefetch_axis);
-      const Var& loop = place != outer_.end() ? place->loop : mapping_.prefetch_axis->var;
-      if (!loop) break;  // a task is one iteration, so nothing is ahead
-      writer_.apply(rewrite::Prefetch{tensor, loop, mapping_.prefetch_distance});
-      explain(fmt::format("{} is fetched ahead", tensor->name));
+    for (rewrite::Prefetch hint : mapping_.prefetches) {
+      const auto place = std::ranges::find_if(
+          outer_, [&](const Outer& outer) { return outer.axis != nullptr && outer.axis->var == hint.loop; });
+      if (place != outer_.end()) hint.loop = place->loop;
+      // With no loop, a task is one iteration, so nothing is ahead.
+      if (hint.loop && writer_.try_to_apply(hint))
+        explain(fmt::format("{} is fetched ahead", hint.tensor->name));
     }
     for (const Buffer& tensor : mapping_.streamed) {
       writer_.apply(rewrite::Stream{tensor});
       explain(fmt::format("{} is written past the cache", tensor->name));
     }
+  }
+
+  void jam_short_axis() {
+    const Axis& axis = *mapping_.short_axis;
+    explain(fmt::format("the values of {} go side by side", name(axis.var)));
+    if (as_integer(trip_count(axis.bounds))) return writer_.unroll(axis.var);
+    writer_.apply(rewrite::Sink{writer_.split(axis.var, axis.extent, axis.var, "tile", "each").inner});
   }
 
   void vectorise() {
@@ -171,6 +224,8 @@ class CpuScheduleWriter {
       explain(fmt::format("{} lanes share the reduction over {}", mapping_.lanes, name(loop)));
     }
     writer_.vectorise(lanes_);
+    for (const Var& loop : mapping_.unrolled) writer_.unroll(loop);
+    if (mapping_.short_axis != nullptr) jam_short_axis();
     if (mapping_.vector_axis != nullptr) return;
     for (const Axis& axis : shape_.inner_free) {
       const int64_t count = power_of_two(static_cast<double>(axis.extent), 2, kInnerLanes);
@@ -184,7 +239,8 @@ class CpuScheduleWriter {
   }
 
   const Shape& shape_;
-  const CpuMapping& mapping_;
+  const CpuMachine& machine_;
+  CpuMapping mapping_;
   ScheduleWriter writer_;
   std::vector<Outer> outer_;  // outermost first
   Var lanes_;

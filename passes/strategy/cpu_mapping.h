@@ -14,16 +14,29 @@ struct CpuMapping {
       nullptr;  // several of its iterations share each vector that the reduction loads
   int64_t register_rows = 1;
 
+  // Loops that are sunk into the reductions, a tile at a time, where there is no vector axis.
+  struct Tile {
+    ir::Var loop;
+    int64_t size = 1;
+    int64_t lanes = 1;
+  };
+  std::vector<Tile> outputs;
+  Tile heads;  // around the outputs; its loop may be null
+  bool unrolls_heads = false;
+  std::vector<ir::Var> batched;  // reductions whose terms go through phases, a few at a time
+
+  const Axis* short_axis = nullptr;  // its iterations go side by side through a reduction that has the lanes
+  std::vector<ir::Var> unrolled;     // short reductions inside the terms
+
   int64_t piece_limit = 0;  // 0 leaves the reduction whole
+  int64_t parts = 0;        // likewise, where only the data knows its length
   int64_t sort_window = 0;
   int64_t slice_lines = 0;  // how many lines are the lanes of one vector; 0 for no slices
   int64_t block_size = 0;   // of the coordinates that a band of lines visits together; 0 for no blocks
 
   std::vector<ir::Buffer> panels;
   ir::Buffer strip;
-  std::vector<ir::Buffer> prefetched;
-  const Axis* prefetch_axis = nullptr;
-  int64_t prefetch_distance = 0;
+  std::vector<rewrite::Prefetch> prefetches;  // along the nest's loops, before any is split
   std::vector<ir::Buffer> streamed;
 
   double cost = 0;  // of the whole nest, in instructions
@@ -34,6 +47,7 @@ constexpr double kSmallCpuCost = 100'000;
 constexpr double kCostOfCpuTask = 30'000;
 constexpr int64_t kLargestGrain = 1 << 20;  // of a task or a piece, in iterations
 constexpr int64_t kLinesInABand = 128;
+constexpr int64_t kMostCpuLanes = 128;
 
 Choices write_cpu_schedule(const Draft& draft, const Shape& shape, const CpuMapping& mapping);
 

@@ -79,6 +79,16 @@ void ScheduleWriter::apply(const rewrite::Any& rewrite) {
   }
 }
 
+bool ScheduleWriter::try_to_apply(const rewrite::Any& rewrite) {
+  std::optional<Draft> before = draft_;
+  apply(rewrite);
+  if (draft_) return true;
+  draft_ = std::move(before);
+  return false;
+}
+
+Stmt ScheduleWriter::body() const { return draft_ ? draft_->nest.body : Stmt(); }
+
 std::optional<Shape> ScheduleWriter::shape() const {
   return draft_ ? std::optional(shape_of(draft_->nest.body)) : std::nullopt;
 }

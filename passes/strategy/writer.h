@@ -34,12 +34,15 @@ class ScheduleWriter {
   void vectorise(const ir::Var& loop);
   void share_among_lanes(const ir::Var& loop, int64_t count, const ir::Var& stem, bool along_y = false);
   void apply(const rewrite::Any& rewrite);
+  // For a rewrite that the rest can do without: a refusal changes nothing, and gives false.
+  bool try_to_apply(const rewrite::Any& rewrite);
 
   ir::Var fresh(const std::string& hint);
   // Also of a loop that is gone.
   std::string name_of(const ir::Var& loop) const;
 
-  // These two give nothing if a rewrite was refused.
+  // These give nothing if a rewrite was refused.
+  ir::Stmt body() const;
   std::optional<Shape> shape() const;
   Choices finish(std::string reason) const;
 
