@@ -11,92 +11,15 @@
 
 #include "bench/common/data.h"
 #include "bench/common/table.h"
-#include "bench/cpu/race.h"
+#include "bench/cpu/contest.h"
+#include "bench/cpu/loop_shapes.h"
 
 namespace bench {
 namespace {
 
-namespace sl = sparloom;
 using Kind = Column::Kind;
 
-constexpr double kTurnSeconds = 0.008;
-
-// Aligned to a cache line, as PyTorch's tensors are.
-template <class T>
-class Tensor {
- public:
-  Tensor(const sl::Extents& shape, uint64_t seed, double high = 1)
-      : shape_(shape), size_(std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies<>())) {
-    memory_.reset(static_cast<T*>(std::aligned_alloc(64, size_ * sizeof(T) / 64 * 64 + 64)));
-    if (!memory_) throw std::bad_alloc();
-    fill_random(elements(), seed, 0, high);
-  }
-
-  T* data() const { return memory_.get(); }
-  std::span<T> elements() const { return {data(), size_}; }
-  sl::DenseView view() const { return sl::view(data(), shape_); }
-
- private:
-  sl::Extents shape_;
-  size_t size_;
-  std::unique_ptr<T, decltype(&std::free)> memory_{nullptr, &std::free};
-};
-
-template <class T>
-sl::SparseView csr_view(const Matrix& a, const std::vector<T>& values) {
-  return {sl::Format::csr,
-          a.rows,
-          a.columns,
-          sl::view(a.offsets.data(), {a.rows + 1}),
-          sl::view(a.indices.data(), {a.entries()}),
-          sl::view(values.data(), {a.entries()})};
-}
-
 sl::Program example(const std::string& name) { return sl::load("examples/" + name + ".loom"); }
-
-struct Planned {
-  Call call;
-  double milliseconds = 0;  // to inspect and compile
-  double inspection_milliseconds = 0;
-  double bytes = 0;
-};
-
-Planned planned(const Setting& setting, const sl::Program& program, std::vector<sl::Argument> arguments,
-                const std::vector<std::string>& constants = {}) {
-  std::shared_ptr<sl::Plan> plan;
-  const double seconds = seconds_of([&] {
-    const sl::Kernel kernel = sl::compile(program, sl::Target::cpu(), {.threads = setting.threads});
-    plan = std::make_shared<sl::Plan>(kernel.plan(arguments, {.constant = constants, .tune = setting.tune}));
-  });
-  std::erase_if(arguments,
-                [&](const sl::Argument& given) { return std::ranges::count(constants, given.name) > 0; });
-  return {[plan, arguments] { plan->run(arguments); }, 1e3 * seconds,
-          1e3 * sl::tools::set_up_times(*plan).plan, static_cast<double>(plan->memory_bytes())};
-}
-
-// Throws unless every call leaves in `result` what the first does.
-template <class T>
-void require_agreement(const std::vector<Call>& calls, const Tensor<T>& result) {
-  std::vector<T> wanted;
-  for (const Call& call : calls) {
-    std::ranges::fill(result.elements(), NAN);
-    call();
-    if (wanted.empty()) wanted.assign(result.elements().begin(), result.elements().end());
-    require_close(std::span<const T>(result.elements()), wanted, sizeof(T) == 4 ? 1e-4 : 1e-12);
-  }
-}
-
-template <class T>
-std::vector<double> checked_race(const Setting& setting, const std::vector<Call>& calls,
-                                 const Tensor<T>& result) {
-  require_agreement(calls, result);
-  return race(calls, setting.rounds, kTurnSeconds);
-}
-
-std::string title(const Setting& setting, std::string_view workload) {
-  return fmt::format("{}; {} thread{}; milliseconds", workload, setting.threads,
-                     setting.threads == 1 ? "" : "s");
-}
 
 std::vector<Column> library_columns(const Setting& setting, const std::vector<Column>& more = {}) {
   std::vector<Column> columns = {{"Plan"}, {"Sparloom"}};
@@ -409,6 +332,7 @@ const std::vector<std::pair<std::string, Workload>>& workloads() {
        [](const Setting& setting) { return beside_spmm(setting, "ge_spmm", false, ge_spmm_cells); }},
       {"renamed",
        [](const Setting& setting) { return beside_spmm(setting, "renamed", false, renamed_cells); }},
+      {"loop_shapes", loop_shapes},
       {"overheads", overheads},
       {"growth", growth},
   };
