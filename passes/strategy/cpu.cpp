@@ -371,6 +371,7 @@ class Chooser {
 
   // The loop whose later iterations read vectors that the hardware cannot foresee; null if there is none.
   const Axis* axis_to_fetch_along() const {
+    if (mapping_.strip && shape_.free.size() == 1) return nullptr;
     if (mapping_.strip) return &shape_.free.back() - (mapping_.vector_axis == &shape_.free.back() ? 1 : 0);
     if (!shape_.reduction || mapping_.vector_axis == nullptr || mapping_.block_size > 0 ||
         mapping_.register_axis != nullptr)
