@@ -118,17 +118,26 @@ bool Scatter::outgrows_its_tensors() const {
   return iterations() > std::max(kFarLarger * elements, kSmallTable);
 }
 
-bool Scatter::is_exact() const { return node().op == StoreOp::Add && !is_float(node().buffer->type); }
+bool Scatter::is_exact() const { return node().op != StoreOp::Assign && !is_float(node().buffer->type); }
 
 Stmt Scatter::in_order() const {
   StoreNest ordered = {direct, nest.store};
-  for (const For& outer : colliding) ordered.loops.push_back({outer.var, outer.domain, LoopKind::Serial});
+  // A loop may choose the cell along one axis and take part in another's index, as in `y[b, to[b, e]]`.
+  const Ranges ranges = ranges_within(nest.around(nest.store));
+  bool may_meet = false;
+  for (const For& outer : colliding) {
+    may_meet = may_meet || !has_independent_iterations(outer, ranges);
+    ordered.loops.push_back({outer.var, outer.domain, may_meet ? LoopKind::Serial : LoopKind::Free});
+  }
   return ordered.around(nest.store);
 }
 
 std::optional<Scatter> as_scatter(const Nest& nest) {
   const std::optional<StoreNest> stores = nest.any_order ? as_store_nest(nest.body) : std::nullopt;
-  if (!stores || stores_once_per_cell(nest.body, stores->node().buffer)) return std::nullopt;
+  // One that has been grouped by target has no two stores to a cell, though its indices may not show that.
+  if (!stores || stores->node().sharing == Sharing::Disjoint ||
+      stores_once_per_cell(nest.body, stores->node().buffer))
+    return std::nullopt;
   return Scatter(*stores);
 }
 
