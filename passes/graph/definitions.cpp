@@ -17,8 +17,9 @@ using namespace ir;
 void collect_definitions(const Expr& expr, Definition place, std::vector<Definition>& definitions) {
   const auto* reduce = expr.as<Reduce>();
   if (reduce != nullptr) {
-    place.value = expr;
+    place.value = place.in_place = expr;
     definitions.push_back(place);
+    place.nested = true;
     place.around.push_back({reduce->var, reduce->domain});
   }
   const bool lazy = is_lazy(expr);
@@ -30,6 +31,62 @@ void collect_definitions(const Expr& expr, Definition place, std::vector<Definit
     place.lazy = place.lazy || lazy;
   });
 }
+
+void enter_loop(const For& outer, Definition& place) {
+  place.around.push_back({outer.var, outer.domain});
+  const auto* bounds = std::get_if<Range>(&outer.domain);
+  place.conditional =
+      place.conditional || bounds == nullptr || !Ranges().proves_less(bounds->begin, bounds->end);
+}
+
+// Finds the definitions of a nest that could as well be computed before it, with its lets inlined.
+class PlainLoopSearch {
+ public:
+  explicit PlainLoopSearch(const Stmt& nest) : written_(effects_of(nest).writes), outside_(free_vars(nest)) {
+    visit(nest, {});
+  }
+
+  std::vector<Definition> definitions;
+
+ private:
+  void visit(const Stmt& stmt, Definition place) {
+    constexpr int kLargestInlined = 256;  // or a chain of lets could double in size at each link
+    std::vector<Definition> found;
+    for_each_child(
+        stmt, [&](const Expr& expr) { collect_definitions(expr, place, found); }, [](const Stmt&) {});
+    for (Definition& definition : found) {
+      definition.value = substitute(definition.value, lets_);
+      for (Binder& binder : definition.around) binder.domain = inlined(binder.domain);
+      if (can_come_first(definition)) definitions.push_back(std::move(definition));
+    }
+    if (const auto* binding = stmt.as<Let>()) {
+      const Expr value = substitute(binding->value, lets_);
+      if (node_count(value) <= kLargestInlined) lets_[binding->var] = value;
+    }
+    if (const auto* outer = stmt.as<For>()) enter_loop(*outer, place);
+    if (stmt.as<If>() != nullptr) place.conditional = place.lazy = true;
+    for_each_child(stmt, [](const Expr&) {}, [&](const Stmt& child) { visit(child, place); });
+  }
+
+  Domain inlined(const Domain& domain) const {
+    return substitute(loop(make_var("each"), domain, LoopKind::Free, {}), lets_).as<For>()->domain;
+  }
+
+  bool can_come_first(const Definition& definition) const {
+    const auto is_settled = [&](const Buffer& read) {
+      return read->space == Space::Global && !written_.contains(read);
+    };
+    const auto is_known = [&](const Var& var) {
+      return outside_.contains(var) || std::ranges::count(definition.around, var, &Binder::var) > 0;
+    };
+    return std::ranges::all_of(effects_of(definition.value).reads, is_settled) &&
+           std::ranges::all_of(free_vars(definition.value), is_known);
+  }
+
+  std::set<Buffer> written_;
+  std::set<Var> outside_;
+  std::map<Var, Expr> lets_;
+};
 
 // Whether the reduction reads the current entry of a walk around it.
 bool reads_outer_entry(const Definition& definition) {
@@ -48,18 +105,18 @@ bool reads_outer_entry(const Definition& definition) {
   return found;
 }
 
-void move_from(Nest nest, Module& module, const MoveOut& move_out) {
+void move_from(Nest nest, Module& module, const MoveOut& move_out, Reach reach) {
   std::vector<Nest> earlier;
   for (bool moved = true; moved;) {
-    const auto stores = as_store_nest(nest.body);
-    const std::vector<Definition> all = stores ? definitions_in(*stores) : std::vector<Definition>();
+    const bool is_in_reach = reach == Reach::PlainLoopsToo || as_store_nest(nest.body);
+    const std::vector<Definition> all = is_in_reach ? definitions_in(nest.body) : std::vector<Definition>();
     moved = std::ranges::any_of(all, [&](const Definition& definition) {
       const std::vector<Nest> added = move_out(definition, all, nest);
       earlier.insert(earlier.end(), added.begin(), added.end());
       return !added.empty();
     });
   }
-  for (Nest& other : earlier) move_from(std::move(other), module, move_out);
+  for (Nest& other : earlier) move_from(std::move(other), module, move_out, reach);
   module.run.emplace_back(std::move(nest));
 }
 
@@ -67,15 +124,16 @@ void move_from(Nest nest, Module& module, const MoveOut& move_out) {
 
 std::vector<Definition> definitions_in(const StoreNest& nest) {
   Definition top;
-  for (const For& outer : nest.loops) {
-    top.around.push_back({outer.var, outer.domain});
-    top.conditional =
-        top.conditional || !std::holds_alternative<Range>(outer.domain) ||
-        !Ranges().proves_less(std::get<Range>(outer.domain).begin, std::get<Range>(outer.domain).end);
-  }
+  for (const For& outer : nest.loops) enter_loop(outer, top);
   std::vector<Definition> definitions;
   collect_definitions(nest.node().value, top, definitions);
   return definitions;
+}
+
+std::vector<Definition> definitions_in(const Stmt& nest) {
+  if (const auto stores = as_store_nest(nest)) return definitions_in(*stores);
+  if (!contains_expr<Reduce>(nest) || has_bound_loops(nest)) return {};
+  return PlainLoopSearch(nest).definitions;
 }
 
 std::optional<std::vector<For>> box_of(const Definition& definition) {
@@ -113,7 +171,7 @@ double visits_of(const Definition& definition) {
 
 void replace_definition(const Definition& definition, const Expr& value, Nest& nest) {
   nest.body = rewrite_exprs(nest.body, [&](const Expr& expr) {
-    return expr.as<Reduce>() != nullptr && same_expr(expr, definition.value) ? fresh_copy(value) : expr;
+    return expr.as<Reduce>() != nullptr && same_expr(expr, definition.in_place) ? fresh_copy(value) : expr;
   });
 }
 
@@ -141,9 +199,9 @@ Nest StoredDefinition::nest_that_stores(const std::vector<For>& loops, const Exp
                      cell_->span);
 }
 
-void move_definitions(Module& module, const Options& options, const MoveOut& move_out) {
+void move_definitions(Module& module, const Options& options, const MoveOut& move_out, Reach reach) {
   const auto replace = options.reshapes_nests ? replace_nests_under_conditions : replace_nests;
-  replace(module, [&](Nest nest) { move_from(std::move(nest), module, move_out); });
+  replace(module, [&](Nest nest) { move_from(std::move(nest), module, move_out, reach); });
 }
 
 }  // namespace sparloom::passes

@@ -17,15 +17,20 @@ struct Binder {
 
 struct Definition {
   ir::Expr value;
+  ir::Expr in_place;  // the same as it stands in the nest, where it may use the names of lets
   std::vector<Binder> around;
   bool conditional = false;  // it may not be evaluated at every point of those
   bool lazy = false;         // and not only because one of them may be empty
+  bool nested = false;       // inside another reduction
 
   const ir::Reduce& node() const { return *value.as<ir::Reduce>(); }
 };
 
 // Outer ones come first.
 std::vector<Definition> definitions_in(const StoreNest& nest);
+// The same for any nest with no bound loops. Of plain loops it gives those that read nothing which they
+// write.
+std::vector<Definition> definitions_in(const ir::Stmt& nest);
 
 // Loops over every point at which the definition has a value of its own, if these form a box of known size
 // and computing all of them can raise no new fault.
@@ -56,7 +61,9 @@ class StoredDefinition {
 // Gives the nests that compute the definition, if it takes it out of `nest`.
 using MoveOut = std::function<std::vector<ir::Nest>(const Definition& definition,
                                                     const std::vector<Definition>& all, ir::Nest& nest)>;
+enum class Reach : uint8_t { Notation, PlainLoopsToo };
 // Offers each definition of each nest to `move_out`, and those of the nests that it gives.
-void move_definitions(ir::Module& module, const ir::Options& options, const MoveOut& move_out);
+void move_definitions(ir::Module& module, const ir::Options& options, const MoveOut& move_out,
+                      Reach reach = Reach::Notation);
 
 }  // namespace sparloom::passes

@@ -73,6 +73,18 @@ bool can_share_iterations(const Stmt& first, const Stmt& second) {
                               [&](const Buffer& read) { return produced.contains(read); });
 }
 
+// Whether a reduction of the first reads what the second writes. Together they could not be cut into pieces.
+bool overwrites_terms(const Stmt& first, const Stmt& second) {
+  const std::set<Buffer> written = effects_of(second).writes;
+  bool found = false;
+  visit_exprs(first, [&](const Expr& expr) {
+    found = found || (expr.as<Reduce>() != nullptr &&
+                      std::ranges::any_of(effects_of(expr).reads,
+                                          [&](const Buffer& read) { return written.contains(read); }));
+  });
+  return found;
+}
+
 Stmt fused_body(const Nest& first, const Nest& second, const Options& options) {
   constexpr size_t kMostStatements = 16;
   const auto a = as_elementwise(first, options.reshapes_nests);
@@ -92,7 +104,8 @@ Stmt fused_body(const Nest& first, const Nest& second, const Options& options) {
     same_var[b->loops[depth].var] = ref(a->loops[depth].var);
   }
   const Stmt tail = substitute(b->body, same_var);
-  if (!can_share_iterations(a->body, tail)) return {};
+  const bool was_set_apart = options.reshapes_nests && first.origin == Nest::Origin::Pass;
+  if (!can_share_iterations(a->body, tail) || (was_set_apart && overwrites_terms(a->body, tail))) return {};
   return StoreNest{a->loops, a->body}.around(sequence({a->body, tail}));
 }
 

@@ -41,6 +41,9 @@ ir::Stmt with_lets_inlined(const ir::Stmt& body);
 // Reads `cell = cell + value` as `cell += value`.
 ir::Store as_update(ir::Store node);
 
+// Stores, before a nest of plain loops, the reductions that its iterations would compute again and again.
+void place_invariants(ir::Module& module, const ir::Options& options);
+
 // Zeroes the module's `zeros` where their first use does not overwrite them.
 void add_zero_fills(ir::Module& module);
 
@@ -55,6 +58,10 @@ void place_scans(ir::Module& module, const ir::Options& options);
 
 // Stores the definitions that would otherwise be computed again and again, each by a nest of its own.
 void place_definitions(ir::Module& module, const ir::Options& options);
+
+// Stores the reductions that keep a nest of few points from filling the machine. A nest that holds nothing
+// but one of them can be cut into pieces.
+void place_long_reductions(ir::Module& module, const ir::Options& options);
 
 // An update accumulates in the wider of its cell's and its terms' compute types. So a tensor that is narrower
 // than that, and whose cells may be added to more than once, gives way to a wide copy while the nest runs.

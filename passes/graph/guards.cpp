@@ -5,6 +5,7 @@
 
 #include "ir/build.h"
 #include "ir/traverse.h"
+#include "passes/analysis/estimates.h"
 #include "passes/analysis/loops.h"
 #include "passes/graph/graph.h"
 
@@ -70,9 +71,16 @@ void refuse_extreme_bounds(const Range& bounds, const Span& span) {
   }
 }
 
+// What such a loop holds would be taken for work, and parts of it might be moved out and done.
+bool is_never_entered(const For& guarded) {
+  const auto* bounds = std::get_if<Range>(&guarded.domain);
+  return bounds != nullptr && !is_bound_loop(guarded.kind) && !is_static(*bounds) &&
+         same_expr(bounds->begin, bounds->end) && !may_fault(bounds->begin);
+}
+
 class Guards {
  public:
-  explicit Guards(const Options& options) : shares_ranges_(options.reshapes_nests) {}
+  explicit Guards(const Options& options) : reshapes_(options.reshapes_nests) {}
 
   Stmt guard(const Stmt& stmt) {
     checked_ranges_.clear();
@@ -83,6 +91,7 @@ class Guards {
         for_each_child(part, [&](const Expr& expr) { always.push_back(expr); }, [](const Stmt&) {});
       }
       result.domain = enter(inner->var, inner->domain, always, stmt->span);
+      if (reshapes_ && is_never_entered(result)) return sequence({});
       result.body = guard(inner->body);
       return make_stmt(std::move(result), stmt->span);
     }
@@ -121,8 +130,9 @@ class Guards {
     bounds.begin = guard(bounds.begin);
     bounds.end = guard(bounds.end);
     std::optional<DirectUse> use;
-    for (const Expr& expr : always) find_direct_use(expr, var, use, shares_ranges_);
-    if (use && (contains_expr<Load>(bounds.begin) || contains_expr<Load>(bounds.end)) &&
+    for (const Expr& expr : always) find_direct_use(expr, var, use, reshapes_);
+    const bool may_run = !same_expr(bounds.begin, bounds.end);
+    if (use && may_run && (contains_expr<Load>(bounds.begin) || contains_expr<Load>(bounds.end)) &&
         !contains_expr<Reduce>(bounds.begin) && !contains_expr<Reduce>(bounds.end)) {
       // Checking both ends is cheaper than checking each index, and bad data cannot make the loop run for
       // ever.
@@ -135,7 +145,7 @@ class Guards {
       bounds.begin = select(runs, checked(bounds.begin), integer(0));
       bounds.end = select(runs, checked(bounds.end - 1) + 1, integer(0));
       within_[var] = extent;
-      if (shares_ranges_) checked_ranges_.push_back({written, bounds, extent});
+      if (reshapes_) checked_ranges_.push_back({written, bounds, extent});
     }
     ranges_.define(var, domain);
     return domain;
@@ -242,7 +252,7 @@ class Guards {
     Expr extent;
   };
 
-  bool shares_ranges_;
+  bool reshapes_;
   std::vector<CheckedRange> checked_ranges_;
   Ranges ranges_;
   std::map<Var, Expr> within_;  // variables from 0 to below an expression

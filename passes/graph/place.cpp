@@ -4,6 +4,7 @@
 #include "passes/analysis/estimates.h"
 #include "passes/graph/definitions.h"
 #include "passes/graph/graph.h"
+#include "passes/graph/storing.h"
 
 namespace sparloom::passes {
 namespace {
@@ -28,24 +29,6 @@ bool is_repeated(const Definition& definition, const std::vector<Definition>& de
   return definition.around.empty() && !same_domain(definitions[0].node().domain, definition.node().domain);
 }
 
-// Whether the program may skip terms that a nest of the definition's own would evaluate. A loop around it
-// that may be empty does no harm if the definition then has no terms either.
-bool may_be_skipped(const Definition& definition) {
-  return definition.lazy || std::ranges::any_of(definition.around, [&](const Binder& binder) {
-           const auto* bounds = std::get_if<Range>(&binder.domain);
-           if (bounds != nullptr && Ranges().proves_less(bounds->begin, bounds->end)) return false;
-           return uses(definition.value, binder.var) || definition.node().empty ||
-                  !same_domain(binder.domain, definition.node().domain);
-         });
-}
-
-std::optional<std::vector<For>> box_worth_storing(Definition definition) {
-  constexpr double kMostPointsForEachVisit = 4;  // a direct call knows its sizes no better than this
-  definition.conditional = may_be_skipped(definition);
-  auto box = box_of(definition);
-  return box && points_of(*box) <= kMostPointsForEachVisit * visits_of(definition) ? box : std::nullopt;
-}
-
 // A CPU computes a few terms, such as a distance's, more quickly than it loads their sum from a workspace
 // that is larger than the tensors behind it.
 bool is_quicker_to_repeat(const Definition& definition, const std::vector<For>& box, const Options& options) {
@@ -64,14 +47,32 @@ bool is_quicker_to_repeat(const Definition& definition, const std::vector<For>& 
 
 }  // namespace
 
+void place_invariants(Module& module, const Options& options) {
+  // It costs a launch and a workspace, so it must save this much, as a factor and in terms.
+  constexpr double kLeastGain = 16;
+  constexpr double kFewestTerms = 1 << 18;
+  const auto move_out = [&](const Definition& definition, const std::vector<Definition>& all, Nest& nest) {
+    if (as_store_nest(nest.body) || !is_repeated(definition, all, options)) return std::vector<Nest>();
+    double visits = 1;
+    for (const Binder& binder : definition.around) visits *= known_trips(binder.domain);
+    const auto box = box_worth_storing(definition);
+    if (!box || !is_modest(*box, nest) || visits < kLeastGain * points_of(*box) ||
+        visits * steps_in(definition, options) < kFewestTerms)
+      return std::vector<Nest>();
+    std::vector<Nest> stored = stored_over(*box, definition, nest, module);
+    nest.body = free_plain_loops(nest.body);  // the reduction may have stood between two loops
+    return stored;
+  };
+  move_definitions(module, options, move_out, Reach::PlainLoopsToo);
+}
+
 void place_definitions(Module& module, const Options& options) {
   move_definitions(
       module, options, [&](const Definition& definition, const std::vector<Definition>& all, Nest& nest) {
         if (!is_repeated(definition, all, options)) return std::vector<Nest>();
         const auto box = options.reshapes_nests ? box_worth_storing(definition) : box_of(definition);
         if (!box || is_quicker_to_repeat(definition, *box, options)) return std::vector<Nest>();
-        return std::vector{
-            StoredDefinition(definition, *box, nest, module).nest_that_stores(*box, definition.value)};
+        return stored_over(*box, definition, nest, module);
       });
 }
 
