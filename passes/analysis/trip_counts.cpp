@@ -23,6 +23,7 @@ TripCounts::TripCounts(const Stmt& root) : variation_(root) {
 
 double TripCounts::count(const For& loop) const {
   const auto& bounds = std::get<Range>(loop.domain);
+  if (same_expr(bounds.begin, bounds.end)) return 0;
   if (bounds.level)
     return static_cast<double>(estimate(bounds.level->entries)) / estimated_count(bounds.level->lines);
   const Expr trips =
@@ -33,6 +34,8 @@ double TripCounts::count(const For& loop) const {
                    : expr;
       });
   if (is_static(trips)) return static_cast<double>(estimate(trips));
+  // A range from anywhere to a fixed end covers half of the way.
+  if (is_static(bounds.end)) return estimated_count(bounds.end) / 2;
   const std::optional<double> extent = extent_indexed_by(loop);
   if (!extent) return variation_.loops_of(bounds.end).empty() ? kTypicalSteps : kTypicalLength;
   // Ranges that start in different places are taken to share the axis out.

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "ir/build.h"
-#include "passes/strategy/serial_work.h"
+#include "passes/strategy/cost_warnings.h"
 #include "passes/strategy/strategies.h"
 #include "passes/strategy/thread_use.h"
 
@@ -87,11 +87,13 @@ class Scheduler {
       : module_(module),
         options_(options),
         asked_(share_out_schedule(module, options)),
+        costs_(module, options),
         users_nests_(std::ranges::count(steps_of<Nest>(module.run), Nest::Origin::User, &Nest::origin)) {}
 
   // Adds the step to `phase`. A nest is added as a launch, after all that its rewrites need.
   void add(Step step, std::vector<Step>& phase) {
     if (!std::holds_alternative<Nest>(step)) {
+      if (&phase == &module_.run) costs_.follow(step);
       phase.push_back(std::move(step));
       return;
     }
@@ -100,12 +102,8 @@ class Scheduler {
     const auto asked = by_rewrite ? asked_.end() : asked_.find(blank.nest.name);
     Choice choice = asked != asked_.end() ? follow(asked->second, blank) : choose(blank);
     Launch launch = start_launch(choice.draft);
-    if (!by_rewrite) {
-      module_.schedules.push_back({blank.nest.name, choice.draft.applied, choice.reason});
-      if (&phase == &module_.run && blank.nest.origin != Nest::Origin::Fallback)
-        Workload(blank).report_serial_work(choice.draft, asked != asked_.end(), launch.remarks,
-                                           module_.warnings);
-    }
+    if (!by_rewrite) module_.schedules.push_back({blank.nest.name, choice.draft.applied, choice.reason});
+    if (&phase == &module_.run) costs_.judge(blank, choice.draft, asked != asked_.end(), launch.remarks);
     if (choice.draft.on_gpu()) remark_on_thread_use(choice.draft, launch.remarks);
     for (Step& needed : choice.draft.setup) add(std::move(needed), module_.setup);
     for (Nest& needed : choice.draft.before) add(std::move(needed), phase);
@@ -155,6 +153,7 @@ class Scheduler {
   Module& module_;
   const Options& options_;
   std::map<std::string, Schedule> asked_;
+  CostWarnings costs_;
   int64_t users_nests_;
 };
 
@@ -165,6 +164,7 @@ void schedule_nests(Module& module, const Options& options) {
   for (std::vector<Step>* phase : {&module.setup, &module.run}) {
     for (Step& step : std::exchange(*phase, {})) scheduler.add(std::move(step), *phase);
   }
+  warn_of_huge_workspaces(module);
 }
 
 std::vector<NestCandidates> candidates_for(Module lowered, const Options& options) {

@@ -1,34 +1,30 @@
-// Tells the user of loops that run in order.
-#include "passes/schedule/draft.h"
+// Finds the loops that run in order while most of the machine is idle.
 #pragma once
+
+#include "passes/schedule/draft.h"
 
 namespace sparloom::passes {
 
 class TripCounts;
 
-// The iterations of a nest's innermost loops, and the loops that most of them are owed to.
-class Workload {
- public:
-  // For a nest with no schedule yet.
-  explicit Workload(const Draft& draft);
+// How long some launches take.
+struct Pace {
+  double steps = 0;  // iterations of their innermost loops
+  double chain = 0;  // those that follow each other on one thread
 
-  // Warns if the schedule leaves most of the machine idle beside a long loop. Of a shorter loop that its
-  // dependences keep in order it only makes a remark.
-  void report_serial_work(const Draft& scheduled, bool by_user, std::vector<ir::Note>& remarks,
-                          std::vector<ir::Note>& warnings) const;
-
- private:
-  struct Culprit {
-    double weight = 0;
-    std::optional<ir::Note> note;
-  };
-
-  double steps_of(const ir::Stmt& stmt, double runs, const Draft& draft, const TripCounts& trips);
-  bool leaves_machine_idle(const Draft& scheduled) const;
-
-  Culprit dependent_;  // the costliest loop whose iterations may depend on each other
-  Culprit longest_;
-  double steps_;
+  bool leaves_machine_idle(const ir::Options& options) const;
 };
+
+struct SerialWork {
+  Pace pace;
+  std::optional<ir::Note> warning;
+  std::optional<ir::Note> remark;  // else, of a loop that its dependences keep in order
+};
+
+// For a nest before and after its schedule. `trips` are the former's.
+SerialWork serial_work_in(const Draft& blank, const Draft& scheduled, const TripCounts& trips);
+
+// The warning for a loop whose iterations may depend on each other. `loop` names it, as "the loop over 't'".
+ir::Note dependence_warning(const ir::Span& span, const std::string& loop, const ir::Options& options);
 
 }  // namespace sparloom::passes

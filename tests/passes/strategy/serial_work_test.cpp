@@ -26,7 +26,7 @@ TEST(SerialWork, ALongLoopInOrderIsWarnedOfEvenBesideAParallelAxis) {
 }
 
 TEST(SerialWork, AShortOneOrOneThatFillsTheMachineIsOnlyARemark) {
-  for (const auto& [steps, width] : {std::pair(100, 256), std::pair(5000, 200'000)}) {
+  for (const auto& [steps, width] : {std::pair(100, 256), std::pair(5000, 400'000)}) {
     const tools::Variant chosen = variant(kRecurrence, Target::cuda(), {{"T", steps}, {"F", width}});
     EXPECT_THAT(chosen.warnings(), IsEmpty());
     EXPECT_THAT(chosen.explain(), HasSubstr("remark: the loop over 't' runs in order"));
