@@ -53,7 +53,8 @@ struct Nest {
   Span span;
   std::vector<std::string> heading;  // the user's statements, for a comment
   Origin origin = Origin::User;
-  bool any_order = false;  // came from index notation, so its loops may be exchanged even if Serial
+  // Its loops may be exchanged even if Serial, as in index notation, and its counters deal in any order.
+  bool any_order = false;
   Stmt body;
 };
 

@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <filesystem>
+#include <numbers>
 #include <numeric>
 #include <sstream>
 
@@ -15,7 +17,8 @@ namespace bench {
 
 const char* const kMatrixHelp =
     "Matrix files, folders of them, powerlaw:VERTICES:ENTRIES, stencil:SIDE, pruned:ROWS:COLUMNS:SPARSITY, "
-    "or 'generated' for the suite's four";
+    "random:ROWS:COLUMNS:MEAN:SPREAD, hubs:ROWS:MEAN:HUBS:LENGTH, 'generated' for the suite's four, or "
+    "'families' for other shapes";
 
 namespace {
 
@@ -55,6 +58,42 @@ Matrix from_rows(std::string name, int64_t rows, int64_t columns, VisitRow visit
   return matrix;
 }
 
+// Each row draws `length_of(row)` columns evenly. Those that repeat merge.
+template <class LengthOf>
+Matrix with_random_columns(std::string name, int64_t rows, int64_t columns, LengthOf length_of) {
+  return from_rows(std::move(name), rows, columns, [&](int64_t row, auto add) {
+    std::vector<int64_t> drawn(std::min<int64_t>(length_of(row), columns));
+    for (int64_t k = 0; k < std::ssize(drawn); ++k)
+      drawn[k] = static_cast<int64_t>(random_bits(5, row * columns + k) % columns);
+    std::ranges::sort(drawn);
+    std::for_each(drawn.begin(), std::unique(drawn.begin(), drawn.end()), add);
+  });
+}
+
+// The logarithm of a row's length is normal, with the deviation `spread`.
+Matrix log_normal(int64_t rows, int64_t columns, double mean, double spread) {
+  require_fits(static_cast<double>(rows), 2 * static_cast<double>(rows) * mean);
+  const std::string name =
+      fmt::format("random-{}x{}-{}-{}", rounded_count(rows), rounded_count(columns), mean, spread);
+  return with_random_columns(name, rows, std::max<int64_t>(columns, 1), [&](int64_t row) {
+    const double normal = std::sqrt(-2 * std::log(1 - random_fraction(6, row))) *
+                          std::cos(2 * std::numbers::pi * random_fraction(7, row));
+    return std::llround(mean * std::exp(spread * normal - spread * spread / 2));
+  });
+}
+
+// Short rows, and a few long ones among them.
+Matrix with_hubs(int64_t rows, int64_t mean, int64_t hubs, int64_t length) {
+  require_fits(static_cast<double>(rows), static_cast<double>(2 * rows * mean + hubs * length));
+  const int64_t apart = std::max<int64_t>(rows / std::max<int64_t>(hubs, 1), 1);
+  const std::string name =
+      fmt::format("hubs-{}-{}-{}x{}", rounded_count(rows), mean, hubs, rounded_count(length));
+  return with_random_columns(name, rows, rows, [&](int64_t row) {
+    const bool is_hub = hubs > 0 && row % apart == apart / 2;
+    return is_hub ? length : static_cast<int64_t>(random_bits(8, row) % (2 * mean + 1));
+  });
+}
+
 std::vector<int32_t> narrowed(const sparloom::Array& indices) {
   const sparloom::Array narrow = sparloom::convert(indices, sparloom::i32);
   const auto elements = narrow.elements<const int32_t>();
@@ -90,12 +129,37 @@ Matrix load_matrix(const std::string& word) {
   if (const auto p = parameters_of(word, "pruned:", 3); !p.empty()) {
     return pruned_layer(whole(p[0]), whole(p[1]), p[2]);
   }
+  if (const auto p = parameters_of(word, "random:", 4); !p.empty())
+    return log_normal(whole(p[0]), whole(p[1]), p[2], p[3]);
+  if (const auto p = parameters_of(word, "hubs:", 4); !p.empty())
+    return with_hubs(whole(p[0]), whole(p[1]), whole(p[2]), whole(p[3]));
   return read_file(word);
 }
 
 std::vector<std::string> expanded(const std::string& word) {
   if (word == "generated")
     return {"powerlaw:170e3:2.3e6", "powerlaw:230e3:40e6", "powerlaw:2e6:40e6", "stencil:100"};
+  if (word == "families") {
+    return {"hubs:30e3:2:5:10e3",
+            "hubs:400e3:3:12:10e3",
+            "hubs:1.5e6:2:40:10e3",
+            "random:40e3:40e3:10:0.3",
+            "random:200e3:200e3:9:0.3",
+            "random:600e3:600e3:7:0.3",
+            "random:80e3:80e3:60:0.1",
+            "random:1.2e6:4e3:2:0.5",
+            "random:1500:1500:150:0.1",
+            "random:800:30e3:1200:0.1",
+            "random:200:120e3:6e3:0.1",
+            "random:96:16e3:3e3:0.5",
+            "random:7e3:7e3:250:0.1",
+            "random:3e3:40e3:250:1.3",
+            "random:12e3:12e3:25:1.3",
+            "random:250e3:250e3:14:1.3",
+            "powerlaw:25e3:260e3",
+            "powerlaw:800e3:12e6",
+            "stencil:40"};
+  }
   if (!std::filesystem::is_directory(word)) return {word};
   std::vector<std::string> files;
   for (const auto& entry : std::filesystem::directory_iterator(word)) {

@@ -38,6 +38,7 @@ class GpuStrategies {
   }
 
   Choices choices() {
+    if (shape_.is_mostly_idle) return mapped(blank_, shape_);
     const size_t dependent = std::ranges::find(shape_.free, false, &Axis::is_static) - shape_.free.begin();
     const bool is_box = dependent == shape_.free.size();
     propose_tiles(blank_, shape_, "");

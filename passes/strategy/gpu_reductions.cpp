@@ -233,9 +233,10 @@ void map_walk(const Shape& shape, const GpuMachine& machine, double load, GpuMap
     mapping.threads = kLargeBlock;
     if (!is_narrow(mapping)) mapping.batch = std::min(mapping.batch, kWideLoadsInFlight);
   }
-  // So do short lines whose indices are checked.
-  if (level->trust == Trust::Unchecked && load > 2 && lines.mean < kWorthAligning / 2 &&
-      !is_narrow(mapping) && shape.state_bytes <= 4)
+  // So do short lines that are not sorted, if a step is light.
+  const bool is_unsorted = level->trust == Trust::Unchecked || estimate(level->lines) >= kManyLines;
+  if (is_unsorted && load > 2 && lines.mean < kWorthAligning / 2 && !is_narrow(mapping) &&
+      shape.state_bytes <= 4)
     mapping.batch = std::min(mapping.batch, kWideLoadsInFlight);
   // A block keeps its place until its longest line ends, and nothing sorts a user's own segments by length.
   if (level->is_users_own() && !lines.is_known && !is_narrow(mapping) && !mapping.columns_first)

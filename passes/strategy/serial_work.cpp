@@ -55,8 +55,9 @@ class SerialWorkFinder {
       : blank_(blank),
         trips_(trips),
         sharing_(scheduled),
-        threads_(scheduled.task_run ? INFINITY
-                                    : width_of(scheduled.nest.body, blank.on_gpu() ? is_bound_loop : is_task)),
+        threads_(scheduled.task_run
+                     ? INFINITY
+                     : width_of(scheduled.nest.body, blank.on_gpu() ? is_bound_loop : is_task)),
         lanes_(blank.on_gpu() ? width_of(scheduled.nest.body, is_jammed) : 1) {
     visit_stmts(scheduled.nest.body, [&](const Stmt& stmt) {
       if (stmt.as<For>() != nullptr && is_unmapped(stmt.as<For>()->kind))
