@@ -81,37 +81,48 @@ void require_skippable(const Stmt& body, const std::vector<For>& inner, const Ex
 // checked.
 class OwnedRange {
  public:
-  OwnedRange(const Draft::TaskRun& run, const Expr& extent) {
+  OwnedRange(const Draft::TaskRun& run, const Expr& extent, const Expr& index)
+      : index_(as_narrow_as_stored(index, extent + run.tasks)),
+        low_(make_var("lowest_owned", index_->type)),
+        high_(make_var("highest_owned", index_->type)) {
+    const Type type = index_->type;
     const Expr size = ceil_div(extent, run.tasks);
     const Expr is_first = equal(ref(run.first), integer(0));
     const Expr is_last = equal(ref(run.last), integer(run.tasks - 1));
-    definitions = sequence(
-        {let(low_, select(is_first, integer(range_of(Type::I64).low), ref(run.first) * size)),
-         let(high_, select(is_last, integer(range_of(Type::I64).high), (ref(run.last) + 1) * size - 1)),
-         let(is_whole, both(is_first, is_last))});
+    const Expr first = cast(type, ref(run.first) * size);
+    const Expr last = cast(type, (ref(run.last) + 1) * size - 1);
+    definitions = sequence({let(low_, select(is_first, integer(range_of(type).low, type), first)),
+                            let(high_, select(is_last, integer(range_of(type).high, type), last)),
+                            let(is_whole, both(is_first, is_last))});
   }
 
   // With no branch between the two tests, since neither could be foreseen.
-  Expr holds(const Expr& index) const {
-    const Expr wide = cast(Type::I64, index);
-    return binary(BinaryOp::BitAnd, less_equal(ref(low_), fresh_copy(wide)),
-                  less_equal(fresh_copy(wide), ref(high_)));
+  Expr holds_index() const {
+    return binary(BinaryOp::BitAnd, less_equal(ref(low_), fresh_copy(index_)),
+                  less_equal(fresh_copy(index_), ref(high_)));
   }
 
   Stmt definitions;
   Var is_whole = make_var("owns_all", Type::Bool);
 
  private:
-  Var low_ = make_var("lowest_owned");
-  Var high_ = make_var("highest_owned");
+  // A vector tests twice as many 32-bit indices at once.
+  static Expr as_narrow_as_stored(const Expr& index, const Expr& largest_bound) {
+    const auto* widened = index.as<Cast>();
+    const bool fits = widened != nullptr && widened->operand->type == Type::I32 &&
+                      range_of(Type::I32).contains(Ranges().interval(largest_bound));
+    return fits ? widened->operand : cast(Type::I64, index);
+  }
+
+  Expr index_;
+  Var low_, high_;
 };
 
 // Runs `work` if the index is owned at any point of the loops.
-Stmt if_any_is_owned(const OwnedRange& owned, const Expr& index, const std::vector<For>& loops,
-                     const Stmt& work, Draft& draft) {
+Stmt if_any_is_owned(const OwnedRange& owned, const std::vector<For>& loops, const Stmt& work, Draft& draft) {
   const Accumulator any = {plain_reducer(ReduceOp::Max, Type::I32),
                            {make_buffer("owns_any", Type::I32, Space::Local)}};
-  Stmt search = update(any, {cast(Type::I32, owned.holds(index))});
+  Stmt search = update(any, {cast(Type::I32, owned.holds_index())});
   for (const For& inner : std::views::reverse(loops)) {
     const Var each = make_var(*inner.var);
     draft.add_name(each, draft.name_of(inner.var) + "_owned");
@@ -161,12 +172,12 @@ void carry_out(const rewrite::Owners& how, Draft& draft) {
   std::erase_if(inner, [&](const For& each) { return !uses(index, each.var); });
 
   draft.task_run = {make_var("first_task"), make_var("last_task"), how.count};
-  const OwnedRange owned(*draft.task_run, node.buffer->shape[axis]);
+  const OwnedRange owned(*draft.task_run, node.buffer->shape[axis], index);
   if (inner.empty()) {
-    outer.body = branch(owned.holds(index), outer.body);
+    outer.body = branch(owned.holds_index(), outer.body);
   } else {
-    const Stmt if_owned = branch(either(ref(owned.is_whole), owned.holds(index)), store);
-    outer.body = if_any_is_owned(owned, index, inner, replace_stmt(outer.body, store, if_owned), draft);
+    const Stmt if_owned = branch(either(ref(owned.is_whole), owned.holds_index()), store);
+    outer.body = if_any_is_owned(owned, inner, replace_stmt(outer.body, store, if_owned), draft);
   }
   draft.replace(site, make_stmt(std::move(outer), site->span));
   draft.nest.body = sequence({owned.definitions, draft.nest.body});

@@ -85,7 +85,20 @@ class ScatterWriter {
     const bool has_reduction = !shape_.inner_reductions.empty();
     const auto lanes = static_cast<double>(machine_.vector_bytes) / loops_.target->element_bytes();
     if (shape_.work / lanes < kSmallCpuCost || (row_bytes < kLeastBytesInARow && !has_reduction)) return;
+    const auto reduces = [](const For& inner) { return !inner.accumulators.empty(); };
+    const std::vector<For> own = loops_in(writer_.body(), reduces);
     writer_.apply(rewrite::Owners{loops_.items.back().var, kMostOwners});
+    // As scalars, the search of an item's targets would cost as much as its work.
+    const std::vector<For> all = loops_in(writer_.body(), reduces);
+    if (all.size() > own.size() && loops_.nodes) {
+      const auto is_search = [&](const For& inner) {
+        return std::ranges::count(own, inner.var, &For::var) == 0;
+      };
+      const For& search = *std::find_if(all.rbegin(), all.rend(), is_search);
+      const int64_t most = machine_.vector_bytes / size_in_bytes(Type::I32);
+      writer_.share_among_lanes(search.var, power_of_two(static_cast<double>(extent_of(search)), 1, most),
+                                search.var);
+    }
     reasons_.push_back(fmt::format("each thread updates its own part of {}", loops_.target->buffer->name));
   }
 

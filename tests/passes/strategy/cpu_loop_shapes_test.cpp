@@ -136,7 +136,8 @@ TEST(CpuLoopShapes, AnElementIsGatheredOnceAndThreadsOwnItsTargets) {
     Job job = job_of({{"E", 100'000}, {"P", 8}, {"N", 100'000}}, planned);
     job.constant = {"cells"};
     EXPECT_THAT(schedule_for(elements(kUpdate), job),
-                AllOf(HasSubstr("owners(e"), HasSubstr("defer(a_lane"), HasSubstr("vector(a_lane)")));
+                AllOf(HasSubstr("owners(e"), HasSubstr("lanes(a_owned, 8"), HasSubstr("defer(a_lane"),
+                      HasSubstr("vector(a_lane)")));
     EXPECT_EQ(strategy_for(elements(kUpdateInLoops), job), strategy_for(elements(kUpdate), job));
   }
 }
