@@ -105,6 +105,12 @@ bool reads_outer_entry(const Definition& definition) {
   return found;
 }
 
+std::vector<Binder> used_binders(const Definition& definition) {
+  std::vector<Binder> used = definition.around;
+  std::erase_if(used, [&](const Binder& binder) { return !uses(definition.value, binder.var); });
+  return used;
+}
+
 void move_from(Nest nest, Module& module, const MoveOut& move_out, Reach reach) {
   std::vector<Nest> earlier;
   for (bool moved = true; moved;) {
@@ -190,6 +196,22 @@ StoredDefinition::StoredDefinition(const Definition& definition, const std::vect
       add_workspace(module.setup, {.name = name, .type = value->type, .shape = shape, .span = value->span}),
       indices, value->span);
   replace_definition(definition, cell_, nest);
+}
+
+void StoredDefinition::replace_twins(const Definition& definition, const std::vector<Definition>& all,
+                                     Nest& nest) const {
+  const std::vector<Binder> ours = used_binders(definition);
+  for (const Definition& other : all) {
+    const std::vector<Binder> theirs = used_binders(other);
+    const auto has_same_domain = [](const Binder& a, const Binder& b) {
+      return same_domain(a.domain, b.domain);
+    };
+    if (!std::ranges::equal(ours, theirs, has_same_domain)) continue;
+    std::map<Var, Expr> renamed;
+    for (size_t at = 0; at < ours.size(); ++at) renamed[ours[at].var] = ref(theirs[at].var);
+    if (same_expr(substitute(definition.value, renamed), other.value))
+      replace_definition(other, substitute(cell_, renamed), nest);
+  }
 }
 
 Nest StoredDefinition::nest_that_stores(const std::vector<For>& loops, const Expr& value, StoreOp op) const {

@@ -50,6 +50,9 @@ class StoredDefinition {
   StoredDefinition(const Definition& definition, const std::vector<ir::For>& box, ir::Nest& nest,
                    ir::Module& module);
 
+  // Has the nest read it too where another of `all` differs only in the names of its loops.
+  void replace_twins(const Definition& definition, const std::vector<Definition>& all, ir::Nest& nest) const;
+
   // A nest of these loops around a store to the cell.
   ir::Nest nest_that_stores(const std::vector<ir::For>& loops, const ir::Expr& value,
                             ir::StoreOp op = ir::StoreOp::Assign) const;

@@ -104,6 +104,16 @@ TEST(LargeGpuLanes, AFilteredSoftmaxMakesOneWalkWithASharedScore) {
   EXPECT_THAT(lowered.substr(lowered.find("for s") + 1), Not(HasSubstr("for s")));
 }
 
+TEST(LargeGpuLanes, ANormThatEveryWalkUsesIsStoredOnce) {
+  const char* text = R"(kernel k(A: csr[V, V], X: f32[V, D]) -> (Y: f32[V, D]) {
+    let score[i, j] = sum(X[i, c] * X[j, c] for c) / sqrt(sum(X[j, c] * X[j, c] for c))
+    let peak[i] = max(score[i, j] for j in A[i, :])
+    let total[i] = sum(exp(score[i, j] - peak[i]) for j in A[i, :])
+    Y[i, d] = sum(exp(score[i, j] - peak[i]) / total[i] * X[j, d] for j in A[i, :])
+  })";
+  EXPECT_EQ(compiled_for(text, {{{"V", 100'000}, {"D", 64}}}).launches().size(), 2);
+}
+
 TEST_P(GpuLanes, TheFirstBadIndexOfABatchIsReported) {
   const Kernel product = kernel(R"(kernel k(A: csr<f32>[M, K], x: f32[K]) -> (y: f32[M]) {
     y[i] = A[i, j] * x[j]

@@ -63,7 +63,7 @@ TEST(SerialWork, AVastSumOnACpuKeepsFewPartialResults) {
   if (!obstacle_to(Target::cpu()).empty()) GTEST_SKIP();
   const std::string total = "kernel k(x: f64[N]) -> (y: f64[]) { y[] = sum(x[i] for i) }";
   EXPECT_THAT(variant(total, Target::cpu(), {{"N", int64_t{1} << 40}}).explain(),
-              HasSubstr("partial_sum: 65536 of f64"));
+              HasSubstr("partial_sum: 131072 of f64"));
 }
 
 TEST(SerialWork, NoExampleIsWarnedOfOnAGpu) {
