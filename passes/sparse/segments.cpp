@@ -64,7 +64,7 @@ bool is_independent_if_offsets_rise(const Stmt& loop, const Ranges& ranges) {
 // 1 if any of the levels' offsets fall or leave their range, else 0.
 Expr any_disorder(const std::map<Level, Level>& levels, const Domain& lines) {
   const Var line = make_var("line");
-  Expr is_orderly = boolean(true);
+  Expr disorder = integer(0, Type::I32);
   std::vector<Level> tested;
   for (const auto& [level, rising] : levels) {
     const auto is_alike = [&](const Level& other) {
@@ -74,10 +74,11 @@ Expr any_disorder(const std::map<Level, Level>& levels, const Domain& lines) {
     tested.push_back(level);
     const Expr begin = wide_load(level->offsets, {ref(line)});
     const Expr end = wide_load(level->offsets, {ref(line) + 1});
-    is_orderly = both(is_orderly, both(both(less_equal(integer(0), begin), less_equal(begin, end)),
-                                       less_equal(end, level->entries)));
+    // With no `or`, both offsets are loaded at once.
+    for (const Expr& fault : {less(begin, integer(0)), less(end, begin), less(level->entries, end)})
+      disorder = binary(BinaryOp::BitOr, disorder, cast(Type::I32, fault));
   }
-  return make_expr(Reduce{ReduceOp::Max, line, lines, {}, cast(Type::I32, negation(is_orderly))}, Type::I32);
+  return make_expr(Reduce{ReduceOp::Max, line, lines, {}, disorder}, Type::I32);
 }
 
 // Offsets that rise are known to be in range. A clamp tells later passes so, and needs no branch.

@@ -13,7 +13,9 @@ namespace {
 using namespace ir;
 
 // Whether the nested reduction gives the same for every iteration of the axis.
-bool is_common_along(const Axis& nested, const Axis& axis) { return !nested.result_varies_with.contains(axis.var); }
+bool is_common_along(const Axis& nested, const Axis& axis) {
+  return !nested.result_varies_with.contains(axis.var);
+}
 
 void divide_axes(const Shape& shape, GpuMapping& mapping) {
   for (size_t at = 0; at < shape.free.size(); ++at)
@@ -24,7 +26,8 @@ void divide_axes(const Shape& shape, GpuMapping& mapping) {
                                      [&](size_t a, size_t b) { return traffic(a) < traffic(b); });
   std::rotate(best.base() - 1, best.base(), mapping.columns.end());
   const bool columns_share = std::ranges::any_of(shape.outer_nested, [&](const Axis& nested) {
-    return std::ranges::any_of(mapping.columns, [&](size_t at) { return is_common_along(nested, shape.free[at]); });
+    return std::ranges::any_of(mapping.columns,
+                               [&](size_t at) { return is_common_along(nested, shape.free[at]); });
   });
   if (shape.reduction && shape.reduction->extent > 1 && !columns_share &&
       shape.traffic_along(*shape.reduction) < traffic(mapping.columns.back())) {
@@ -73,8 +76,10 @@ void choose_columns(const Shape& shape, const GpuMachine& machine, GpuMapping& m
   mapping.vector = vector_along_columns(shape, contiguous, machine);
   if (shape.sweep) {
     // Only more threads can hide the waits of a loop in order.
-    while (mapping.vector > 1 && 2 * shape.points() / mapping.vector < threads_held(machine)) mapping.vector /= 2;
-    mapping.column_lanes = power_of_two(columns / mapping.vector, 1, mapping.rows.empty() ? kSmallBlock : kWarpWidth);
+    while (mapping.vector > 1 && 2 * shape.points() / mapping.vector < threads_held(machine))
+      mapping.vector /= 2;
+    mapping.column_lanes =
+        power_of_two(columns / mapping.vector, 1, mapping.rows.empty() ? kSmallBlock : kWarpWidth);
     return;
   }
   if (mapping.rows.empty()) {
@@ -90,7 +95,8 @@ void choose_columns(const Shape& shape, const GpuMachine& machine, GpuMapping& m
   }
   // On short lines the loads that find an entry cost the most, so a thread takes all of a few columns.
   if (mapping.vector == 1 && mapping.columns.size() == 1 && columns <= kLanesInASector && shape.reduction &&
-      shape.reduction->extent < kWideLoadsInFlight && extent_of(shape, mapping.rows) > threads_held(machine)) {
+      shape.reduction->extent < kWideLoadsInFlight &&
+      extent_of(shape, mapping.rows) > threads_held(machine)) {
     mapping.column_repeats = contiguous.extent;
     return;
   }
@@ -107,14 +113,19 @@ void choose_columns(const Shape& shape, const GpuMachine& machine, GpuMapping& m
   const int64_t narrow = std::max<int64_t>(kWarpWidth / mapping.vector, kLanesInASector);
   const double column_bytes = gathered_bytes_per_column(shape, contiguous);
   const auto cache = static_cast<double>(machine.l2_bytes);
-  // Each tile would fetch again what is gathered for all the columns alike.
+  // Each tile would fetch again a short row that is gathered for all the columns alike.
   const auto is_common = [&](const Operand& operand) {
     return operand.along(*shape.reduction) == Stride::Gathered && operand.along(contiguous) != Stride::Unit &&
-           operand.indices.size() > 1;
+           operand.indices.size() > 1 && operand.bytes() / operand.extent(0) <= 2 * kSectorBytes;
   };
-  const bool tiles_help = is_uneven(shape) && column_bytes > 0 && std::ranges::none_of(shape.operands, is_common) && column_bytes * columns > cache / 2 &&
+  const bool tiles_help = is_uneven(shape) && column_bytes > 0 &&
+                          std::ranges::none_of(shape.operands, is_common) &&
+                          column_bytes * columns > cache / 2 &&
                           column_bytes * static_cast<double>(narrow * mapping.vector) < cache;
-  mapping.column_lanes = power_of_two(columns / mapping.vector, 1, tiles_help ? narrow : kWarpWidth);
+  // It also puts more lines on a multiprocessor, where they may share what they gather.
+  const bool shares_more = columns_recur(shape) && shape.points() / mapping.vector > threads_held(machine);
+  mapping.column_lanes =
+      power_of_two(columns / mapping.vector, 1, tiles_help || shares_more ? narrow : kWarpWidth);
 }
 
 // A reduction inside the nest's own, such as a score, may be the same for all the columns. Then a thread

@@ -49,7 +49,8 @@ void put_lanes_along_range(const Shape& shape, double load, GpuMapping& mapping)
                             std::min<double>(accesses, kLanesInASector)),
                    1, takes_block ? 2 * kLargeBlock : kWarpWidth / mapping.column_lanes);
   mapping.threads = std::max(mapping.threads, mapping.reduction_lanes);
-  if (!is_alone || !shape.beside.empty() || load <= kHalfIdle) return;
+  const bool has_more_to_do = !shape.beside.empty() && accesses > kLanesInASector;
+  if (!is_alone || has_more_to_do || load <= kHalfIdle) return;
   // A short reduction gives a thread too little to do for what starting it costs.
   mapping.row_repeats = power_of_two(
       static_cast<double>(kWideLoadsInFlight * mapping.reduction_lanes) / accesses, 2, kWideLoadsInFlight);
@@ -63,7 +64,7 @@ void map_mostly_idle(const Shape& shape, GpuMapping& mapping) {
     mapping.reduction_lanes = power_of_two(static_cast<double>(shape.reduction->extent) / kTermsOfALane, 1,
                                            mapping.columns.empty() ? kWarpWidth : kLanesInAMerge);
   }
-  mapping.columns_first = !mapping.columns.empty();
+  mapping.columns_first = mapping.column_lanes > 1;
   mapping.threads = kLargeBlock;
   mapping.column_lanes = std::min(mapping.column_lanes, kLargeBlock / mapping.reduction_lanes);
   mapping.batch = mapping.reduction_lanes > 1 || shape.state_bytes > 4 ? kWideLoadsInFlight : kLoadsInFlight;
@@ -174,24 +175,27 @@ int64_t piece_limit(const Lines& lines, const Shape& shape, const GpuMapping& ma
 // A line that is walked several times should stay in the caches meanwhile, so few are under way at once.
 void give_each_line_a_block(const Shape& shape, GpuMapping& mapping) {
   if (extent_of(shape, mapping.columns) > kLanesInASector) return;
-  mapping.vector = 1;
+  mapping.vector = std::min(mapping.vector, 2);  // each element's state is merged across the block
   mapping.column_repeats = 1;
-  mapping.column_lanes = power_of_two(extent_of(shape, mapping.columns), 1, kLanesInASector);
+  mapping.column_lanes = power_of_two(extent_of(shape, mapping.columns) / mapping.vector, 1, kLanesInASector);
   mapping.columns_first = mapping.column_lanes > 1;
   mapping.reduction_lanes = std::min(kLargeBlock / mapping.column_lanes, kSmallBlock);
   mapping.threads = mapping.column_lanes * mapping.reduction_lanes;
-  mapping.batch = kLoadsInFlight;
+  mapping.batch = kLoadsInFlight / mapping.vector;
 }
 
 // Few long lines leave the GPU idle. The warps of a block share one for less than its pieces would cost.
 void share_long_lines_among_warps(const Lines& lines, GpuMapping& mapping) {
   constexpr double kFewestTerms = 32;  // of a lane
-  const int64_t lanes = power_of_two(std::min(lines.mean / (2 * kFewestTerms), 1 / (2 * lines.load)), 1,
-                                     kLargeBlock / mapping.column_lanes);
-  if (lanes <= mapping.reduction_lanes || lines.load > kHalfIdle) return;
+  const double wanted = lines.load <= kHalfIdle ? std::min(lines.mean / kFewestTerms, 1 / lines.load) / 2 : 1;
+  // Pieces that search for their lines cost more, so a second warp pays sooner.
+  const bool takes_two = !lines.is_known && lines.load <= 1 && lines.mean >= 2 * kFewestTerms &&
+                         mapping.column_lanes == kWarpWidth;
+  const int64_t lanes = power_of_two(wanted, takes_two ? 2 : 1, kLargeBlock / mapping.column_lanes);
+  if (lanes <= mapping.reduction_lanes) return;
   mapping.reduction_lanes = lanes;
   mapping.columns_first = true;
-  mapping.threads = std::max(mapping.threads, lanes * mapping.column_lanes);
+  mapping.threads = std::max(takes_two ? 0 : mapping.threads, lanes * mapping.column_lanes);
 }
 
 // One number of lanes cannot suit lines of many lengths. And a matrix that streams through L2 needs enough of
@@ -199,16 +203,14 @@ void share_long_lines_among_warps(const Lines& lines, GpuMapping& mapping) {
 void consider_gangs(const Lines& lines, const Shape& shape, const GpuMachine& machine, GpuMapping& mapping) {
   constexpr double kLongLines = kWarpWidth * kWideLoadsInFlight;  // have a warp each in any case
   constexpr double kManyEntries = 4;                              // for each thread that the GPU holds
-  const double bytes = streamed_bytes(shape);
-  const bool outgrows_cache = bytes > static_cast<double>(machine.l2_bytes) * 3 / 4;
-  const bool is_regular =
-      shape.reduction->walk->statistics->deviation < lines.mean / 4 && lines.longest < 2 * lines.mean;
-  if (lines.mean >= kLongLines ||
-      !(lines.is_uneven || outgrows_cache || (lines.share() > kManyEntries && !is_regular)))
-    return;
+  const bool outgrows_cache = streamed_bytes(shape) > static_cast<double>(machine.l2_bytes) * 3 / 4;
+  // As a share of the mean, a mesh's lines differ by less than this, and a stencil's by far less.
+  const double most_deviation = outgrows_cache ? 1.0 / 16 : 1.0 / 4;
+  const bool is_regular = shape.reduction->walk->statistics->deviation < lines.mean * most_deviation;
+  if (lines.mean >= kLongLines || !(lines.is_uneven || (lines.share() > kManyEntries && !is_regular))) return;
   mapping.lane_terms = mapping.batch = kWideLoadsInFlight;
   mapping.limit = power_of_two(2 * std::sqrt(lines.longest), 2 * kLongLines, kNoLimit);
-  mapping.threads = kSmallBlock;
+  mapping.threads = lines.share() > kManyEntries ? kSmallBlock : kLargeBlock;
   mapping.streams = outgrows_cache;
 }
 
@@ -229,10 +231,13 @@ void map_walk(const Shape& shape, const GpuMachine& machine, double load, GpuMap
       lines.mean >= kSmallBlock)
     give_each_line_a_block(shape, mapping);
   // Even lines that fill the GPU twice over gain more from resident threads than from loads in flight.
-  if (!lines.is_uneven && load > 2) {
+  if (!lines.is_uneven && load > 2 && !columns_recur(shape)) {
     mapping.threads = kLargeBlock;
     if (!is_narrow(mapping)) mapping.batch = std::min(mapping.batch, kWideLoadsInFlight);
   }
+  // So do lines that share columns, if that lets them all pass through those together.
+  if (columns_recur(shape) && !is_narrow(mapping) && load > 2 * kHalfIdle && load <= 1)
+    mapping.batch = std::min(mapping.batch, kWideLoadsInFlight);
   // So do short lines that are not sorted, if a step is light.
   const bool is_unsorted = level->trust == Trust::Unchecked || estimate(level->lines) >= kManyLines;
   if (is_unsorted && load > 2 && lines.mean < kWorthAligning / 2 && !is_narrow(mapping) &&
@@ -262,6 +267,16 @@ bool can_form_gangs(const Shape& shape, const GpuMapping& mapping) {
   const Level& level = shape.reduction->walk;
   return level && level->statistics && level->trust == Trust::Inspected && shape.can_cut &&
          shape.free.size() == 1 && shape.beside.empty() && mapping.batch > 1;
+}
+
+bool columns_recur(const Shape& shape) {
+  constexpr double kLeastDensity = 1.0 / 128;  // at which the lines on a multiprocessor meet in a column
+  constexpr double kMostDensity = 1.0 / 16;    // beyond which a panel or tiles do better
+  if (is_uneven(shape) || !shape.reduction->walk->coordinates || shape.reduction->extent < kSmallBlock)
+    return false;
+  const double density =
+      static_cast<double>(shape.reduction->extent) / estimated_count(shape.reduction->walk->extent);
+  return density >= kLeastDensity && density <= kMostDensity;
 }
 
 bool is_uneven(const Shape& shape) {

@@ -8,7 +8,11 @@ namespace sparloom::passes {
 // For a mapping whose rows and columns are chosen.
 void map_reduction(const Shape& shape, const ir::GpuMachine& machine, GpuMapping& mapping);
 
+// Whether `lane_terms` may be set.
 bool can_form_gangs(const Shape& shape, const GpuMapping& mapping);
+
+// Whether it walks long, even lines that are dense enough to find in L1 what other lines have gathered.
+bool columns_recur(const Shape& shape);
 
 // Whether the reduction's length may differ much from point to point.
 bool is_uneven(const Shape& shape);

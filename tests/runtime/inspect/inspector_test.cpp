@@ -70,13 +70,13 @@ TEST(Inspections, ABadIndexIsFoundAnywhereInALongArray) {
 
 TEST(Inspections, LinesAreCutEvenlyAndSortedInWindows) {
   const Integers offsets = integers({0, 1, 8, 8, 11});
-  const Pieces cut = cut_lines({{}, 3, 0, table(), table()}, offsets);
+  const Pieces cut = cut_lines({{}, 3, 0, 0, table(), table()}, offsets);
   EXPECT_EQ(values_of(cut.pieces),
             (Values{0, 0, 1, -1, 1, 1, 4, 0, 1, 4, 6, 1, 1, 6, 8, 2, 2, 8, 8, -1, 3, 8, 11, -1}));
   EXPECT_THAT(values_of(cut.slots), ElementsAre(0, 3, 0, 3, 0, 3));
-  EXPECT_EQ(values_of(cut_lines({{}, 3, 4, table()}, offsets).pieces),
+  EXPECT_EQ(values_of(cut_lines({{}, 3, 4, 0, table()}, offsets).pieces),
             (Values{1, 1, 4, 0, 1, 4, 6, 1, 1, 6, 8, 2, 0, 0, 1, -1, 3, 8, 11, -1, 2, 8, 8, -1}));
-  EXPECT_THAT(values_of(cut_lines({{}, 1000, 8, table()}, integers({0, 1, 901})).pieces),
+  EXPECT_THAT(values_of(cut_lines({{}, 1000, 8, 0, table()}, integers({0, 1, 901})).pieces),
               ElementsAre(1, 1, 901, -1, 0, 0, 1, -1));
 }
 
