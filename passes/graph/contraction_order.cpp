@@ -105,7 +105,9 @@ Expr regrouped(const Definition& definition) {
 
 void order_contractions(Module& module) {
   replace_nests_under_conditions(module, [&](Nest nest) {
-    for (bool changed = true; changed;) {
+    // A walk inside a walk is regrouped even at a loss, so two orders could give way to each other for ever.
+    size_t rounds = definitions_in(nest.body).size();
+    for (bool changed = true; changed && rounds-- > 0;) {
       const auto stores = as_store_nest(nest.body);
       changed = std::ranges::any_of(stores ? definitions_in(*stores) : std::vector<Definition>(),
                                     [&](const Definition& definition) {
