@@ -37,7 +37,10 @@ double TripCounts::count(const For& loop) const {
   // A range from anywhere to a fixed end covers half of the way.
   if (is_static(bounds.end)) return estimated_count(bounds.end) / 2;
   const std::optional<double> extent = extent_indexed_by(loop);
-  if (!extent) return variation_.loops_of(bounds.end).empty() ? kTypicalSteps : kTypicalLength;
+  if (!extent) {
+    return std::min(variation_.loops_of(bounds.end).empty() ? kTypicalSteps : kTypicalLength,
+                    static_cast<double>(Ranges().interval(trips).high));
+  }
   // Ranges that start in different places are taken to share the axis out.
   double ranges = 1;
   for (const Var& outer : variation_.loops_of(bounds.begin)) ranges *= std::max(trips_.at(outer), 1.0);

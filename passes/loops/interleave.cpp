@@ -25,12 +25,13 @@ class Interleaver {
         count_(*constant_extent(outer)),
         copies_(copies),
         on_gpu_(on_gpu),
+        is_recurrence_(outer.kind == LoopKind::Unroll && outer.accumulators.empty()),
         variation_(make_stmt(outer)),
         ranges_(ranges),
         written_(effects_of(outer.body).writes) {
     const std::set<Buffer> own = allocated_in(outer.body);
     // A loop in order passes its state from one iteration to the next, wherever that state has been put.
-    if (!outer.accumulators.empty() || outer.kind == LoopKind::Unroll)
+    if (!outer.accumulators.empty() || is_recurrence_)
       std::ranges::set_difference(written_, own, std::inserter(carried_, carried_.end()));
     ranges_.define(lane_, outer.domain);
   }
@@ -45,7 +46,10 @@ class Interleaver {
     for (size_t at = 0; at < statements.size(); ++at) {
       for (const Buffer& buffer : effects_of(statements[at]).writes) scope.last_write[buffer] = at;
     }
-    for (; scope.place < statements.size(); ++scope.place) add(statements[scope.place], scope);
+    for (; scope.place < statements.size(); ++scope.place) {
+      scope.is_last = scope.place + 1 == statements.size();
+      add(statements[scope.place], scope);
+    }
     if (!scope.deferred.empty()) scope.done.push_back(each_lane(sequence(scope.deferred), active));
     Stmt result = sequence(scope.done);
     if (!active || !scope.has_common_work) return result;
@@ -64,6 +68,7 @@ class Interleaver {
     Loaded loaded;
     bool has_common_work = false;
     size_t place = 0;  // of the statement being added
+    bool is_last = false;
     std::map<Buffer, size_t> last_write;
   };
 
@@ -358,7 +363,8 @@ class Interleaver {
     for_each_child(
         stmt, [&](const Expr& expr) { operand_varies = operand_varies || varies(expr); }, [](const Stmt&) {});
     if (const auto* choice = stmt.as<If>(); choice != nullptr && scope.deferred.empty() &&
-                                            !must_wait(choice->condition, scope) && !parts_ways(*choice)) {
+                                            !must_wait(choice->condition, scope) && !parts_ways(*choice) &&
+                                            keeps_order(stmt, scope)) {
       add_branch(*original.as<If>(), choice->condition, stmt->span, scope);
     } else if (must_defer(stmt, scope)) {
       defer(stmt, scope);
@@ -384,6 +390,11 @@ class Interleaver {
     }
   }
 
+  // A branch that is taken apart runs for all the lanes before what follows it runs for any.
+  bool keeps_order(const Stmt& choice, const Scope& scope) const {
+    return !is_recurrence_ || !must_defer(choice, scope) || (scope.is_last && !choice.as<If>()->else_body);
+  }
+
   // Lanes that a computed value sends through different loops gain nothing from sharing them.
   bool parts_ways(const If& choice) const {
     return varies(choice.condition) && contains_stmt<For>(choice.then_body) &&
@@ -402,6 +413,7 @@ class Interleaver {
   int64_t count_;
   bool copies_;
   bool on_gpu_;
+  bool is_recurrence_;
   Variation variation_;
   Ranges& ranges_;
   std::set<Buffer> written_, carried_, own_common_;

@@ -11,7 +11,9 @@
 #include "ir/build.h"
 #include "ir/effects.h"
 #include "ir/traverse.h"
+#include "passes/analysis/loop_tree.h"
 #include "passes/analysis/loops.h"
+#include "passes/analysis/variation.h"
 #include "passes/threads/bound_loops.h"
 #include "passes/threads/merge_lanes.h"
 #include "passes/threads/threads.h"
@@ -218,12 +220,33 @@ class Binder {
     const Expr inside = same_expr(found.extent, extents_[axis]) ? boolean(true) : less(index, found.extent);
     std::vector<Stmt> parts = {branch(inside, at_iteration(loop, index, body), {}, stmt->span)};
     if (is_thread_loop(loop.kind) && found.extents.high > 1) {
-      const auto merge = loop.kind == LoopKind::ThreadX ? merge_lanes : merge_lanes_along_y;
       for (const Accumulator& accumulator : loop.accumulators) {
-        parts.push_back(merge(accumulator, launch_, slot_, stmt->span));
+        parts.push_back(
+            loop.kind == LoopKind::ThreadX
+                ? merge_lanes(accumulator, launch_, slot_, stmt->span)
+                : merge_lanes_along_y(accumulator, launch_, slot_, all_columns_reach(loop), stmt->span));
       }
     }
     return sequence(parts);
+  }
+
+  // Whether the threads along x all come to the loop, or none does.
+  bool all_columns_reach(const For& loop) const {
+    const Variation variation(launch_.body);
+    std::vector<Stmt> path = path_to(launch_.body, loop.var);
+    path.pop_back();
+    Var column;
+    bool together = true;
+    for (const Stmt& stmt : path) {
+      for_each_child(
+          stmt, [&](const Expr& expr) { together = together && !(column && variation.varies(expr, column)); },
+          [](const Stmt&) {});
+      const auto* outer = stmt.as<For>();
+      if (outer == nullptr || outer->kind != LoopKind::ThreadX) continue;
+      column = outer->var;
+      together = together && constant_extent(*outer) == launch_.block[0];
+    }
+    return together;
   }
 
   Stmt stride_over(const For& loop, const Stmt& body, const Span& span) const {

@@ -45,6 +45,7 @@ Stmt take_from_warps(const Accumulator& accumulator, const Launch& launch, int w
   const auto place = [&](const Expr& warp) {
     return ((slot.index * launch.block[2] + index_on(2)) * warps + warp) * columns + index_on(0);
   };
+  constexpr int64_t kMostUnrolled = 8;
   const int64_t takers = std::min<int64_t>(rows_in_a_warp, warps);
   const Var turn = make_var("turn");
   std::vector<Stmt> allocations, writes, reads;
@@ -66,7 +67,8 @@ Stmt take_from_warps(const Accumulator& accumulator, const Launch& launch, int w
       {sequence(allocations),
        branch(equal(index_on(1) % rows_in_a_warp, integer(0)), sequence(writes), {}, span),
        reset(accumulator),
-       loop(turn, range(integer(0), integer(warps / takers)), LoopKind::Unroll, sequence(reads), span)});
+       loop(turn, range(integer(0), integer(warps / takers)),
+            warps / takers <= kMostUnrolled ? LoopKind::Unroll : LoopKind::Serial, sequence(reads), span)});
 }
 
 }  // namespace
@@ -90,9 +92,9 @@ Stmt merge_lanes(const Accumulator& accumulator, const Launch& launch, const Mer
 }
 
 Stmt merge_lanes_along_y(const Accumulator& accumulator, const Launch& launch, const MergeSlot& slot,
-                         const Span& span) {
+                         bool may_shuffle, const Span& span) {
   const int columns = launch.block[0];
-  const int rows_in_a_warp = std::clamp(kWarpWidth / columns, 1, launch.block[1]);
+  const int rows_in_a_warp = may_shuffle ? std::clamp(kWarpWidth / columns, 1, launch.block[1]) : 1;
   const int warps = launch.block[1] / rows_in_a_warp;
   const auto merge_rows = [&](int rows) {
     return merge_by_shuffles(accumulator, rows, rows_in_a_warp * columns, span, /*stride=*/columns);

@@ -16,9 +16,10 @@ struct MergeSlot {
 ir::Stmt merge_lanes(const ir::Accumulator& accumulator, const ir::Launch& launch, const MergeSlot& slot,
                      const ir::Span& span);
 
-// The same across thread.y. The extent of thread.x is a power of two too.
+// The same across thread.y. The extent of thread.x is a power of two too. Shuffles need the threads along x
+// to get here together; otherwise all goes through shared memory.
 ir::Stmt merge_lanes_along_y(const ir::Accumulator& accumulator, const ir::Launch& launch,
-                             const MergeSlot& slot, const ir::Span& span);
+                             const MergeSlot& slot, bool may_shuffle, const ir::Span& span);
 
 // The thread's linear id, x + Dx * (y + Dy * z).
 ir::Expr linear_thread_id(const ir::Launch& launch);

@@ -17,7 +17,7 @@ using namespace ir;
 // each.
 constexpr int kPoints = 16;
 constexpr int kMostPoints = 2048;
-constexpr int kMostEmptyPoints = 256;
+constexpr int kMostEmptyPoints = 1024;
 // A loop of unknown length is a search, so it ends within this many turns.
 constexpr int kLongestSearch = 64;
 
@@ -238,8 +238,19 @@ double most_steps(const std::vector<StoreCost>& stores) {
 }
 
 LaunchCost cost_of(const Launch& launch, const Compiled& compiled, Point& point) {
+  // A CPU's launch may do a run of tasks at once. It is measured as one run of them all, and then shared out.
+  const bool has_runs = compiled.backend == Backend::Cpu && launch.block_vars[1];
+  if (has_runs) {
+    point.bind(launch.block_vars[0], point.value_of(integer(0)));
+    point.bind(launch.block_vars[1], point.value_of(launch.grid[0] - 1));
+  }
   Meter meter(launch.body, compiled.backend, point);
   LaunchCost cost = {launch.name, {launch.span.line}, meter.measure()};
+  for (StoreCost& store : cost.stores) {
+    const double tasks = has_runs ? static_cast<double>(point.value_of(launch.grid[0]).number) : 1;
+    store.chain /= tasks;
+    store.started *= tasks;
+  }
   cost.steps = most_steps(cost.stores);
   visit_stmts(launch.body, [&](const Stmt& stmt) {
     cost.has_blocks = cost.has_blocks || (stmt.as<For>() != nullptr && is_bound_loop(stmt.as<For>()->kind));

@@ -157,5 +157,13 @@ TEST_P(InOrderLoops, ARecurrenceLoadsAheadAndKeepsItsOrder) {
               HasSubstr("unroll(t_next)"));
 }
 
+TEST_P(InOrderLoops, ABranchInARecurrenceKeepsItsPlace) {
+  const Kernel steps = kernel(R"(kernel k(x: i32[T]) -> (h: i32[D]) {
+    for d in 0..D { for t in 0..T { if x[t] > 0 { h[d] = h[d] * 2 } else { h[d] = h[d] + 3 }; h[d] = h[d] + 1 } }
+  })");
+  expect_outputs(steps, {{"x", vector_of(i32, {0, 1, 1, 0, 1, 0, 0, 1, 1})}, {"D", int64_t{2}}},
+                 {{"h", {223, 223}}});
+}
+
 }  // namespace
 }  // namespace sparloom::test

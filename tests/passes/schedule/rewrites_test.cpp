@@ -238,7 +238,7 @@ TEST_P(Rewrites, PiecesOfOffsetsThatAUserWrote) {
   for (const Numbers& at : {Numbers{0, 0, 3, 150, 150, 167, 200}, Numbers{0, 200, 0, 100, 30, 190, 5},
                             Numbers{900, 16, 64, -7}, Numbers{5}}) {
     for (const std::string& statement : {notation, loops})
-      expect_legal(segments(statement, at), rewrites, at.size() > 1 ? "arrive" : "");
+      expect_legal(segments(statement, at), rewrites, at.size() > 1 ? "partial_" : "");
   }
   Subject beyond = segments(notation, {0, 100, 200});
   beyond.inputs["at"] = vector_of(i32, {0, 100, 201});

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "ir/text/print.h"
@@ -46,13 +47,13 @@ TEST_P(GpuLanes, GangsReduceLinesOfEveryLength) {
 
 TEST_P(GpuLanes, LanesAlongYMergeWithinAndAcrossWarps) {
   const Matrix a = skewed_matrix();
-  for (const int columns : {1, 4, 32, 64}) {
+  for (const int columns : {1, 3, 4, 32, 50, 64}) {
     const Dense b = random_floats(f32, {50, columns});
     Numbers c(a.rows * columns);
     a.for_each([&](int64_t i, int64_t j, int64_t at) {
       for (int64_t k = 0; k < columns; ++k) c[i * columns + k] += a.values[at] * b(j, k);
     });
-    const std::string width = std::to_string(columns);
+    const std::string width = std::to_string(std::bit_ceil(static_cast<unsigned>(columns)));
     expect_outputs(kernel("kernel k(A: csr<f32>[M, K], B: f32[K, N]) -> (C: f32[M, N]) {\n"
                           "C[i, k] = A[i, j] * B[j, k]\n"
                           "schedule cuda { bind(i, block.x); " +
@@ -101,7 +102,7 @@ TEST(LargeGpuLanes, AFilteredSoftmaxMakesOneWalkWithASharedScore) {
   const Job job = {{{"T", 10'000}, {"S", 48}, {"D", 96}, {"N", 30'000}}};
   EXPECT_THAT(schedule_for(kChosenKeys, job), HasSubstr("experimental.share(c"));
   const std::string lowered = ir::print(compiled_for(kChosenKeys, job, "lower"));
-  EXPECT_THAT(lowered.substr(lowered.find("for s") + 1), Not(HasSubstr("for s")));
+  EXPECT_THAT(lowered.substr(lowered.find("@softmax")), Not(HasSubstr("for s")));
 }
 
 TEST(LargeGpuLanes, ANormThatEveryWalkUsesIsStoredOnce) {

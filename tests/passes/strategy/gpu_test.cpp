@@ -70,7 +70,7 @@ TEST_P(GpuStrategies, ALongLineIsCutIntoPiecesSortedByLength) {
 TEST_P(GpuStrategies, LanesShareALineWithNoAxisBesideIt) {
   expect_strategy(example("spmv"),
                   {{"A", one_long_line(30, 3000, 50).of(f64)}, {"x", random_floats(f64, {50})}}, "y",
-                  {"pieces(j, ", "lanes(j, 32"});
+                  {"experimental.gangs(j, "});
 }
 
 TEST_P(GpuStrategies, APanelAbsorbsATransposedOperandUnlessThePlanCanPackItOnce) {

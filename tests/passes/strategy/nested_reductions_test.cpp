@@ -92,8 +92,16 @@ TEST(LargeNestedReductions, ShareIsRefusedWhereItWouldChangeTheResult) {
   };
   using testing::ThrowsMessage;
   EXPECT_NO_THROW(refusal("bind(lane, thread.x); experimental.share(c, lane)", 16)());
-  EXPECT_THAT(refusal("bind(lane, thread.x); experimental.share(c, lane)", 12),
-              ThrowsMessage<ir::UserError>(HasSubstr("may not come to it")));
+  EXPECT_NO_THROW(refusal("bind(lane, thread.x); experimental.share(c, lane)", 12)());
+  EXPECT_THAT(
+      [] {
+        compiled_for(R"(kernel k(x: f32[N, 8], w: f32[C]) -> (y: f32[N, 8]) {
+          for i in 0..N { for d in 0..8 { if x[i, d] > 0 { y[i, d] = sum(w[c] * x[i, 0] for c) } } }
+          schedule cuda { nest(y); bind(d, thread.x); experimental.share(c, d) }
+        })",
+                     {{{"N", 9}, {"C", 16}}});
+      },
+      ThrowsMessage<ir::UserError>(HasSubstr("may not come to it")));
   EXPECT_THAT(refusal("bind(lane, thread.x); experimental.share(j, lane)", 16),
               ThrowsMessage<ir::UserError>(HasSubstr("may differ")));
   EXPECT_THAT(refusal("bind(lane, thread.y); experimental.share(c, lane)", 16),
@@ -121,7 +129,7 @@ TEST_P(NestedReductions, ASpreadKeepsItsDigitsFarFromZero) {
 }
 
 TEST(LargeNestedReductions, AMeanAndItsSpreadAreOneWalkThatCanBeCut) {
-  EXPECT_THAT(schedule_for(kVariance, {{{"V", 170'000}, {"S", 170'000}}, 1e-4, 500}), HasSubstr("pieces(j"));
+  EXPECT_THAT(schedule_for(kVariance, {{{"V", 170'000}, {"S", 170'000}}, 1e-4, 500}), HasSubstr("gangs(j"));
 }
 
 }  // namespace
