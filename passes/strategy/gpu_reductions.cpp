@@ -166,8 +166,9 @@ int64_t piece_limit(const Lines& lines, const Shape& shape, const GpuMapping& ma
   const int64_t most = power_of_two(
       std::max({double{kSmallBlock}, kWellAbove * lines.mean, shortest, may_hold_all ? balanced : 0}), 1,
       kLongestPiece);
-  // A piece that searches for its line costs more to start.
-  const double share = lines.share() * lanes * (!lines.is_known ? 2 : lines.is_uneven ? 1 : kWellAbove);
+  // A piece costs more to start if it searches for its line, and even lines have less need of any.
+  const double even_slack = mapping.columns_first ? 2 : kWellAbove;
+  const double share = lines.share() * lanes * (!lines.is_known ? 2 : lines.is_uneven ? 1 : even_slack);
   return std::max(power_of_two(std::max({share, balanced, shortest}), kShortestPiece, most),
                   shortest_affordable_piece(shape));
 }
@@ -199,15 +200,20 @@ void share_long_lines_among_warps(const Lines& lines, GpuMapping& mapping) {
 }
 
 // One number of lanes cannot suit lines of many lengths. And a matrix that streams through L2 needs enough of
-// them to fetch each sector once, which only the lines of a mesh can do without.
+// them to fetch each sector once, unless it is a stencil's.
 void consider_gangs(const Lines& lines, const Shape& shape, const GpuMachine& machine, GpuMapping& mapping) {
   constexpr double kLongLines = kWarpWidth * kWideLoadsInFlight;  // have a warp each in any case
   constexpr double kManyEntries = 4;                              // for each thread that the GPU holds
-  const bool outgrows_cache = streamed_bytes(shape) > static_cast<double>(machine.l2_bytes) * 3 / 4;
-  // As a share of the mean, a mesh's lines differ by less than this, and a stencil's by far less.
-  const double most_deviation = outgrows_cache ? 1.0 / 16 : 1.0 / 4;
-  const bool is_regular = shape.reduction->walk->statistics->deviation < lines.mean * most_deviation;
-  if (lines.mean >= kLongLines || !(lines.is_uneven || (lines.share() > kManyEntries && !is_regular))) return;
+  constexpr double kShareOfCache = 0.6;                           // that a matrix can keep
+  constexpr double kStencil = 1.0 / 16;  // the most that its lines deviate, as a share of their mean
+  const bool outgrows_cache = streamed_bytes(shape) > static_cast<double>(machine.l2_bytes) * kShareOfCache;
+  const bool is_stencil = shape.reduction->walk->statistics->deviation < lines.mean * kStencil;
+  const bool needs_one_lane = lines.mean < kWideLoadsInFlight && lines.longest <= kWarpWidth;
+  const bool has_lanes_to_spare =
+      mapping.limit == 0 && static_cast<double>(mapping.reduction_lanes) * lines.load <= 1;
+  if (lines.mean >= kLongLines || needs_one_lane || has_lanes_to_spare ||
+      !(lines.is_uneven || (outgrows_cache && !is_stencil)))
+    return;
   mapping.lane_terms = mapping.batch = kWideLoadsInFlight;
   mapping.limit = power_of_two(2 * std::sqrt(lines.longest), 2 * kLongLines, kNoLimit);
   mapping.threads = lines.share() > kManyEntries ? kSmallBlock : kLargeBlock;
@@ -236,8 +242,10 @@ void map_walk(const Shape& shape, const GpuMachine& machine, double load, GpuMap
     if (!is_narrow(mapping)) mapping.batch = std::min(mapping.batch, kWideLoadsInFlight);
   }
   // So do lines that share columns, if that lets them all pass through those together.
-  if (columns_recur(shape) && !is_narrow(mapping) && load > 2 * kHalfIdle && load <= 1)
+  if (columns_recur(shape) && !is_narrow(mapping) && load > 2 * kHalfIdle && load <= 1) {
     mapping.batch = std::min(mapping.batch, kWideLoadsInFlight);
+    mapping.threads = 2 * kLargeBlock;
+  }
   // So do short lines that are not sorted, if a step is light.
   const bool is_unsorted = level->trust == Trust::Unchecked || estimate(level->lines) >= kManyLines;
   if (is_unsorted && load > 2 && lines.mean < kWorthAligning / 2 && !is_narrow(mapping) &&
