@@ -76,12 +76,15 @@ void carry_out(const rewrite::Gangs& how, Draft& draft) {
 
   For fold = *site.target.as<For>();
   fold.domain = Range{ref(begin), ref(end), maximum(ref(width), integer(1))};
-  const Cut cut = with_listed_siblings({.slot = ref(slot)}, list, walk);
-  const PartialStates states(fold, cut, {}, PartialStates::Merger::LastToArrive, draft);
   const Span& span = site.target->span;
-  const Stmt ending =
-      branch(cut.is_partial, sequence({cut.at_merge, states.publish(), states.arrive(site.finish, draft)}),
-             site.finish);
+  Stmt ending = site.finish;
+  if (!level->statistics || level->statistics->longest > how.limit) {
+    const Cut cut = with_listed_siblings({.slot = ref(slot)}, list, walk);
+    const PartialStates states(fold, cut, {}, PartialStates::Merger::LastToArrive, draft);
+    ending =
+        branch(cut.is_partial, sequence({cut.at_merge, states.publish(), states.arrive(site.finish, draft)}),
+               site.finish);
+  }
   const Stmt body =
       sequence({find_work, let(begin, bound(0) + ref(member)), let(end, bound(1)), site.before,
                 make_stmt(fold, span), merge_within_gangs(fold, ref(width), span),

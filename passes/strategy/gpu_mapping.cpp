@@ -113,14 +113,15 @@ void choose_columns(const Shape& shape, const GpuMachine& machine, GpuMapping& m
   const int64_t narrow = std::max<int64_t>(kWarpWidth / mapping.vector, kLanesInASector);
   const double column_bytes = gathered_bytes_per_column(shape, contiguous);
   const auto cache = static_cast<double>(machine.l2_bytes);
-  // Each tile would fetch again a short row that is gathered for all the columns alike.
+  // Each tile would fetch again a short row that is gathered for all the columns alike, so then the operand
+  // must be larger for tiles to pay.
   const auto is_common = [&](const Operand& operand) {
     return operand.along(*shape.reduction) == Stride::Gathered && operand.along(contiguous) != Stride::Unit &&
            operand.indices.size() > 1 && operand.bytes() / operand.extent(0) <= 2 * kSectorBytes;
   };
-  const bool tiles_help = is_uneven(shape) && column_bytes > 0 &&
-                          std::ranges::none_of(shape.operands, is_common) &&
-                          column_bytes * columns > cache / 2 &&
+  const bool refetches = column_bytes > 0 && std::ranges::any_of(shape.operands, is_common);
+  const double too_many_bytes = cache * (refetches ? 1.5 : 0.5);
+  const bool tiles_help = is_uneven(shape) && column_bytes * columns > too_many_bytes &&
                           column_bytes * static_cast<double>(narrow * mapping.vector) < cache;
   // It also puts more lines on a multiprocessor, where they may share what they gather.
   const bool shares_more = columns_recur(shape) && shape.points() / mapping.vector > threads_held(machine);

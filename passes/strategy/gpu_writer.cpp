@@ -139,6 +139,17 @@ void bind_in_turn(ScheduleWriter& writer, Mapping level, const std::vector<Var>&
   }
 }
 
+// A reduction's lanes take one of the axes later.
+void bind_threads_of(ScheduleWriter& writer, const GpuMapping& mapping, const Var& member, const Var& column,
+                     const Var& row) {
+  if (mapping.columns_first && mapping.reduction_lanes > 1) {
+    writer.bind(column, LoopKind::ThreadX);
+    writer.bind(row, LoopKind::ThreadZ);
+  } else {
+    bind_in_turn(writer, Mapping::Threads, {member, column, row}, mapping.reduction_lanes > 1 ? 1 : 0);
+  }
+}
+
 }  // namespace
 
 Choices write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMapping& mapping) {
@@ -200,13 +211,7 @@ Choices write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMappin
                     lanes.outer, groups.inner});
 
   bind_in_turn(writer, Mapping::Blocks, {block, tiles.outer, slices}, 0);
-  if (mapping.columns_first && mapping.reduction_lanes > 1) {
-    writer.bind(lanes.inner, LoopKind::ThreadX);
-    writer.bind(slot.outer, LoopKind::ThreadZ);
-  } else {
-    bind_in_turn(writer, Mapping::Threads, {teams.inner, lanes.inner, slot.outer},
-                 mapping.reduction_lanes > 1 ? 1 : 0);
-  }
+  bind_threads_of(writer, mapping, teams.inner, lanes.inner, slot.outer);
   writer.unroll(slot.inner);
   writer.unroll(lanes.outer);
   writer.vectorise(groups.inner);
