@@ -21,6 +21,12 @@ int64_t floor_quotient(int64_t left, int64_t right) {
   return left / right - (left % right != 0 && (left < 0) != (right < 0) ? 1 : 0);
 }
 
+int64_t power(uint64_t base, uint64_t exponent) {
+  uint64_t result = 1;
+  for (; exponent != 0; exponent >>= 1, base *= base) result *= (exponent & 1) != 0 ? base : 1;
+  return wrapped(result);
+}
+
 int64_t apply_wide(BinaryOp op, int64_t left, int64_t right) {
   const auto a = static_cast<uint64_t>(left);
   const auto b = static_cast<uint64_t>(right);
@@ -39,6 +45,8 @@ int64_t apply_wide(BinaryOp op, int64_t left, int64_t right) {
     case BinaryOp::BitXor: return left ^ right;
     case BinaryOp::ShiftLeft: return wrapped(a << (b & 63));
     case BinaryOp::ShiftRight: return left >> (b & 63);
+    case BinaryOp::Pow: return power(a, b);
+    case BinaryOp::Atan2: break;
     case BinaryOp::Less: return left < right ? 1 : 0;
     case BinaryOp::LessEqual: return left <= right ? 1 : 0;
     case BinaryOp::Equal: return left == right ? 1 : 0;

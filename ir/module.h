@@ -63,6 +63,7 @@ struct Nest {
 struct Repeat {
   Var var;
   Expr begin, end, step;
+  Buffer flag;  // if set, a Bool workspace of rank 0: the host reads it before each turn, and stops on false
 };
 struct EndRepeat {};
 

@@ -215,8 +215,8 @@ struct Copy {
   int count = 1;
   Sharing sharing = Sharing::Unknown;
 };
-// On a GPU: adds `amount` to a global I32 or I64 cell, atomically, and stores the cell's old value in a
-// global cell that no other thread touches.
+// Adds `amount` to an integer cell, atomically, and stores the cell's old value in a cell of the same type
+// that no other thread touches.
 struct FetchAdd {
   Buffer target;
   std::vector<Expr> target_indices;
@@ -257,6 +257,7 @@ struct For {
 struct While {
   Expr condition;
   Stmt body;
+  bool may_not_end = false;  // a user's: with the values that stand in after a failed Check, it could go on
 };
 // Marks the test `variable < end` that keeps the last tile of a split within its loop.
 enum class Tail : uint8_t { None, InOrder, Independent };

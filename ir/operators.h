@@ -7,22 +7,50 @@
 
 namespace sparloom::ir {
 
-enum class UnaryOp : uint8_t { Negate, Not, Abs, Exp, Log, Sqrt, Tanh, Erf };
+// clang-format off
+enum class UnaryOp : uint8_t {
+  Negate, Not, Abs, Floor, Ceil, Round, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Erf
+};
+// clang-format on
 
-inline constexpr auto kUnaryOps = make_table<Word<UnaryOp>>({
-    {UnaryOp::Negate, "-"},
-    {UnaryOp::Not, "not"},
-    {UnaryOp::Abs, "abs"},
+enum class UnaryFamily : uint8_t {
+  Exact,           // on any number, or on a Bool
+  Rounding,        // of a float to a whole float; a tie goes to even
+  Root,            // of a float, in about the time of a division
+  Transcendental,  // of a float, in tens of instructions
+};
+
+struct UnaryTraits {
+  UnaryOp key = {};
+  std::string_view word;
+  UnaryFamily family = UnaryFamily::Transcendental;
+};
+
+inline constexpr auto kUnaryOps = make_table<UnaryTraits>({
+    {UnaryOp::Negate, "-", UnaryFamily::Exact},
+    {UnaryOp::Not, "not", UnaryFamily::Exact},
+    {UnaryOp::Abs, "abs", UnaryFamily::Exact},
+    {UnaryOp::Floor, "floor", UnaryFamily::Rounding},
+    {UnaryOp::Ceil, "ceil", UnaryFamily::Rounding},
+    {UnaryOp::Round, "round", UnaryFamily::Rounding},
+    {UnaryOp::Sqrt, "sqrt", UnaryFamily::Root},
+    {UnaryOp::Rsqrt, "rsqrt", UnaryFamily::Root},
     {UnaryOp::Exp, "exp"},
+    {UnaryOp::Expm1, "expm1"},
     {UnaryOp::Log, "log"},
-    {UnaryOp::Sqrt, "sqrt"},
+    {UnaryOp::Log1p, "log1p"},
+    {UnaryOp::Sin, "sin"},
+    {UnaryOp::Cos, "cos"},
     {UnaryOp::Tanh, "tanh"},
     {UnaryOp::Erf, "erf"},
 });
 
+constexpr UnaryFamily family_of(UnaryOp op) { return kUnaryOps[op].family; }
+constexpr bool needs_float(UnaryOp op) { return family_of(op) != UnaryFamily::Exact; }
+
 // clang-format off
 enum class BinaryOp : uint8_t {
-  Add, Sub, Mul, Div, Mod, Min, Max, BitAnd, BitOr, BitXor, ShiftLeft, ShiftRight,
+  Add, Sub, Mul, Div, Mod, Min, Max, BitAnd, BitOr, BitXor, ShiftLeft, ShiftRight, Pow, Atan2,
   Less, LessEqual, Equal, NotEqual, And, Or
 };
 // clang-format on
@@ -33,6 +61,7 @@ enum class Family : uint8_t {
   Extremum,  // NaN wins
   Bits,
   Shift,  // the count is within the type's width
+  Function,  // as C's on floats; Pow also takes integers, wraps, and reads its exponent as unsigned
   Comparison,
   Logical,  // evaluates its right operand only if it needs it
 };
@@ -56,6 +85,8 @@ inline constexpr auto kBinaryOps = make_table<BinaryTraits>({
     {BinaryOp::BitXor, "^", Family::Bits},
     {BinaryOp::ShiftLeft, "<<", Family::Shift},
     {BinaryOp::ShiftRight, ">>", Family::Shift},
+    {BinaryOp::Pow, "pow", Family::Function},
+    {BinaryOp::Atan2, "atan2", Family::Function},
     {BinaryOp::Less, "<", Family::Comparison},
     {BinaryOp::LessEqual, "<=", Family::Comparison},
     {BinaryOp::Equal, "==", Family::Comparison},
@@ -72,7 +103,7 @@ constexpr bool is_logical(BinaryOp op) { return family_of(op) == Family::Logical
 constexpr bool is_arithmetic(BinaryOp op) { return is_ring(op) || is_division(op); }
 constexpr bool is_predicate(BinaryOp op) { return family_of(op) == Family::Comparison || is_logical(op); }
 
-enum class ReduceOp : uint8_t { Sum, Prod, Max, Min, Mean, ArgMax, ArgMin };
+enum class ReduceOp : uint8_t { Sum, Prod, Max, Min, Mean, Variance, LogSumExp, ArgMax, ArgMin };
 
 struct ReduceTraits {
   ReduceOp key = {};
@@ -87,15 +118,30 @@ inline constexpr auto kReduceOps = make_table<ReduceTraits>({
     {ReduceOp::Max, "max", "peak"},
     {ReduceOp::Min, "min", "least"},
     {ReduceOp::Mean, "mean", "mean"},
+    {ReduceOp::Variance, "var", "variance"},
+    {ReduceOp::LogSumExp, "logsumexp", "log_total"},
     {ReduceOp::ArgMax, "argmax", "winner", true},
     {ReduceOp::ArgMin, "argmin", "winner", true},
 });
 
 constexpr bool gives_place(ReduceOp op) { return kReduceOps[op].gives_place; }
 
-enum class StoreOp : uint8_t { Assign, Add, Max, Min };
+enum class StoreOp : uint8_t { Assign, Add, Mul, Max, Min };
 
-inline constexpr auto kStoreOps = make_table<Word<StoreOp>>(
-    {{StoreOp::Assign, "="}, {StoreOp::Add, "+="}, {StoreOp::Max, "max="}, {StoreOp::Min, "min="}});
+struct StoreTraits {
+  StoreOp key = {};
+  std::string_view word;
+  // But for Assign: what joins the old value and the new one, and the reduction that repeats it.
+  BinaryOp combines = {};
+  ReduceOp reduction = {};
+};
+
+inline constexpr auto kStoreOps = make_table<StoreTraits>({
+    {StoreOp::Assign, "="},
+    {StoreOp::Add, "+=", BinaryOp::Add, ReduceOp::Sum},
+    {StoreOp::Mul, "*=", BinaryOp::Mul, ReduceOp::Prod},
+    {StoreOp::Max, "max=", BinaryOp::Max, ReduceOp::Max},
+    {StoreOp::Min, "min=", BinaryOp::Min, ReduceOp::Min},
+});
 
 }  // namespace sparloom::ir

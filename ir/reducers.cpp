@@ -73,9 +73,7 @@ Reducer plain_reducer(ReduceOp op, Type type) {
            is_extremum ? extreme(type, op == ReduceOp::Min) : number(op == ReduceOp::Prod ? 1 : 0, type));
   const Buffer& cell = node.ours[0];
   const Expr other = ref(node.theirs[0]);
-  const std::optional<StoreOp> combining = store_for(op);
-  node.merge = combining ? make_stmt(Store{cell, {}, other, *combining})
-                         : store(cell, {}, binary(BinaryOp::Mul, load(cell), other, !is_float(type)));
+  node.merge = make_stmt(Store{cell, {}, other, store_for(op).value()});
   return make_reducer(std::move(node));
 }
 
@@ -156,17 +154,15 @@ Stmt merge_into(const Accumulator& accumulator, const std::vector<Expr>& other) 
 Expr combine(StoreOp op, const Expr& old_value, const Expr& value) {
   if (op == StoreOp::Assign) return value;
   if (op == StoreOp::Add && value->type == Type::Bool) return binary(BinaryOp::BitOr, old_value, value);
-  if (op == StoreOp::Add) return binary(BinaryOp::Add, old_value, value, !is_float(value->type));
-  return op == StoreOp::Max ? maximum(old_value, value) : minimum(old_value, value);
+  const BinaryOp combines = kStoreOps[op].combines;
+  return binary(combines, old_value, value, is_ring(combines) && !is_float(value->type));
 }
 
-ReduceOp reduction_for(StoreOp op) {
-  return op == StoreOp::Max ? ReduceOp::Max : op == StoreOp::Min ? ReduceOp::Min : ReduceOp::Sum;
-}
+ReduceOp reduction_for(StoreOp op) { return kStoreOps[op].reduction; }
 
 std::optional<StoreOp> store_for(ReduceOp op) {
-  for (const StoreOp combining : {StoreOp::Add, StoreOp::Max, StoreOp::Min}) {
-    if (reduction_for(combining) == op) return combining;
+  for (const StoreTraits& store : kStoreOps) {
+    if (store.key != StoreOp::Assign && store.reduction == op) return store.key;
   }
   return std::nullopt;
 }

@@ -22,7 +22,8 @@ Type wider(Type left, Type right) {
   if (is_float(left) != is_float(right)) return is_float(left) ? left : right;
   if (is_float(left)) return size_in_bytes(left) >= size_in_bytes(right) ? left : right;
   if (range_of(left).contains(range_of(right))) return left;
-  return range_of(right).contains(range_of(left)) ? right : Type::I32;
+  if (range_of(right).contains(range_of(left))) return right;
+  return left == Type::U32 || right == Type::U32 ? Type::I64 : Type::I32;
 }
 
 int64_t wrap_to(Type type, int64_t value) {

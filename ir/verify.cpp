@@ -20,13 +20,14 @@ bool is_group_width(int width) {
 
 bool accepts(UnaryOp op, Type type) {
   if (op == UnaryOp::Not) return type == Type::Bool;
-  if (op == UnaryOp::Negate || op == UnaryOp::Abs) return type != Type::Bool && !is_half(type);
+  if (!needs_float(op)) return type != Type::Bool && !is_half(type);
   return type == Type::F32 || type == Type::F64;
 }
 
 bool accepts(BinaryOp op, Type type) {
   if (is_logical(op)) return type == Type::Bool;
   if (is_shift(op)) return is_integer(type);
+  if (op == BinaryOp::Atan2) return accepts(UnaryOp::Sin, type);
   if (family_of(op) == Family::Bits) return !is_float(type);
   return !is_half(type);
 }
@@ -304,14 +305,11 @@ class Verifier {
   }
 
   void check_node(const FetchAdd& node) {
-    require(!on(Backend::Cpu), "a CPU launch has no fetch");
     check_access(node.target, node.target_indices);
     check_access(node.counter, node.indices);
     const Type type = check(node.amount);
-    for (const Buffer& buffer : {node.target, node.counter}) {
-      require(is_index(type) && buffer->type == type && buffer->space == Space::Global,
-              "a fetch's cells are global, and are i32 or i64 as its amount is");
-    }
+    require(is_integer(type) && node.target->type == type && node.counter->type == type,
+            "a fetch's cells are integers of its amount's type");
   }
 
   void check_kind(const For& node) const {

@@ -25,8 +25,7 @@ int64_t padded_bytes(const ir::Buffer& buffer) {
 
 // What a combining store leaves in a cell that held `old`.
 Expr combined(StoreOp op, const Expr& old, const Expr& value) {
-  const BinaryOp binary =
-      op == StoreOp::Add ? BinaryOp::Add : (op == StoreOp::Max ? BinaryOp::Max : BinaryOp::Min);
+  const BinaryOp binary = ir::kStoreOps[op].combines;
   const Expr wide = ir::make_expr(ir::Binary{binary, ir::cast(value->type, old), value, true}, value->type);
   return ir::cast(old->type, wide);
 }
@@ -153,7 +152,7 @@ void Statements::write_atomic(const ir::Store& node) {
     return lines_.add(atomic_add(node.buffer, node.indices, node.value) + ";");
   const std::string cell = expressions_.address(node.buffer, node.indices);
   const std::string value = expressions_.exact(node.value).text;
-  if (bytes >= 4 && ir::is_integer(type)) {
+  if (bytes >= 4 && ir::is_integer(type) && node.op != StoreOp::Mul) {
     return lines_.add(
         fmt::format("{}({}, {});", node.op == StoreOp::Max ? "atomicMax" : "atomicMin", cell, value));
   }

@@ -15,10 +15,7 @@ using llvm::AtomicOrdering;
 
 constexpr int64_t kCacheLine = 64;
 
-ir::BinaryOp operator_of(StoreOp op) {
-  if (op == StoreOp::Add) return ir::BinaryOp::Add;
-  return op == StoreOp::Max ? ir::BinaryOp::Max : ir::BinaryOp::Min;
-}
+ir::BinaryOp operator_of(StoreOp op) { return ir::kStoreOps[op].combines; }
 
 // One lane of a vector of integers. Loading and computing it alone costs less than taking it out of a
 // register.
@@ -245,7 +242,12 @@ Value* fold_lanes(Builder& b, Type type, StoreOp op, const Lanes& lanes) {
   Value* values = b.to_vector(lanes);
   Value* neutral = llvm::ConstantExpr::getBinOpIdentity(
       ir::is_float(type) ? llvm::Instruction::FAdd : llvm::Instruction::Add, values->getType());
-  if (op != StoreOp::Add) neutral = b.splat(b.in_lane(lanes, b.first_lane(b.mask)));
+  if (op == StoreOp::Mul) {
+    neutral = llvm::ConstantExpr::getBinOpIdentity(
+        ir::is_float(type) ? llvm::Instruction::FMul : llvm::Instruction::Mul, values->getType());
+  } else if (op != StoreOp::Add) {
+    neutral = b.splat(b.in_lane(lanes, b.first_lane(b.mask)));
+  }
   if (!b.mask.is_full()) values = b.CreateSelect(b.mask.bits, values, neutral);
 
   llvm::SmallVector<int> places(std::bit_ceil(b.width));

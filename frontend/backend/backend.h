@@ -26,9 +26,8 @@ class Backend : public runtime::DeviceMemory {
   virtual std::unique_ptr<FaultChannel> make_fault_channel() = 0;
 
   virtual void copy(void* target, const void* source, size_t bytes, Stream stream) = 0;
-  // These two are done with the host's memory when they return.
+  // It is done with the host's memory when it returns.
   virtual void upload(void* target, const void* host, size_t bytes, Stream stream) = 0;
-  virtual void download(void* host, const void* source, size_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
 
   // The median seconds that one call of `work` takes. A GPU replays it from a graph, on a stream of its own.

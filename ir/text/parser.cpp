@@ -369,8 +369,8 @@ Expr Parser::call() {
   const Type type = first.expr->type;
   if (function) return make_expr(Unary{*function, first.expr}, type, span);
   if (const std::optional<Type> target = type_named(name)) return make_expr(Cast{first.expr}, *target, span);
-  if (name == "min") return combine(BinaryOp::Min, first, operand_after(","), false, span);
-  if (name == "max") return combine(BinaryOp::Max, first, operand_after(","), false, span);
+  if (const std::optional<BinaryOp> op = kBinaryOps.named(name))
+    return combine(*op, first, operand_after(","), false, span);
   if (name == "shuffle")
     return make_expr(Shuffle{first.expr, count_after(","), count_after(",")}, type, span);
   if (name == "vote") return make_expr(Vote{first.expr, count_after(",")}, Type::Bool, span);
@@ -489,7 +489,13 @@ decltype(StmtNode::node) Parser::statement() {
   if (accept("fetch")) return fetch_statement();
   if (accept("sync")) return barrier();
   if (accept("prefetch")) return Prefetch{use<Buffer>(), indices()};
-  if (accept("while")) return While{expr(), body()};
+  if (accept("while")) {
+    While loop = {expr()};
+    loop.may_not_end = accept("@");
+    if (loop.may_not_end) expect("may_not_end");
+    loop.body = body();
+    return loop;
+  }
   if (accept("if")) return if_statement();
   if (accept("arrive")) return Arrive{use<Buffer>(), indices(), operand_after("of").expr, body()};
   if (accept("{")) return Block{statement_list("}")};

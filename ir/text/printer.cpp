@@ -428,7 +428,9 @@ void Printer::write(const Arrive& node) {
 
 void Printer::write(const Prefetch& node) { line("prefetch " + access(node.buffer, node.indices)); }
 
-void Printer::write(const While& node) { write_nested("while " + expr(node.condition) + " ", node.body); }
+void Printer::write(const While& node) {
+  write_nested("while " + expr(node.condition) + (node.may_not_end ? " @may_not_end " : " "), node.body);
+}
 
 void Printer::write(const Block& node) { write_nested("", make_stmt(node)); }
 

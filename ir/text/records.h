@@ -52,7 +52,7 @@ SPARLOOM_RECORD(CutLines, "cut_lines", offsets, limit, sort_window, lane_terms, 
                 slot_count);
 SPARLOOM_RECORD(ExpandLines, "expand_lines", offsets, lines);
 SPARLOOM_RECORD(ListPoints, "list_points", vars, extents, cost, points, count);
-SPARLOOM_RECORD(Repeat, "repeat", var, begin, end, step);
+SPARLOOM_RECORD(Repeat, "repeat", var, begin, end, step, flag);
 SPARLOOM_RECORD(Nest, "nest", name, span, heading, origin, any_order, body);
 
 SPARLOOM_RECORD(CountFacts, "", range, multiple_of, estimate, dynamic);

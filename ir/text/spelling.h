@@ -35,6 +35,7 @@ constexpr Precedence precedence_of(BinaryOp op) {
     case Family::Division:
       return Precedence::Product;
     case Family::Extremum:
+    case Family::Function:
       break;
     case Family::Bits:
       return op == BinaryOp::BitAnd  ? Precedence::BitAnd

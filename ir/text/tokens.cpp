@@ -12,7 +12,7 @@ using spelling::is_word;
 
 // Longer ones come first.
 constexpr auto kSymbols = std::to_array<std::string_view>(
-    {"<<%", ">>%", "<<", ">>", "<=", ">=", "==", "!=", "+=", "+%", "-%", "*%", "/%", "%%", ".."});
+    {"<<%", ">>%", "<<", ">>", "<=", ">=", "==", "!=", "+=", "*=", "+%", "-%", "*%", "/%", "%%", ".."});
 
 char at(std::string_view text, size_t position) { return position < text.size() ? text[position] : '\0'; }
 

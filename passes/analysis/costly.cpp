@@ -7,13 +7,13 @@ namespace sparloom::passes {
 using namespace ir;
 
 bool is_transcendental(const Expr& expr) {
-  const auto* node = expr.as<Unary>();
-  return node != nullptr && is_float(expr->type) && node->op != UnaryOp::Negate && node->op != UnaryOp::Abs &&
-         node->op != UnaryOp::Sqrt;
+  if (const auto* node = expr.as<Binary>()) return family_of(node->op) == Family::Function;
+  return expr.as<Unary>() != nullptr && family_of(expr.as<Unary>()->op) == UnaryFamily::Transcendental;
 }
 
 bool is_costly(const Expr& expr) {
-  if (const auto* node = expr.as<Unary>()) return node->op == UnaryOp::Sqrt || is_transcendental(expr);
+  if (is_transcendental(expr)) return true;
+  if (const auto* node = expr.as<Unary>()) return family_of(node->op) == UnaryFamily::Root;
   return is_float(expr->type) && expr.as<Binary>() != nullptr && is_division(expr.as<Binary>()->op);
 }
 

@@ -52,6 +52,8 @@ class DeviceMemory {
   // Aligned to 64 bytes, and never null. With `in_stream_order`, taking and dropping it do not wait.
   virtual std::shared_ptr<void> allocate(size_t bytes, Stream stream, bool in_stream_order) = 0;
   virtual void zero(void* memory, size_t bytes, Stream stream) = 0;
+  // Waits for the stream.
+  virtual void download(void* host, const void* source, size_t bytes, Stream stream) = 0;
   // Whether work on the stream is being recorded in a graph, to run later.
   virtual bool is_capturing(Stream) { return false; }
 };

@@ -33,6 +33,7 @@ struct LaunchSettings {
   const void* placeholder = nullptr;  // stands for an array with no elements
   WarningSink* warnings = nullptr;
   bool passes_bounds = false;
+  DeviceMemory* memory = nullptr;  // through which the flags of repeats are read
 };
 
 using Executables = std::vector<std::shared_ptr<const Executable>>;
@@ -80,6 +81,7 @@ class Launcher {
     size_t first = 0, end = 0;
     size_t inner = 0;            // so many of the loops that follow are inside it
     std::vector<size_t> places;  // of the variable among the arguments
+    const void* flag = nullptr;
   };
 
   void add_launch(const ir::Module& module, const ir::Launch& launch, const Executable& code,
@@ -87,6 +89,7 @@ class Launcher {
   // Has the environment follow the scalar parameters in `expr`. Gives whether its value may change.
   bool follow_scalars(const ir::Module& module, const ir::Expr& expr);
   void run_launch(Prepared& step, FaultChannel& faults, Stream stream);
+  bool goes_on(const Loop& loop, FaultChannel& faults, Stream stream) const;
   void run_range(size_t first, size_t end, std::span<const Loop> loops, FaultChannel& faults, Stream stream);
   void add_buffer(const ir::Module& module, const ir::Buffer& buffer, const Arguments& arguments,
                   const Resources& resources);

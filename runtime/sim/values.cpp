@@ -166,10 +166,8 @@ Value convert(Type from, Type to, Value operand) {
 Value combine(ir::StoreOp op, Type type, Value old, Value operand) {
   if (op == ir::StoreOp::Assign) return operand;
   static const ir::Span kNowhere;
-  const BinaryOp extreme = op == ir::StoreOp::Max ? BinaryOp::Max : BinaryOp::Min;
   const Type wide = ir::compute_type(type);
-  const Value result =
-      apply(op == ir::StoreOp::Add ? BinaryOp::Add : extreme, wide, true, old, operand, kNowhere);
+  const Value result = apply(ir::kStoreOps[op].combines, wide, true, old, operand, kNowhere);
   return wide == type ? result : convert(wide, type, result);
 }
 

@@ -9,7 +9,7 @@ namespace sparloom::driver {
 constexpr ir::Type ir_type(Type type) { return static_cast<ir::Type>(type); }
 constexpr Type public_type(ir::Type type) { return static_cast<Type>(type); }
 static_assert(ir_type(Type::boolean) == ir::Type::Bool && ir_type(Type::i64) == ir::Type::I64 &&
-              ir_type(Type::bf16) == ir::Type::BF16 && ir_type(Type::f64) == ir::Type::F64);
+              ir_type(Type::bf16) == ir::Type::BF16 && ir_type(Type::u32) == ir::Type::U32);
 
 // Counts and byte offsets up to this can be added and subtracted freely.
 constexpr int64_t kLargestCount = int64_t{1} << 60;

@@ -15,6 +15,8 @@ namespace sparloom::driver {
 
 using runtime::Executables;
 
+class Instances;
+
 // One variant of a program.
 struct Compiled {
   ir::Program program;  // with the schedule that it was compiled under
@@ -99,5 +101,6 @@ void in_parallel(size_t count, const std::function<void(size_t)>& task, Warnings
 }  // namespace sparloom::driver
 
 struct sparloom::Kernel::State {
-  driver::Compiler compiler;
+  driver::Compiler compiler;                     // of a generic kernel, for its typical types
+  std::shared_ptr<driver::Instances> instances;  // null unless it is generic
 };

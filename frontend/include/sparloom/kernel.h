@@ -56,6 +56,8 @@ struct CompileOptions {
   // Gets each of the kernel's warnings once, as a whole report with no final newline. It is called on a
   // thread that is running or planning the kernel, with no lock held. Unset: warnings go to standard error.
   std::function<void(const std::string& report)> on_warning = {};
+  // Fixes type parameters of a generic kernel, such as {{"T", f64}}. The others are taken from the arguments.
+  std::vector<std::pair<std::string, Type>> types = {};
 };
 
 struct PlanOptions {
@@ -82,6 +84,7 @@ struct Parameter {
   Format format = Format::csr;  // if sparse or a pattern
   int rank = 0;                 // of its view
   std::string like;             // the matrix whose pattern a `like` tensor has
+  std::string type_parameter;   // if its type is taken from the arguments; `type` is then a typical one
 };
 
 // A kernel fixed to patterns, and to sizes and layouts unless they are dynamic. One thread may use it at a
@@ -137,6 +140,8 @@ class SPARLOOM_API Kernel {
   const std::vector<Parameter>& parameters() const;
   // The shape that a tensor's view must have in a call with these arguments, such as an output to allocate.
   Extents shape_of(std::string_view parameter, Arguments arguments, Stream stream = nullptr) const;
+  // Of a generic kernel: the one with the element types of these arguments. Any other gives itself.
+  Kernel instance(Arguments arguments) const;
 
   struct State;
   explicit Kernel(std::shared_ptr<State> state);

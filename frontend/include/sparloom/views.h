@@ -52,6 +52,12 @@ constexpr Type type_of() {
     return Type::u8;
   else if constexpr (std::signed_integral<T> && sizeof(T) == 1)
     return Type::i8;
+  else if constexpr (std::same_as<T, uint16_t>)
+    return Type::u16;
+  else if constexpr (std::signed_integral<T> && sizeof(T) == 2)
+    return Type::i16;
+  else if constexpr (std::same_as<T, uint32_t>)
+    return Type::u32;
   else if constexpr (std::signed_integral<T> && sizeof(T) == 4)
     return Type::i32;
   else if constexpr (std::signed_integral<T> && sizeof(T) == 8)

@@ -20,6 +20,9 @@ class CountingDevice final : public DeviceMemory {
     return {memory->data(), [this, memory](void*) { held -= memory->size(); }};
   }
   void zero(void* memory, size_t bytes, Stream) override { std::memset(memory, 0, bytes); }
+  void download(void* host, const void* source, size_t bytes, Stream) override {
+    std::memcpy(host, source, bytes);
+  }
   bool is_capturing(Stream) override { return capturing; }
 
   size_t room = SIZE_MAX;
