@@ -28,10 +28,9 @@ Type wider(Type left, Type right) {
 
 int64_t wrap_to(Type type, int64_t value) {
   if (type == Type::Bool) return value != 0 ? 1 : 0;
-  if (type == Type::U8) return static_cast<uint8_t>(value);
-  if (type == Type::I8) return static_cast<int8_t>(value);
-  if (type == Type::I32) return static_cast<int32_t>(value);
-  return value;
+  const int spare_bits = 64 - 8 * size_in_bytes(type);
+  const uint64_t at_top = static_cast<uint64_t>(value) << spare_bits;
+  return is_unsigned(type) ? static_cast<int64_t>(at_top >> spare_bits) : static_cast<int64_t>(at_top) >> spare_bits;
 }
 
 int64_t saturate_to(Type type, double value) {

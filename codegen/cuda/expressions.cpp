@@ -37,6 +37,8 @@ constexpr auto kOperators = ir::make_table<Operator>({
     {BinaryOp::BitXor, "^", Level::BitXor},
     {BinaryOp::ShiftLeft, "<<", Level::Shift, Helper::ShiftLeft},
     {BinaryOp::ShiftRight, ">>", Level::Shift},
+    {BinaryOp::Pow, "pow", Level::Atom, Helper::Power},
+    {BinaryOp::Atan2, "atan2", Level::Atom},
     {BinaryOp::Less, "<", Level::Compare},
     {BinaryOp::LessEqual, "<=", Level::Compare},
     {BinaryOp::Equal, "==", Level::Equality},
@@ -49,14 +51,27 @@ constexpr auto kFunctions = ir::make_table<ir::Word<UnaryOp>>({
     {UnaryOp::Negate, "-"},
     {UnaryOp::Not, "!"},
     {UnaryOp::Abs, "fabs"},
-    {UnaryOp::Exp, "exp"},
-    {UnaryOp::Log, "log"},
+    {UnaryOp::Floor, "floor"},
+    {UnaryOp::Ceil, "ceil"},
+    {UnaryOp::Round, "rint"},
     {UnaryOp::Sqrt, "sqrt"},
+    {UnaryOp::Rsqrt, "rsqrt"},
+    {UnaryOp::Exp, "exp"},
+    {UnaryOp::Expm1, "expm1"},
+    {UnaryOp::Log, "log"},
+    {UnaryOp::Log1p, "log1p"},
+    {UnaryOp::Sin, "sin"},
+    {UnaryOp::Cos, "cos"},
     {UnaryOp::Tanh, "tanh"},
     {UnaryOp::Erf, "erf"},
 });
 
-bool is_narrow(Type type) { return ir::size_in_bytes(type) == 1; }
+Text library_call(std::string_view function, Type type, const std::string& arguments) {
+  return {fmt::format("{}{}({})", function, type == Type::F32 ? "f" : "", arguments)};
+}
+
+// C++ computes with these as `int`.
+bool is_narrow(Type type) { return !ir::is_float(type) && ir::size_in_bytes(type) < 4; }
 Type promoted(Type type) { return is_narrow(type) ? Type::I32 : type; }
 bool widens(Type from, Type to) {
   return !ir::is_float(from) && ir::is_integer(to) && ir::range_of(to).contains(ir::range_of(from));
@@ -192,6 +207,7 @@ Text Expressions::spell(const ir::VarRef& node, const Expr&) { return {names_[no
 
 Text Expressions::spell(const ir::IntConst& node, const Expr& whole) {
   if (whole->type == Type::Bool) return {node.value != 0 ? "true" : "false"};
+  if (whole->type == Type::U32) return {fmt::format("{}u", node.value)};
   return integer_text(node.value, whole->type == Type::I64);
 }
 
@@ -228,6 +244,8 @@ Text Expressions::spell(const ir::Unary& node, const Expr& whole) {
         {test->op == BinaryOp::Less ? BinaryOp::LessEqual : BinaryOp::Less, test->right, test->left});
   }
   const Text operand = exact(node.operand);
+  if (ir::is_integer(type) && ir::is_unsigned(type) && node.op == UnaryOp::Abs) return operand;
+  if (type == Type::U32) return {"0u - " + operand.at(Level::Product), Level::Sum};
   if (ir::is_integer(type)) {
     const Text wide = node.op == UnaryOp::Abs ? call(Helper::Abs, promoted(type), operand.text)
                                               : call(Helper::Subtract, promoted(type),
@@ -237,7 +255,7 @@ Text Expressions::spell(const ir::Unary& node, const Expr& whole) {
   const std::string function(kFunctions[node.op].word);
   if (node.op == UnaryOp::Negate || node.op == UnaryOp::Not)
     return {function + operand.at(Level::Atom), Level::Prefix};
-  return {function + (type == Type::F32 ? "f(" : "(") + operand.text + ")"};
+  return library_call(function, type, operand.text);
 }
 
 // C++ converts one operand to the type of the other, so one of them may be short.
@@ -266,15 +284,22 @@ Text Expressions::spell(const ir::Binary& node, const Expr& whole) {
   const Type type = whole->type;
   const Operator& op = kOperators[node.op];
   const auto arguments = [&] { return fmt::format("{}, {}", exact(node.left).text, exact(node.right).text); };
+  if (ir::family_of(node.op) == ir::Family::Function) {
+    if (ir::is_float(type)) return library_call(op.text, type, arguments());
+    const Text wide = call(op.wrapping_helper.value(), promoted(type), arguments());
+    return is_narrow(type) ? c_cast(type, wide) : wide;
+  }
   if (op.level == Level::Atom) {
     if (!ir::is_float(type)) return {fmt::format("{}({})", op.text, arguments())};
     return call(node.op == BinaryOp::Min ? Helper::Min : Helper::Max, type, arguments());
   }
   if (ir::is_float(type) && node.op == BinaryOp::Mod) return call(Helper::FloatMod, type, arguments());
-  if (!op.wrapping_helper || ir::is_float(type)) return infix(node);
+  // C++'s `unsigned` wraps and divides as the IR does.
+  if (!op.wrapping_helper || ir::is_float(type) || type == Type::U32) return infix(node);
   if (const auto bits = as_bit_operator(node); bits && !is_narrow(type)) return infix(*bits);
-  // An int has room for the sum or product of two narrow values.
-  const bool has_room = is_narrow(type) && ir::is_ring(node.op);
+  // An int has room for the sum or product of two narrow values, but for the product of two u16.
+  const bool has_room =
+      is_narrow(type) && ir::is_ring(node.op) && (type != Type::U16 || node.op != BinaryOp::Mul);
   const Text wide =
       node.may_wrap && !has_room ? call(*op.wrapping_helper, promoted(type), arguments()) : infix(node);
   return is_narrow(type) ? c_cast(type, wide) : wide;
@@ -290,6 +315,7 @@ Text Expressions::spell(const ir::Select& node, const Expr&) {
 // ---- Casts
 
 Text Expressions::saturate(const Text& value, Type from, Type to) {
+  if (to == Type::U32) return call(Helper::ToUnsigned, from, value.text);
   Text wide = call(to == Type::I64 ? Helper::ToLong : Helper::ToInt, from, value.text);
   if (!is_narrow(to)) return wide;
   return {fmt::format("min(max({}, {}), {})", wide.text, ir::range_of(to).low, ir::range_of(to).high)};
@@ -317,9 +343,8 @@ Text Expressions::spell(const ir::Cast& node, const Expr& whole) {
 // ---- Checks
 
 Text Expressions::spell(const ir::Check& node, const Expr& whole) {
-  const bool is_wide =
-      node.value->type == Type::I64 || node.begin->type == Type::I64 || node.end->type == Type::I64;
-  const Type type = is_wide ? Type::I64 : Type::I32;
+  const auto fits_int = [](const Expr& part) { return promoted(part->type) == Type::I32; };
+  const Type type = fits_int(node.value) && fits_int(node.begin) && fits_int(node.end) ? Type::I32 : Type::I64;
   std::string arguments;
   for (const Expr& part : {node.value, node.begin, node.end}) {
     arguments += convert(exact(part), promoted(part->type), type).text + ", ";

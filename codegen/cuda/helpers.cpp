@@ -54,6 +54,14 @@ constexpr std::string_view kFloorMod = R"($F $T sl_floor_mod($T a, $T b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 })";
 
+constexpr std::string_view kPower = R"($F $T sl_power($T base, $T exponent) {
+  $U result = 1;
+  for ($U square = base, bits = exponent; bits != 0; bits >>= 1, square *= square) {
+    if (bits & 1) result *= square;
+  }
+  return result;
+})";
+
 constexpr std::string_view kFloatMod = R"($F $T sl_float_mod($T a, $T b) {
   const $T rest = fmod(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
@@ -189,6 +197,8 @@ Definition definition_of(Helper helper, Type type) {
       return {"sl_floor_div", kFloorDiv};
     case Helper::FloorMod:
       return {"sl_floor_mod", kFloorMod};
+    case Helper::Power:
+      return {"sl_power", kPower};
     case Helper::FloatMod:
       return {"sl_float_mod", kFloatMod};
     case Helper::Min:
@@ -197,6 +207,8 @@ Definition definition_of(Helper helper, Type type) {
       return {"sl_max", kMax, "$F double sl_max(double a, double b) { return a > b || a != a ? a : b; }"};
     case Helper::ToInt:
       return {"sl_to_i32", "$F int sl_to_i32($T x) { return x != x ? 0 : __$T2int_rz(x); }"};
+    case Helper::ToUnsigned:
+      return {"sl_to_u32", "$F unsigned sl_to_u32($T x) { return x != x ? 0 : __$T2uint_rz(x); }"};
     case Helper::ToLong:
       return {"sl_to_i64", "$F long long sl_to_i64($T x) { return x != x ? 0 : __$T2ll_rz(x); }"};
     case Helper::FromF16:
@@ -228,7 +240,10 @@ constexpr auto kTypeNames = ir::make_table<ir::Word<Type>>({
     {Type::Bool, "bool"},
     {Type::I8, "signed char"},
     {Type::U8, "unsigned char"},
+    {Type::I16, "short"},
+    {Type::U16, "unsigned short"},
     {Type::I32, "int"},
+    {Type::U32, "unsigned"},
     {Type::I64, "long long"},
     {Type::F16, "sl_f16"},
     {Type::BF16, "sl_bf16"},
@@ -242,7 +257,7 @@ std::string_view type_name(Type type) { return kTypeNames[type].word; }
 bool is_integer_arithmetic(Helper helper) {
   return helper == Helper::Add || helper == Helper::Subtract || helper == Helper::Multiply ||
          helper == Helper::ShiftLeft || helper == Helper::Abs || helper == Helper::FloorDiv ||
-         helper == Helper::FloorMod;
+         helper == Helper::FloorMod || helper == Helper::Power;
 }
 
 std::string instantiate(const Definition& definition, Type type) {

@@ -20,10 +20,12 @@ enum class Helper : uint8_t {
   Abs,
   FloorDiv,
   FloorMod,
+  Power,
   FloatMod,
   Min,
   Max,
-  ToInt,  // these two are overloaded by the float type that they take
+  ToInt,  // these three are overloaded by the float type that they take
+  ToUnsigned,
   ToLong,
   FromF16,
   FromBF16,

@@ -24,7 +24,8 @@ constexpr std::string_view kKeywords =
 constexpr std::string_view kBuiltIns =
     " threadIdx blockIdx blockDim gridDim warpSize dim3 std min max fabs fabsf exp expf log logf sqrt sqrtf "
     "tanh"
-    " tanhf erf erff atomicAdd atomicMax atomicMin int2 int4 float2 float4 double2 ";
+    " floor floorf ceil ceilf rint rintf rsqrt rsqrtf expm1 expm1f log1p log1pf sin sinf cos cosf pow powf"
+    " atan2 atan2f tanhf erf erff atomicAdd atomicMax atomicMin int2 int4 float2 float4 double2 ";
 
 // Those of the headers that nvcc brings in, where `looks_like_macro` does not catch them.
 constexpr std::string_view kMacros =

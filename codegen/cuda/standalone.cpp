@@ -230,6 +230,12 @@ class ProgramWriter {
         return std::to_string(element_at<uint8_t>(bytes, index));
       case Type::I8:
         return std::to_string(element_at<int8_t>(bytes, index));
+      case Type::I16:
+        return std::to_string(element_at<int16_t>(bytes, index));
+      case Type::U16:
+        return std::to_string(element_at<uint16_t>(bytes, index));
+      case Type::U32:
+        return constant_text(ir::integer(element_at<uint32_t>(bytes, index), type));
       case Type::I32:
         return std::to_string(element_at<int32_t>(bytes, index));
       case Type::I64:

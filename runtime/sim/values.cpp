@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -48,6 +49,12 @@ int shift_count(Type type, int64_t count, const ir::Span& span) {
   return static_cast<int>(count);
 }
 
+int64_t power(uint64_t base, uint64_t exponent) {
+  uint64_t result = 1;
+  for (int bit = std::bit_width(exponent); bit-- > 0;) result *= result * ((exponent >> bit & 1) != 0 ? base : 1);
+  return static_cast<int64_t>(result);
+}
+
 Value apply_to_integers(BinaryOp op, Type type, bool may_wrap, int64_t left, int64_t right,
                         const ir::Span& span) {
   int64_t result = 0;
@@ -64,6 +71,8 @@ Value apply_to_integers(BinaryOp op, Type type, bool may_wrap, int64_t left, int
       overflow = result >> right != left;
       break;
     case BinaryOp::ShiftRight: return {.integer = left >> shift_count(type, right, span)};
+    case BinaryOp::Pow: return {.integer = wrapped(type, power(left, right))};
+    case BinaryOp::Atan2: throw ir::InternalError("atan2 of integers");
     case BinaryOp::Min: return {.integer = left < right ? left : right};
     case BinaryOp::Max: return {.integer = left < right ? right : left};
     case BinaryOp::And:
@@ -95,6 +104,8 @@ Value apply_to_floats(BinaryOp op, Type type, double left, double right) {
     case BinaryOp::Mul: return {.real = rounded(type, left * right)};
     case BinaryOp::Div: return {.real = rounded(type, left / right)};
     case BinaryOp::Mod: return {.real = rounded(type, floor_remainder(left, right))};
+    case BinaryOp::Pow: return {.real = rounded(type, std::pow(left, right))};
+    case BinaryOp::Atan2: return {.real = rounded(type, std::atan2(left, right))};
     case BinaryOp::Min: return {.real = left < right || std::isnan(left) ? left : right};
     case BinaryOp::Max: return {.real = left > right || std::isnan(left) ? left : right};
     case BinaryOp::Less: return truth(left < right);
@@ -143,9 +154,17 @@ Value apply(ir::UnaryOp op, Type type, Value operand) {
     case ir::UnaryOp::Not: return truth(operand.integer == 0);
     case ir::UnaryOp::Abs:
       return (ir::is_float(type) ? std::signbit(operand.real) : operand.integer < 0) ? negated() : operand;
-    case ir::UnaryOp::Exp: return {.real = rounded(type, std::exp(operand.real))};
-    case ir::UnaryOp::Log: return {.real = rounded(type, std::log(operand.real))};
+    case ir::UnaryOp::Floor: return {.real = std::floor(operand.real)};
+    case ir::UnaryOp::Ceil: return {.real = std::ceil(operand.real)};
+    case ir::UnaryOp::Round: return {.real = std::rint(operand.real)};
     case ir::UnaryOp::Sqrt: return {.real = rounded(type, std::sqrt(operand.real))};
+    case ir::UnaryOp::Rsqrt: return {.real = rounded(type, 1 / std::sqrt(operand.real))};
+    case ir::UnaryOp::Exp: return {.real = rounded(type, std::exp(operand.real))};
+    case ir::UnaryOp::Expm1: return {.real = rounded(type, std::expm1(operand.real))};
+    case ir::UnaryOp::Log: return {.real = rounded(type, std::log(operand.real))};
+    case ir::UnaryOp::Log1p: return {.real = rounded(type, std::log1p(operand.real))};
+    case ir::UnaryOp::Sin: return {.real = rounded(type, std::sin(operand.real))};
+    case ir::UnaryOp::Cos: return {.real = rounded(type, std::cos(operand.real))};
     case ir::UnaryOp::Tanh: return {.real = rounded(type, std::tanh(operand.real))};
     case ir::UnaryOp::Erf: return {.real = rounded(type, std::erf(operand.real))};
   }
@@ -177,6 +196,9 @@ Value read_element(Type type, const void* base, int64_t offset) {
     case Type::Bool: return truth(element<uint8_t>(base, offset) != 0);
     case Type::I8: return {.integer = element<int8_t>(base, offset)};
     case Type::U8: return {.integer = element<uint8_t>(base, offset)};
+    case Type::I16: return {.integer = element<int16_t>(base, offset)};
+    case Type::U16: return {.integer = element<uint16_t>(base, offset)};
+    case Type::U32: return {.integer = element<uint32_t>(base, offset)};
     case Type::I32: return {.integer = element<int32_t>(base, offset)};
     case Type::I64: return {.integer = element<int64_t>(base, offset)};
     case Type::F16:
@@ -192,7 +214,10 @@ void write_element(Type type, void* base, int64_t offset, Value value) {
     case Type::Bool:
     case Type::I8:
     case Type::U8: set_element(base, offset, static_cast<uint8_t>(value.integer)); break;
-    case Type::I32: set_element(base, offset, static_cast<int32_t>(value.integer)); break;
+    case Type::I16:
+    case Type::U16: set_element(base, offset, static_cast<uint16_t>(value.integer)); break;
+    case Type::I32:
+    case Type::U32: set_element(base, offset, static_cast<uint32_t>(value.integer)); break;
     case Type::I64: set_element(base, offset, value.integer); break;
     case Type::F16:
     case Type::BF16: set_element(base, offset, ir::half_bits(type, value.real)); break;
