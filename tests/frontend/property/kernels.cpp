@@ -45,7 +45,9 @@ struct Target {
 // Works out every value first, so that each sees the old contents.
 void assign(const Target& target, const std::string& op, const Term& value, Memory& memory) {
   const Type stored = target.tensor->type;
-  const Type type = op == "=" ? stored : compute_type(stored);
+  const bool accumulates = op == "+=" && is_float(stored);
+  Type type = op == "=" ? stored : compute_type(stored);
+  if (accumulates) type = common_type(type, value.type);
   std::map<size_t, std::vector<Number>> updates;
   for_each_point(target.variables, memory, [&] {
     updates[target.place.offset(memory)].push_back(convert(value.value(memory), value.type, type));
@@ -54,8 +56,19 @@ void assign(const Target& target, const std::string& op, const Term& value, Memo
   for (auto& [offset, terms] : updates) {
     if (op != "=") terms.push_back(elements.at(offset));
     const Number result = op == "=" ? terms[0] : reduce(op == "+=" ? "sum" : op.substr(0, 3), type, terms);
-    elements.at(offset) = convert(result, type, stored);
+    elements.at(offset) = accumulates ? result : convert(result, type, stored);
+    elements.at(offset).unrounded = accumulates && type != stored;
   }
+}
+
+// Updates are rounded when their statement or outermost loop ends.
+Statement with_final_rounding(const Statement& outermost) {
+  return {outermost.text, [=](Memory& memory) {
+            outermost.run(memory);
+            for (auto& [tensor, cells] : memory) {
+              for (Number& cell : cells) cell = as_rounded(cell, tensor->type);
+            }
+          }};
 }
 
 class KernelMaker {
@@ -72,6 +85,7 @@ class KernelMaker {
                            : kind < 25 ? bound_assignment()
                            : kind < 37 ? matrix_product()
                                        : assignment({}));
+      statements.back() = with_final_rounding(statements.back());
     }
     return in_order(statements);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "ir/type.h"
 
@@ -207,6 +208,11 @@ Number convert(const Number& value, Type from, Type to, bool saturate) {
   };
   const int64_t result = truncated(value.real - 2 * value.error);
   return result == truncated(value.real + 2 * value.error) ? Number{result} : kUnknown;
+}
+
+Number as_rounded(const Number& cell, Type type) {
+  Number value = cell;
+  return std::exchange(value.unrounded, false) ? convert(value, f64, type) : value;
 }
 
 Number apply(std::string_view op, Type type, const Number& left, const Number& right) {

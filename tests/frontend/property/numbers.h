@@ -14,7 +14,8 @@ struct Number {
   int64_t integer = 0;
   long double real = 0;
   long double error = 0;
-  bool known = true;  // false if rounding may decide a comparison, say, so that any value could be right
+  bool known = true;       // false if rounding may decide a comparison, say, so that any value could be right
+  bool unrounded = false;  // a cell's updates so far, still in the type that they accumulate in
 };
 
 constexpr Number kUnknown = {.known = false};
@@ -30,6 +31,8 @@ Type common_type(Type left, Type right);
 Number make_number(Type type, double value);
 // Integers wrap, unless `saturate`.
 Number convert(const Number& value, Type from, Type to, bool saturate = false);
+// What a cell of this type is read as.
+Number as_rounded(const Number& cell, Type type);
 // `op` is as the language spells it, and `type` is that of the operands.
 Number apply(std::string_view op, Type type, const Number& left, const Number& right);
 Number apply(std::string_view function, Type type, const Number& operand);

@@ -226,7 +226,8 @@ Place Terms::ragged_place(const Tensor* tensor, Variable* within, Variable* trai
 Term Terms::read(const Tensor* tensor, const Place& place) {
   return {place.text, compute_type(tensor->type), [tensor, offset = place.offset](const Memory& memory) {
             const auto written = memory.find(tensor);
-            return (written != memory.end() ? written->second : tensor->values).at(offset(memory));
+            const std::vector<Number>& cells = written != memory.end() ? written->second : tensor->values;
+            return as_rounded(cells.at(offset(memory)), tensor->type);
           }};
 }
 
