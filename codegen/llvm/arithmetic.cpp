@@ -1,6 +1,7 @@
 #include "codegen/llvm/arithmetic.h"
 
 #include "codegen/llvm/floats.h"
+#include "codegen/llvm/real.h"
 
 namespace sparloom::codegen::cpu {
 namespace {
@@ -13,9 +14,7 @@ namespace intrinsic = llvm::Intrinsic;
 
 constexpr int64_t kLargestExactStride = 1 << 20;
 
-bool is_signed(Type type) { return type != Type::U8 && type != Type::Bool; }
-
-Value* integer_like(Value* model, int64_t value) { return ConstantInt::getSigned(model->getType(), value); }
+bool is_signed(Type type) { return !ir::is_unsigned(type); }
 
 // ---- Floats
 
@@ -54,6 +53,10 @@ Value* float_binary(Builder& b, BinaryOp op, Value* left, Value* right) {
     case BinaryOp::Min:
     case BinaryOp::Max:
       return float_extreme(b, op == BinaryOp::Max, left, right);
+    case BinaryOp::Pow:
+      return emit_pow(b, left, right);
+    case BinaryOp::Atan2:
+      return emit_atan2(b, left, right);
     case BinaryOp::Less:
       return b.CreateFCmpOLT(left, right);
     case BinaryOp::LessEqual:
@@ -111,6 +114,36 @@ Value* shift_count(Builder& b, Value* count) {
   return b.CreateAnd(count, count->getType()->getScalarSizeInBits() - 1);
 }
 
+// Squares and multiplies until no lane's exponent has a bit left.
+Value* integer_power(Builder& b, Value* base, Value* exponent) {
+  // An inactive lane's value may be undefined.
+  exponent = b.CreateFreeze(exponent);
+  Value* one = integer_like(base, 1);
+  llvm::BasicBlock* before = b.GetInsertBlock();
+  llvm::BasicBlock* after = b.new_block("power.done");
+  llvm::BasicBlock* step = b.new_block("power");
+  b.CreateBr(step);
+  b.SetInsertPoint(step);
+  const auto starting_at = [&](Value* first) {
+    llvm::PHINode* carried = b.CreatePHI(first->getType(), 2);
+    carried->addIncoming(first, before);
+    return carried;
+  };
+  llvm::PHINode* product = starting_at(one);
+  llvm::PHINode* square = starting_at(base);
+  llvm::PHINode* bits = starting_at(exponent);
+  Value* result =
+      b.CreateMul(product, b.CreateSelect(b.CreateIsNotNull(b.CreateAnd(bits, one)), square, one));
+  Value* rest = b.CreateLShr(bits, one);
+  product->addIncoming(result, step);
+  square->addIncoming(b.CreateMul(square, square), step);
+  bits->addIncoming(rest, step);
+  Value* goes_on = b.CreateIsNotNull(rest);
+  b.CreateCondBr(goes_on->getType()->isVectorTy() ? b.any({goes_on}) : goes_on, step, after);
+  b.SetInsertPoint(after);
+  return result;
+}
+
 Value* integer_binary(Builder& b, BinaryOp op, Type type, Value* left, Value* right, bool may_wrap) {
   const bool has_sign = is_signed(type);
   // Inactive lanes may overflow whatever the operator promises.
@@ -139,6 +172,8 @@ Value* integer_binary(Builder& b, BinaryOp op, Type type, Value* left, Value* ri
       return b.CreateShl(left, shift_count(b, right));
     case BinaryOp::ShiftRight:
       return has_sign ? b.CreateAShr(left, shift_count(b, right)) : b.CreateLShr(left, shift_count(b, right));
+    case BinaryOp::Pow:
+      return integer_power(b, left, right);
     case BinaryOp::Less:
       return has_sign ? b.CreateICmpSLT(left, right) : b.CreateICmpULT(left, right);
     case BinaryOp::LessEqual:
@@ -151,8 +186,10 @@ Value* integer_binary(Builder& b, BinaryOp op, Type type, Value* left, Value* ri
       return b.CreateLogicalAnd(left, right);
     case BinaryOp::Or:
       return b.CreateLogicalOr(left, right);
+    case BinaryOp::Atan2:
+      break;
   }
-  throw ir::InternalError("an unknown binary operator");
+  throw ir::InternalError("a float operator on integers");
 }
 
 // ---- Casts
@@ -165,7 +202,7 @@ Value* saturate(Builder& b, Type to, Value* number) {
   // Both limits are zero or a power of two, so every float type holds them.
   Value* too_low = b.CreateFCmpOLE(number, ConstantFP::get(floats, static_cast<double>(range.low)));
   Value* too_high = b.CreateFCmpOGE(number, ConstantFP::get(floats, static_cast<double>(range.high) + 1));
-  Value* result = b.CreateFPToSI(number, integers);
+  Value* result = to == Type::U32 ? b.CreateFPToUI(number, integers) : b.CreateFPToSI(number, integers);
   result = b.CreateSelect(too_low, ConstantInt::getSigned(integers, range.low), result);
   result = b.CreateSelect(too_high, ConstantInt::getSigned(integers, range.high), result);
   result = b.CreateSelect(b.CreateFCmpUNO(number, number), ConstantInt::get(integers, 0), result);
@@ -226,12 +263,29 @@ Value* emit_unary(Builder& b, ir::UnaryOp op, Type type, Value* operand) {
     case ir::UnaryOp::Abs:
       if (ir::is_float(type)) return b.CreateUnaryIntrinsic(intrinsic::fabs, operand);
       return is_signed(type) ? b.CreateBinaryIntrinsic(intrinsic::abs, operand, b.getFalse()) : operand;
-    case ir::UnaryOp::Exp:
-      return emit_exp(b, operand);
-    case ir::UnaryOp::Log:
-      return emit_log(b, operand);
+    case ir::UnaryOp::Floor:
+      return emit_floor(b, operand);
+    case ir::UnaryOp::Ceil:
+      return emit_ceil(b, operand);
+    case ir::UnaryOp::Round:
+      return emit_round(b, operand);
     case ir::UnaryOp::Sqrt:
       return b.CreateUnaryIntrinsic(intrinsic::sqrt, operand);
+    case ir::UnaryOp::Rsqrt:
+      return b.CreateFDiv(ConstantFP::get(operand->getType(), 1),
+                          b.CreateUnaryIntrinsic(intrinsic::sqrt, operand));
+    case ir::UnaryOp::Exp:
+      return emit_exp(b, operand);
+    case ir::UnaryOp::Expm1:
+      return emit_expm1(b, operand);
+    case ir::UnaryOp::Log:
+      return emit_log(b, operand);
+    case ir::UnaryOp::Log1p:
+      return emit_log1p(b, operand);
+    case ir::UnaryOp::Sin:
+      return emit_sin(b, operand);
+    case ir::UnaryOp::Cos:
+      return emit_cos(b, operand);
     case ir::UnaryOp::Tanh:
       return emit_tanh(b, operand);
     case ir::UnaryOp::Erf:
@@ -242,7 +296,7 @@ Value* emit_unary(Builder& b, ir::UnaryOp op, Type type, Value* operand) {
 
 Value* emit_binary(Builder& b, BinaryOp op, Type type, Value* left, Value* right, bool may_wrap) {
   if (ir::is_float(type)) return float_binary(b, op, left, right);
-  if (type == Type::Bool && ir::is_arithmetic(op)) {
+  if (type == Type::Bool && (ir::is_arithmetic(op) || op == BinaryOp::Pow)) {
     Value* result = integer_binary(b, op, Type::U8, emit_cast(b, type, Type::U8, left),
                                    emit_cast(b, type, Type::U8, right), true);
     return b.CreateIsNotNull(result);

@@ -2,155 +2,16 @@
 
 #include <llvm/IR/Module.h>
 
-#include <cmath>
-#include <numbers>
-#include <vector>
+#include "codegen/llvm/real.h"
 
 namespace sparloom::codegen::cpu {
 namespace {
 
-// A float in the generated code, so that formulas can be written as formulas.
-struct Real {
-  Builder& b;
-  Value* value;
-
-  Real with(Value* other) const { return {b, other}; }
-  Real constant(double number) const { return with(llvm::ConstantFP::get(value->getType(), number)); }
-  Real operator+(const Real& other) const { return with(b.CreateFAdd(value, other.value)); }
-  Real operator-(const Real& other) const { return with(b.CreateFSub(value, other.value)); }
-  Real operator*(const Real& other) const { return with(b.CreateFMul(value, other.value)); }
-  Real operator/(const Real& other) const { return with(b.CreateFDiv(value, other.value)); }
-  Real operator+(double number) const { return *this + constant(number); }
-  Real operator-(double number) const { return *this - constant(number); }
-  Real operator*(double number) const { return *this * constant(number); }
-  // Comparisons are false for NaN.
-  Value* operator<(double number) const { return b.CreateFCmpOLT(value, constant(number).value); }
-  Value* operator>(double number) const { return b.CreateFCmpOGT(value, constant(number).value); }
-  Value* equals(double number) const { return b.CreateFCmpOEQ(value, constant(number).value); }
-
-  Real unless(Value* condition, const Real& other) const {
-    return with(b.CreateSelect(condition, other.value, value));
-  }
-  Real at_most(double limit) const { return unless(*this > limit, constant(limit)); }
-  Real at_least(double limit) const { return unless(*this < limit, constant(limit)); }
-  Real magnitude() const { return with(b.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, value)); }
-  Real with_sign_of(const Real& other) const { return with(b.CreateCopySign(value, other.value)); }
-
-  bool is_double() const { return value->getType()->getScalarType()->isDoubleTy(); }
-  Value* bits() const {
-    return b.CreateBitCast(value, value->getType()->getWithNewType(b.getIntNTy(is_double() ? 64 : 32)));
-  }
-  Real from_bits(Value* pattern) const { return with(b.CreateBitCast(pattern, value->getType())); }
-};
-
-struct Format {
-  int fraction_bits;
-  int bias;
-  // The first has so few bits that its product with any exponent is exact.
-  double ln2_high, ln2_low;
-  double exp_limit;  // beyond it and its negative, exp is infinity and zero
-  int exp_degree;
-  int log_terms;
-};
-
-constexpr Format kSingle = {23, 127, 0x1.62e4p-1, 1.4286068203094173e-6, 105, 7, 4};
-constexpr Format kDouble = {52, 1023, 0x1.62e42feep-1, 1.9082149292705877e-10, 746, 13, 10};
-
-const Format& format_of(const Real& x) { return x.is_double() ? kDouble : kSingle; }
-
-Value* integer_like(Value* model, int64_t value) {
-  return llvm::ConstantInt::getSigned(model->getType(), value);
-}
-
-// The highest power's coefficient comes first.
-Real polynomial(const Real& x, const std::vector<double>& coefficients) {
-  Value* sum = x.constant(coefficients[0]).value;
-  for (size_t term = 1; term < coefficients.size(); ++term)
-    sum = (x.with(sum) * x + coefficients[term]).value;
-  return x.with(sum);
-}
-
-// Adding this to a small number rounds it to a whole one, and leaves that in the low bits of the sum.
-Real integer_shifter(const Real& x) { return x.constant(std::ldexp(1.5, format_of(x).fraction_bits)); }
-
-Real power_of_two(const Real& model, Value* exponent) {
-  const Format& format = format_of(model);
-  Value* biased = model.b.CreateAdd(exponent, integer_like(exponent, format.bias));
-  return model.from_bits(model.b.CreateShl(biased, format.fraction_bits));
-}
-
-// exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2, where Taylor's series serves.
-Real exponential(const Real& argument) {
-  Builder& b = argument.b;
-  const Format& format = format_of(argument);
-  const Real x = argument.at_most(format.exp_limit).at_least(-format.exp_limit);
-  const Real shifter = integer_shifter(x);
-  const Real shifted = x * std::numbers::log2e + shifter;
-  const Real n = shifted - shifter;
-  const Real high = x - n * format.ln2_high;
-  const Real r = high - n * format.ln2_low;
-
-  std::vector<double> series = {1};
-  for (int power = 1; power <= format.exp_degree; ++power) series.insert(series.begin(), series[0] / power);
-  const Real near_one = polynomial(r, series);
-
-  // 2^n comes in two factors, so that overflow and denormal results need no special care.
-  Value* exponent = b.CreateSub(shifted.bits(), shifter.bits());
-  Value* half = b.CreateAShr(exponent, 1);
-  const Real partly = near_one * power_of_two(x, half);
-  return partly * power_of_two(x, b.CreateSub(exponent, half));
-}
-
-// log(x) = n * ln(2) + log(1 + f) with 1 + f within a factor sqrt(2) of 1; log(1 + f) = 2 atanh(f / (2 + f)).
-Real logarithm(const Real& x) {
-  Builder& b = x.b;
-  const Format& format = format_of(x);
-  Value* denormal = x < std::ldexp(1.0, 1 - format.bias);
-  const Real normal = x.unless(denormal, x * std::ldexp(1.0, format.fraction_bits));
-  Value* bits = normal.bits();
-  Value* exponent =
-      b.CreateAShr(b.CreateSub(bits, x.constant(std::numbers::sqrt2 / 2).bits()), format.fraction_bits);
-  const Real f = x.from_bits(b.CreateSub(bits, b.CreateShl(exponent, format.fraction_bits))) - 1;
-  const Real shifter = integer_shifter(x);
-  const Real scaled_n = x.from_bits(b.CreateAdd(exponent, shifter.bits())) - shifter;
-  const Real n = scaled_n.unless(denormal, scaled_n - format.fraction_bits);
-
-  std::vector<double> series;
-  for (int term = format.log_terms; term >= 1; --term) series.push_back(2.0 / (2 * term + 1));
-  const Real s = f / (f + 2);
-  const Real s_squared = s * s;
-  const Real half_square = f * f * 0.5;
-  const Real tail = s * (polynomial(s_squared, series) * s_squared + half_square);
-  const Real correction = half_square - (tail + n * format.ln2_low);
-  const Real fraction = f - correction;
-  const Real result = n * format.ln2_high + fraction;
-
-  const Real finite = x.unless(x < INFINITY, result);
-  const Real signed_result = finite.unless(x < 0, x.constant(NAN));
-  return signed_result.unless(x.equals(0), x.constant(-INFINITY));
-}
-
-Value* call_library(Builder& b, const char* name, Value* x) {
-  llvm::FunctionCallee function =
-      b.GetInsertBlock()->getModule()->getOrInsertFunction(name, b.getDoubleTy(), b.getDoubleTy());
-  const auto* lanes = llvm::dyn_cast<llvm::FixedVectorType>(x->getType());
-  if (lanes == nullptr) return b.CreateCall(function, x);
-  Value* result = x;
-  for (unsigned lane = 0; lane < lanes->getNumElements(); ++lane) {
-    result = b.CreateInsertElement(result, b.CreateCall(function, b.CreateExtractElement(x, lane)), lane);
-  }
-  return result;
-}
-
-llvm::Type* shaped_like(Value* model, llvm::Type* element) {
-  return model->getType()->getWithNewType(element);
-}
-
 // Rounds to the neighbour with an odd last bit, so that rounding again to fewer bits is as good as once.
 Real round_to_odd_single(const Real& x) {
   Builder& b = x.b;
-  const Real nearest = x.with(b.CreateFPTrunc(x.value, shaped_like(x.value, b.getFloatTy())));
-  const Real back = x.with(b.CreateFPExt(nearest.value, x.value->getType()));
+  const Real nearest = x.as_single();
+  const Real back = nearest.as_double();
   Value* bits = nearest.bits();
   Value* size = x.magnitude().value;
   Value* rounded_away = b.CreateFCmpOGT(back.magnitude().value, size);
@@ -199,36 +60,44 @@ Value* widen_f16_by_hand(Builder& b, Value* bits) {
 
 }  // namespace
 
-Value* emit_exp(Builder& b, Value* x) { return exponential({b, x}).value; }
-
-Value* emit_log(Builder& b, Value* x) { return logarithm({b, x}).value; }
-
-Value* emit_tanh(Builder& b, Value* x) {
+Value* emit_round(Builder& b, Value* x) {
+  if (b.target.rounds_to_whole) return b.CreateUnaryIntrinsic(llvm::Intrinsic::roundeven, x);
   const Real argument = {b, x};
-  if (argument.is_double()) return call_library(b, "tanh", x);
   const Real size = argument.magnitude();
-  const Real square = size * size;
-  // A minimax fit of (tanh(x) / x - 1) / x^2, in x^2, up to x = 0.625.
-  const Real fit =
-      polynomial(square, {-0.00571704451, 0.0206505868, -0.0537434979, 0.133314913, -0.333332839});
-  const Real near_zero = fit * square * size + size;
-  const Real far = size.constant(1) - size.constant(2) / (exponential(size * 2) + 1);
-  return far.unless(size < 0.625, near_zero).with_sign_of(argument).value;
+  // From here up a float has no fraction, so adding this rounds one off.
+  const double all_whole = std::ldexp(1.0, size.fraction_bits());
+  return size.unless(size < all_whole, (size + all_whole) - all_whole).with_sign_of(argument).value;
 }
 
-Value* emit_erf(Builder& b, Value* x) {
-  const Real argument = {b, x};
-  if (argument.is_double()) return call_library(b, "erf", x);
-  // From 4 up, the result rounds to 1.
-  const Real size = argument.magnitude().at_most(4);
-  // Minimax fits of erf(x) / x - 1 in x^2 up to x = 1, and from there of log(1 - erf(x)) in x - 1.
-  const Real near_fit = polynomial(size * size, {7.88912284e-05, -0.000802084227, 0.00518953545,
-                                                 -0.0268544446, 0.112836002, -0.376126271, 0.128379166});
-  const Real far_fit = polynomial(size - 1, {-2.16867631e-05, 0.000289527957, -0.00201196648, 0.0100464523,
-                                             -0.0415634808, -0.843107082, -2.63896751, -1.84960551});
-  const Real near_zero = near_fit * size + size;
-  const Real far = size.constant(1) - exponential(far_fit);
-  return far.unless(size < 1, near_zero).with_sign_of(argument).value;
+Value* emit_floor(Builder& b, Value* x) {
+  if (b.target.rounds_to_whole) return b.CreateUnaryIntrinsic(llvm::Intrinsic::floor, x);
+  const Real nearest = {b, emit_round(b, x)};
+  return nearest.unless(nearest > Real{b, x}, nearest - 1).value;
+}
+
+Value* emit_ceil(Builder& b, Value* x) {
+  if (b.target.rounds_to_whole) return b.CreateUnaryIntrinsic(llvm::Intrinsic::ceil, x);
+  return b.CreateFNeg(emit_floor(b, b.CreateFNeg(x)));
+}
+
+Value* emit_library_call(Builder& b, const char* name, Value* x, bool is_rare) {
+  const llvm::FunctionCallee function =
+      b.GetInsertBlock()->getModule()->getOrInsertFunction(name, b.getDoubleTy(), b.getDoubleTy());
+  const auto call = [&](Value* argument) {
+    llvm::CallInst* result = b.CreateCall(function, argument);
+    if (is_rare) result->addFnAttr(llvm::Attribute::Cold);
+    return result;
+  };
+  if (!x->getType()->isVectorTy()) return call(x);
+  const llvm::Align alignment(sizeof(double));
+  Value* staged = b.stack_slot(x->getType(), "arguments", alignment);
+  b.CreateAlignedStore(x, staged, alignment);
+  const auto replace = [&](Value* lane) {
+    Value* cell = b.CreateGEP(b.getDoubleTy(), staged, lane);
+    b.CreateStore(call(b.CreateLoad(b.getDoubleTy(), cell)), cell);
+  };
+  b.under({}, [&] { b.for_each_lane(replace); });
+  return b.CreateAlignedLoad(x->getType(), staged, alignment);
 }
 
 Value* emit_widen_half(Builder& b, ir::Type half, Value* bits) {

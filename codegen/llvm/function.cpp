@@ -71,7 +71,7 @@ void bind_arguments(Builder& b, const ir::Launch& launch, llvm::Function* functi
     Value* value =
         read_argument(b, function->getArg(kArguments), index++, b.memory_type(var->type), var->name);
     // Knowing that a size is not negative makes a range check one comparison.
-    if (ir::is_integer(var->type) && ir::size_in_bytes(var->type) >= 4 && var->range.low >= 0) {
+    if ((var->type == ir::Type::I32 || var->type == ir::Type::I64) && var->range.low >= 0) {
       b.CreateAssumption(b.CreateIsNotNeg(value));
     }
     expressions.bind(var, {var->type == ir::Type::Bool ? b.CreateIsNotNull(value) : value});

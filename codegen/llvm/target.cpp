@@ -62,6 +62,7 @@ Target with_vectors_of(int bytes) {
   target.machine.vector_registers = bytes == 64 ? 32 : 16;
   read_cache_sizes(target.machine);
   target.converts_halves = target.masks_words = bytes >= 32;
+  target.rounds_to_whole = target.fuses_multiply_adds = bytes >= 32;
   target.mask_registers = target.fast_gather = bytes == 64;
   return target;
 }

@@ -59,9 +59,18 @@ WideInterval bound_wide(BinaryOp op, Interval left, Interval right, WideInterval
       return valid_shift ? corners(left, right, [](Wide a, Wide b) { return a * (Wide{1} << b); }) : all;
     case BinaryOp::ShiftRight:
       return valid_shift ? corners(left, right, [](Wide a, Wide b) { return a >> b; }) : all;
-    default:
+    case BinaryOp::Pow:
+    case BinaryOp::Atan2:
+      break;
+    case BinaryOp::Less:
+    case BinaryOp::LessEqual:
+    case BinaryOp::Equal:
+    case BinaryOp::NotEqual:
+    case BinaryOp::And:
+    case BinaryOp::Or:
       return {0, 1};
   }
+  return all;
 }
 
 }  // namespace

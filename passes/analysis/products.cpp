@@ -45,7 +45,7 @@ Magnitude magnitude_of(const Expr& expr) {
 Magnitude magnitude_of_factor(const Expr& expr) {
   if (const auto* constant = expr.as<FloatConst>())
     return {constant->value > 0 ? 1 : -1, std::abs(std::log2(std::abs(constant->value)))};
-  if (const auto* root = expr.as<Unary>(); root != nullptr && root->op == UnaryOp::Sqrt) {
+  if (const auto* root = expr.as<Unary>(); root != nullptr && family_of(root->op) == UnaryFamily::Root) {
     const Magnitude inner = magnitude_of(root->operand);
     return {inner.sign > 0 ? 1 : 0, inner.bits};
   }

@@ -170,7 +170,8 @@ TEST(CudaSource, AnyNameAndCommentCompiles) {
 }
 
 TEST(CudaSource, EveryOperatorCompilesForEveryType) {
-  const std::vector<std::string> types = {"bool", "i8", "u8", "i32", "i64", "f16", "bf16", "f32", "f64"};
+  const std::vector<std::string> types = {"bool", "i8",  "u8",  "i16",  "u16", "i32",
+                                          "u32",  "i64", "f16", "bf16", "f32", "f64"};
   std::string text = "launch k ";
   std::string streamed;
   for (const std::string& type : types) {
@@ -190,8 +191,10 @@ TEST(CudaSource, EveryOperatorCompilesForEveryType) {
                                        fmt::format("{}(shuffle({}_both[t], 1, 2))", wide, type)};
     for (const std::string& from : types) values.push_back(fmt::format("{}({}({}_in[0]))", wide, type, from));
     if (ir::is_float(element)) values.emplace_back("erf(tanh(sqrt(log(exp(abs(-x)))))) / nan + 1e-40");
+    if (ir::is_float(element))
+      values.emplace_back("atan2(pow(sin(cos(expm1(log1p(x)))), x), rsqrt(floor(ceil(round(x)))))");
     if (ir::is_integer(element))
-      values.emplace_back("check(abs(-x) /% x %% x <<% x >>% x ^ x, 0, x, \"\", t)");
+      values.emplace_back("check(abs(-x) /% x %% x <<% x >>% x ^ pow(x, x), 0, x, \"\", t)");
     text += fmt::format("let x = {}\n", x);
     for (const std::string& value : values) text += fmt::format("{0}_both[t] = {0}({1})\n", type, value);
     for (const char* op : {"+=", "max=", "min="})

@@ -3,9 +3,9 @@
 
 #include <bit>
 #include <cmath>
-#include <random>
 
 #include "tests/codegen/llvm/cpu_launch.h"
+#include "tests/support/accuracy.h"
 
 namespace sparloom::cpu_testing {
 namespace {
@@ -50,8 +50,8 @@ std::vector<std::vector<Out>> apply_each(const std::vector<std::string>& formula
 
 TEST_P(Numbers, IntegersWrapAndRoundDown) {
   using enum ir::BinaryOp;
-  const std::vector<ir::BinaryOp> operators = {Add, Mul, Div, Mod, Min, Less, Div, Mod, ShiftRight};
-  for (const Type type : {Type::I8, Type::U8, Type::I32, Type::I64}) {
+  const std::vector<ir::BinaryOp> operators = {Add, Mul, Div, Mod, Min, Less, Pow, Div, Mod, ShiftRight};
+  for (const Type type : {Type::I8, Type::U8, Type::I16, Type::U16, Type::I32, Type::U32, Type::I64}) {
     const ir::Interval range = ir::range_of(type);
     std::vector<int64_t> a, b;
     for (const int64_t left : {range.low, range.high, int64_t{-7}, int64_t{0}, int64_t{7}}) {
@@ -62,14 +62,14 @@ TEST_P(Numbers, IntegersWrapAndRoundDown) {
     }
     std::vector<std::string> formulas;
     for (const char* formula : {"{0} +% {1}", "{0} *% {1}", "{0} /% {1}", "{0} %% {1}", "min({0}, {1})",
-                                "{0} < {1}", "{0} /% 4", "{0} %% 4", "{0} >>% 4"}) {
+                                "{0} < {1}", "pow({0}, {1})", "{0} /% 4", "{0} %% 4", "{0} >>% 4"}) {
       const std::string name(ir::name_of(type));
       formulas.push_back("i64(" + fmt::format(fmt::runtime(formula), name + "(a[i])", name + "(b[i])") + ")");
     }
     const auto rows = apply_each<int64_t>(formulas, "i64", "i64", a, b, GetParam());
     for (size_t row = 0; row < rows.size(); ++row) {
       for (size_t i = 0; i < a.size(); ++i) {
-        EXPECT_EQ(rows[row][i], ir::apply(operators[row], a[i], row < 6 ? b[i] : 4, type))
+        EXPECT_EQ(rows[row][i], ir::apply(operators[row], a[i], row < 7 ? b[i] : 4, type))
             << formulas[row] << " of " << a[i] << ", " << b[i];
       }
     }
@@ -77,9 +77,10 @@ TEST_P(Numbers, IntegersWrapAndRoundDown) {
 }
 
 TEST_P(Numbers, CastsToIntegersSaturate) {
-  const std::vector<double> a = {NAN,   INFINITY, -INFINITY, -0.9,   127.9,   -128.9,
-                                 255.5, 0x1p31,   -0x1p31,   0x1p63, -0x1p63, 3e9};
-  const std::vector<Type> types = {Type::Bool, Type::I8, Type::U8, Type::I32, Type::I64};
+  const std::vector<double> a = {NAN,    INFINITY, -INFINITY, -0.9,    127.9, -128.9, 255.5,
+                                 0x1p31, -0x1p31,  0x1p63,    -0x1p63, 3e9,   0x1p32, 65535.5};
+  const std::vector<Type> types = {Type::Bool, Type::I8,  Type::U8,  Type::I32,
+                                   Type::I64,  Type::I16, Type::U16, Type::U32};
   for (const Type from : {Type::F32, Type::F64}) {
     std::vector<std::string> formulas;
     formulas.reserve(types.size());
@@ -137,48 +138,36 @@ TEST_P(Numbers, HalvesConvertExactly) {
   }
 }
 
-// In units of the last place of the exact result.
-template <class Float>
-double error_of(Float got, long double exact) {
-  const auto nearest = static_cast<Float>(exact);
-  if (std::isnan(nearest) || std::isnan(got)) return std::isnan(nearest) == std::isnan(got) ? 0 : INFINITY;
-  if (std::isinf(nearest) || exact == 0) {
-    return got == nearest && std::signbit(got) == std::signbit(nearest) ? 0 : INFINITY;
-  }
-  using Limits = std::numeric_limits<Float>;
-  const int exponent = std::max(std::ilogb(exact), Limits::min_exponent - 1);
-  return static_cast<double>(std::abs(got - exact) / std::ldexp(1.0L, exponent - Limits::digits + 1));
-}
-
-template <class Float, class Pattern>
-void expect_accurate(std::string_view type, const std::string& level) {
-  using Limits = std::numeric_limits<Float>;
-  std::vector<Float> a = {
-      0, -Float{0}, 1, -1, NAN, INFINITY, -INFINITY, Limits::max(), Limits::min(), Limits::denorm_min()};
-  // For each function, the worst f32 that a sweep of over 100 million found.
-  a.insert(a.end(), {0x1.da1f2ep+5, 0x1.665aa6p-1, 0x1.42ac4ep-1, 0x1.fde752p-1});
-  std::mt19937_64 random(1);
-  std::uniform_real_distribution<Float> unit(-1, 1);
-  for (int draw = 0; draw < 30'000; ++draw) {
-    a.insert(a.end(), {std::bit_cast<Float>(static_cast<Pattern>(random())), 4 * unit(random),
-                       1 + unit(random) / 2, Limits::max_exponent * unit(random)});
-  }
-  const std::vector<std::string> formulas = {"exp(a[i])", "log(a[i])", "tanh(a[i])", "erf(a[i])"};
-  const std::array<long double (*)(long double), 4> exact = {expl, logl, tanhl, erfl};
-  const std::array<double, 4> bounds = {1.5, 1, sizeof(Float) == 4 ? 1.5 : 2.5,
-                                        sizeof(Float) == 4 ? 1.6 : 1.5};
-  const auto rows = apply_each<Float, Float>(formulas, type, type, a, {}, level);
-  for (size_t row = 0; row < rows.size(); ++row) {
-    double worst = 0;
-    for (size_t i = 0; i < a.size(); ++i) worst = std::max(worst, error_of(rows[row][i], exact[row](a[i])));
-    EXPECT_LE(worst, bounds[row]) << type << " " << formulas[row];
-    ::testing::Test::RecordProperty(fmt::format("{} {}", type, formulas[row]), fmt::format("{:.2f}", worst));
-  }
-}
-
 TEST_P(Numbers, FunctionsKeepTheirErrorBounds) {
-  expect_accurate<float, uint32_t>("f32", GetParam());
-  expect_accurate<double, uint64_t>("f64", GetParam());
+  using Doubles = std::vector<double>;
+  for (const sparloom::Type type : {f32, f64}) {
+    test::expect_accurate_functions(
+        type, test::Bounds::Cpu, [&](const std::string& formula, const Doubles& a, const Doubles& b) {
+          if (type == f64) return apply_each<double>({formula}, "f64", "f64", a, b, GetParam())[0];
+          const std::vector<float> got = apply_each<float, float>(
+              {formula}, "f32", "f32", {a.begin(), a.end()}, {b.begin(), b.end()}, GetParam())[0];
+          return Doubles(got.begin(), got.end());
+        });
+  }
+}
+
+TEST_P(Numbers, APowerThatTheTypeHoldsIsExact) {
+  std::vector<double> bases, exponents, powers;
+  for (int base = 2; base < 300; ++base) {
+    double power = 1;
+    for (int exponent = 1; (power *= base) < 0x1p53; ++exponent) {
+      bases.insert(bases.end(), {-1.0 * base, 1.0 * base * base});
+      exponents.insert(exponents.end(), {1.0 * exponent, 0.5 * exponent});
+      powers.insert(powers.end(), {exponent % 2 == 0 ? power : -power, power});
+    }
+  }
+  const auto rows = apply_each<double>({"pow(a[i], b[i])", "f64(pow(f32(a[i]), f32(b[i])))"}, "f64", "f64",
+                                       bases, exponents, GetParam());
+  for (size_t i = 0; i < powers.size(); ++i) {
+    ASSERT_EQ(rows[0][i], powers[i]) << bases[i] << " ** " << exponents[i];
+    ASSERT_TRUE(std::abs(powers[i]) > 0x1p24 || rows[1][i] == powers[i])
+        << bases[i] << " ** " << exponents[i];
+  }
 }
 
 }  // namespace

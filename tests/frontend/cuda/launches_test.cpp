@@ -94,7 +94,8 @@ void expect_agreement(const Case& test, const std::function<std::string(size_t)>
   }
 }
 
-const std::vector<std::string> kTypes = {"bool", "i8", "u8", "i32", "i64", "f16", "bf16", "f32", "f64"};
+const std::vector<std::string> kTypes = {"bool", "i8",  "u8",  "i16",  "u16", "i32",
+                                         "u32",  "i64", "f16", "bf16", "f32", "f64"};
 
 bool is_real(const std::string& type) { return ir::is_float(*ir::type_named(type)); }
 
@@ -110,12 +111,13 @@ std::vector<std::string> operations_on(const std::string& type) {
   if (element == ir::Type::Bool) return list;
   list.insert(list.end(), {"-x", "abs(x)", "x +% y", "x -% y", "x *% y"});
   if (is_real(type)) {
-    list.insert(list.end(), {"x / y", "sqrt(x)", "1.0 / (x * -0.0)", "x * 1.0000001", "x * 1e-40"});
+    list.insert(list.end(), {"x / y", "sqrt(x)", "floor(x)", "ceil(x)", "round(x)", "1.0 / (x * -0.0)",
+                             "x * 1.0000001", "x * 1e-40"});
     return list;
   }
   const std::string count = fmt::format("(y & {})", 8 * ir::size_in_bytes(element) - 1);
   list.insert(list.end(), {"select(y != 0, x /% y, x)", "select(y != 0, x %% y, x)", "x <<% " + count,
-                           "x >>% " + count, "x ^ y | 1"});
+                           "x >>% " + count, "x ^ y | 1", "pow(x, y)", "x *% x >>% 1"});
   return list;
 }
 
