@@ -30,7 +30,8 @@ int64_t wrap_to(Type type, int64_t value) {
   if (type == Type::Bool) return value != 0 ? 1 : 0;
   const int spare_bits = 64 - 8 * size_in_bytes(type);
   const uint64_t at_top = static_cast<uint64_t>(value) << spare_bits;
-  return is_unsigned(type) ? static_cast<int64_t>(at_top >> spare_bits) : static_cast<int64_t>(at_top) >> spare_bits;
+  return is_unsigned(type) ? static_cast<int64_t>(at_top >> spare_bits)
+                           : static_cast<int64_t>(at_top) >> spare_bits;
 }
 
 int64_t saturate_to(Type type, double value) {

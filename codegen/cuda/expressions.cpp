@@ -344,7 +344,8 @@ Text Expressions::spell(const ir::Cast& node, const Expr& whole) {
 
 Text Expressions::spell(const ir::Check& node, const Expr& whole) {
   const auto fits_int = [](const Expr& part) { return promoted(part->type) == Type::I32; };
-  const Type type = fits_int(node.value) && fits_int(node.begin) && fits_int(node.end) ? Type::I32 : Type::I64;
+  const Type type =
+      fits_int(node.value) && fits_int(node.begin) && fits_int(node.end) ? Type::I32 : Type::I64;
   std::string arguments;
   for (const Expr& part : {node.value, node.begin, node.end}) {
     arguments += convert(exact(part), promoted(part->type), type).text + ", ";

@@ -19,7 +19,7 @@ struct sparloom_plan {
 namespace sparloom {
 namespace {
 
-static_assert(static_cast<Type>(SPARLOOM_F64) == f64 && static_cast<Type>(SPARLOOM_I32) == i32 &&
+static_assert(static_cast<Type>(SPARLOOM_F64) == f64 && static_cast<Type>(SPARLOOM_U32) == u32 &&
               static_cast<Format>(SPARLOOM_COO) == Format::coo &&
               static_cast<Barriers>(SPARLOOM_BARRIERS_MANUAL) == Barriers::manual &&
               static_cast<int>(Error::Kind::internal) + 1 == SPARLOOM_ERROR_INTERNAL);
@@ -110,7 +110,7 @@ DenseView view_of(const sparloom_dense& dense, const char* name) {
   const auto rank = enumerator<size_t>(dense.rank, kMaxRank, name, "rank");
   if (rank > 0 && dense.shape == nullptr) refuse(std::string(name) + " has no shape");
   return {dense.data,
-          enumerator<Type>(dense.type, SPARLOOM_F64, name, "type"),
+          enumerator<Type>(dense.type, SPARLOOM_U32, name, "type"),
           Extents(std::span(dense.shape, rank)),
           Extents(std::span(dense.strides, dense.strides != nullptr ? rank : 0)),
           Device{enumerator<int>(dense.device, INT32_MAX, name, "device") - 1},

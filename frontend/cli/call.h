@@ -43,7 +43,7 @@ class Call {
 void check_names(const Kernel& kernel, const Request& request);
 std::string missing_input(const Kernel& kernel, const Request& request);
 
-constexpr bool is_float(Type type) { return type >= Type::f16; }
+constexpr bool is_float(Type type) { return type == f16 || type == bf16 || type == f32 || type == f64; }
 inline bool is_matrix(const Parameter& parameter) {
   return parameter.kind == Parameter::Kind::sparse || parameter.kind == Parameter::Kind::pattern;
 }

@@ -90,7 +90,7 @@ Array offsets_up_to(Dice& dice, const Extents& shape, int64_t last) {
 
 int64_t number_of_values_from_zero(Type type) {
   if (type == i64) return std::numeric_limits<int64_t>::max() - 1;
-  return int64_t{1} << (8 * size_in_bytes(type) - (type == u8 ? 0 : 1));
+  return int64_t{1} << (8 * size_in_bytes(type) - (type == u8 || type == u16 || type == u32 ? 0 : 1));
 }
 
 // The shortest axis that the parameter's values index, if they index any.

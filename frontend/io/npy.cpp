@@ -21,7 +21,7 @@ struct Element {
   char kind;
   int width;
   Type type;
-  bool is_wider = false;  // than the file's elements, or of another sign
+  std::optional<Type> unless_asked_for = {};  // what it is read as when the caller names no type
 };
 
 // ml_dtypes saves bfloat16 as two opaque bytes.
@@ -35,10 +35,10 @@ constexpr std::array<Element, 13> kElements = {{
     {'f', 4, Type::f32},
     {'f', 8, Type::f64},
     {'V', 2, Type::bf16},
-    {'i', 2, Type::i32, true},
-    {'u', 2, Type::i32, true},
-    {'u', 4, Type::i64, true},
-    {'u', 8, Type::i64, true},
+    {'i', 2, Type::i16, Type::i32},
+    {'u', 2, Type::u16, Type::i32},
+    {'u', 4, Type::u32, Type::i64},
+    {'u', 8, Type::i64},
 }};
 
 const Element* find_element(char kind, int64_t width) {
@@ -164,7 +164,8 @@ void NpyReader::parse_description(std::string_view description) {
 
 Type NpyReader::own_type(std::optional<Type> wanted) const {
   const Element* element = find_element(kind_, width_);
-  if (element != nullptr && (element->type != Type::bf16 || wanted == Type::bf16)) return element->type;
+  if (element != nullptr && (element->type != Type::bf16 || wanted == Type::bf16))
+    return wanted ? element->type : element->unless_asked_for.value_or(element->type);
   if (kind_ == 'O') input_.fail("object arrays are not supported; save an array of numbers");
   if (kind_ == 'c') input_.fail("complex values are not supported");
   input_.fail(fmt::format("the element type {} is not supported", in_quotes(description_)));
@@ -184,7 +185,6 @@ Number NpyReader::decode(const char* element) const {
   std::array<char, 8> bytes = {};
   big_endian_ ? std::reverse_copy(element, element + width_, bytes.begin())
               : std::copy(element, element + width_, bytes.begin());
-  if (kind_ == 'i' && width_ == 2) return Number::integer(load_as<int16_t>(bytes.data()));
   if (kind_ != 'u') return load(find_element(kind_, width_)->type, bytes.data());
   const auto value = load_as<int64_t>(bytes.data());
   if (value < 0) input_.fail(fmt::format("the value {} does not fit i64", static_cast<uint64_t>(value)));
@@ -202,8 +202,8 @@ void NpyReader::finish() {
 Array NpyReader::read_all(std::optional<Type> wanted) {
   const Type own = own_type(wanted);
   const Type type = wanted.value_or(own);
-  const bool is_verbatim =
-      type == own && type != Type::boolean && !big_endian_ && !find_element(kind_, width_)->is_wider;
+  const bool is_verbatim = type == find_element(kind_, width_)->type && type != Type::boolean &&
+                           !big_endian_ && !(kind_ == 'u' && type == Type::i64);
   Column values(type);
   values.expect(count_);
   while (taken_ < count_) {

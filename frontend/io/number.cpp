@@ -61,6 +61,12 @@ Number load(Type type, const void* source) {
       return Number::integer(load_as<int8_t>(source));
     case Type::u8:
       return Number::integer(load_as<uint8_t>(source));
+    case Type::i16:
+      return Number::integer(load_as<int16_t>(source));
+    case Type::u16:
+      return Number::integer(load_as<uint16_t>(source));
+    case Type::u32:
+      return Number::integer(load_as<uint32_t>(source));
     case Type::i32:
       return Number::integer(load_as<int32_t>(source));
     case Type::i64:
@@ -84,6 +90,12 @@ bool store(Type type, Number value, void* target) {
       return store_integer<int8_t>(value, target);
     case Type::u8:
       return store_integer<uint8_t>(value, target);
+    case Type::i16:
+      return store_integer<int16_t>(value, target);
+    case Type::u16:
+      return store_integer<uint16_t>(value, target);
+    case Type::u32:
+      return store_integer<uint32_t>(value, target);
     case Type::i32:
       return store_integer<int32_t>(value, target);
     case Type::i64:

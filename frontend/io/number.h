@@ -35,7 +35,7 @@ class Number {
   bool is_integer_ = true;
 };
 
-constexpr bool is_float(Type type) { return type >= Type::f16; }
+constexpr bool is_float(Type type) { return type == f16 || type == bf16 || type == f32 || type == f64; }
 
 template <class T>
 T load_as(const void* source) {

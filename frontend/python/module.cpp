@@ -77,8 +77,7 @@ void raise_as_python(const std::exception_ptr& thrown, void* error_type) {
 }
 
 nb::ndarray<nb::array_api> zeros(std::string_view type_name, const std::vector<int64_t>& shape, int ordinal) {
-  Type type = Type::boolean;
-  while (type < Type::f64 && name_of(type) != type_name) type = static_cast<Type>(static_cast<int>(type) + 1);
+  const Type type = type_named(type_name);
   auto array = without_gil([&] { return std::make_unique<Array>(type, Extents(shape), Device{ordinal}); });
   void* data = array->data();
   const nb::capsule owner(array.release(), [](void* held) noexcept { delete static_cast<Array*>(held); });

@@ -7,16 +7,40 @@ namespace nb = nanobind;
 namespace sparloom::python {
 namespace {
 
-constexpr int kTypeCount = static_cast<int>(Type::f64) + 1;
+using Code = nb::dlpack::dtype_code;
+
+struct TypeCode {
+  Type type;
+  Code code;
+};
+
+constexpr auto kTypeCodes = std::to_array<TypeCode>({
+    {boolean, Code::Bool},
+    {i8, Code::Int},
+    {i16, Code::Int},
+    {i32, Code::Int},
+    {i64, Code::Int},
+    {u8, Code::UInt},
+    {u16, Code::UInt},
+    {u32, Code::UInt},
+    {f16, Code::Float},
+    {f32, Code::Float},
+    {f64, Code::Float},
+    {bf16, Code::Bfloat},
+});
 
 // These objects are never released.
 struct Torch {
   nb::handle tensor_type;
-  std::array<nb::handle, kTypeCount> dtypes;
+  std::array<nb::handle, kTypeCodes.size()> dtypes;  // of each row; None where this PyTorch lacks it
   nb::handle is_grad_enabled, increment_version;
   nb::handle dtype, shape, stride, data_ptr, storage_offset, is_cuda, is_cpu, get_device, requires_grad,
       is_neg, is_nested;
 } torch;  // NOLINT(*-non-const-global-variables)
+
+nb::dlpack::dtype as_dlpack(const TypeCode& row) {
+  return {static_cast<uint8_t>(row.code), static_cast<uint8_t>(8 * size_in_bytes(row.type)), 1};
+}
 
 Extents extents_of(nb::handle sizes) {
   Extents extents;
@@ -40,10 +64,10 @@ bool has_memory(nb::handle tensor, const DenseView& view) {
 
 DenseView dlpack_view(std::string_view name, const nb::ndarray<nb::ro>& array) {
   DenseView view = {.data = array.data()};
-  int type = 0;
-  while (type < kTypeCount && dlpack_type(static_cast<Type>(type)) != array.dtype()) ++type;
-  if (type == kTypeCount) refuse(name, "has an element type that Sparloom does not support");
-  view.type = static_cast<Type>(type);
+  const auto* row = std::ranges::find_if(
+      kTypeCodes, [&](const TypeCode& each) { return as_dlpack(each) == array.dtype(); });
+  if (row == kTypeCodes.end()) refuse(name, "has an element type that Sparloom does not support");
+  view.type = row->type;
   for (size_t axis = 0; axis < array.ndim(); ++axis) {
     view.shape.push_back(static_cast<int64_t>(array.shape(axis)));
     view.strides.push_back(array.stride(axis));
@@ -64,12 +88,14 @@ void refuse(std::string_view name, const std::string& fault) {
 }
 
 nb::dlpack::dtype dlpack_type(Type type) {
-  using Code = nb::dlpack::dtype_code;
-  constexpr std::array<Code, kTypeCount> kCodes = {Code::Bool,   Code::Int,   Code::UInt,
-                                                   Code::Int,    Code::Int,   Code::Float,
-                                                   Code::Bfloat, Code::Float, Code::Float};
-  return {static_cast<uint8_t>(kCodes.at(static_cast<size_t>(type))),
-          static_cast<uint8_t>(8 * size_in_bytes(type)), 1};
+  return as_dlpack(*std::ranges::find(kTypeCodes, type, &TypeCode::type));
+}
+
+Type type_named(std::string_view name) {
+  for (const TypeCode& row : kTypeCodes) {
+    if (name_of(row.type) == name) return row.type;
+  }
+  refuse(name, "is not an element type");
 }
 
 Loan::Loan(std::string_view name, nb::handle tensor, bool to_write) {
@@ -88,7 +114,8 @@ Loan::Loan(std::string_view name, nb::handle tensor, bool to_write) {
 
 void register_torch(nb::handle tensor_type, nb::handle dtypes, nb::handle is_grad_enabled,
                     nb::handle increment_version) {
-  for (int type = 0; type < kTypeCount; ++type) torch.dtypes.at(type) = nb::object(dtypes[type]).release();
+  for (size_t row = 0; row < kTypeCodes.size(); ++row)
+    torch.dtypes.at(row) = nb::object(dtypes[name_of(kTypeCodes.at(row).type)]).release();
   torch.is_grad_enabled = is_grad_enabled.inc_ref();
   torch.increment_version = increment_version.inc_ref();
   for (const auto& [field, name] : {std::pair(&torch.dtype, "dtype"),
@@ -131,7 +158,7 @@ DenseView torch_view(std::string_view name, nb::handle tensor) {
   try {
     const auto address = nb::cast<uintptr_t>(tensor.attr(torch.data_ptr)());
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    DenseView view = {reinterpret_cast<const void*>(address), static_cast<Type>(type - torch.dtypes.begin()),
+    DenseView view = {reinterpret_cast<const void*>(address), kTypeCodes.at(type - torch.dtypes.begin()).type,
                       extents_of(nb::getattr(tensor, torch.shape)), extents_of(tensor.attr(torch.stride)()),
                       on_gpu ? Device::cuda(nb::cast<int>(tensor.attr(torch.get_device)())) : Device::host()};
     if (!has_memory(tensor, view)) refuse_hollow(name);

@@ -11,6 +11,7 @@ namespace sparloom::python {
 [[noreturn]] void refuse(std::string_view name, const std::string& fault);
 
 nanobind::dlpack::dtype dlpack_type(Type type);
+Type type_named(std::string_view name);
 
 // A tensor that came through DLPack or as a buffer. Its library keeps the memory while a copy of this lasts.
 class Loan {
@@ -25,7 +26,7 @@ class Loan {
   DenseView view_;
 };
 
-// Asking a PyTorch tensor for its fields is several times quicker than DLPack. `dtypes` follows Type.
+// Asking a PyTorch tensor for its fields is several times quicker than DLPack. `dtypes` is by type name.
 void register_torch(nanobind::handle tensor_type, nanobind::handle dtypes, nanobind::handle is_grad_enabled,
                     nanobind::handle increment_version);
 bool is_torch(nanobind::handle object);

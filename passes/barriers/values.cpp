@@ -268,6 +268,7 @@ Value Values::unary(UnaryOp op, const Value& operand, Type type) {
   if (is_float(type)) return opaque({kUnary, static_cast<int64_t>(op)}, {operand}, type);
   if (type == Type::Bool) return binary(BinaryOp::Equal, operand, constant(0), type);
   if (op == UnaryOp::Not) return binary(BinaryOp::Sub, constant(-1), operand, type);
+  if (op == UnaryOp::Abs && is_unsigned(type)) return operand;
   const Value negative = binary(BinaryOp::Sub, constant(0), operand, type);
   return op == UnaryOp::Negate ? negative : binary(BinaryOp::Max, operand, negative, type);
 }

@@ -64,7 +64,7 @@ class LineFinder {
   const Load* as_element(const Expr& expr) const {
     const Expr value = value_of(expr);
     if (const auto* widened = value.as<Cast>();
-        widened != nullptr && widened->operand->type == Type::I32 && value->type == Type::I64)
+        widened != nullptr && is_integer(widened->operand->type) && value->type == Type::I64)
       return as_element(widened->operand);
     const auto* element = value.as<Load>();
     return element != nullptr && element->buffer->space == Space::Global && element->buffer->shape.size() == 1

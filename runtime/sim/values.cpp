@@ -51,7 +51,8 @@ int shift_count(Type type, int64_t count, const ir::Span& span) {
 
 int64_t power(uint64_t base, uint64_t exponent) {
   uint64_t result = 1;
-  for (int bit = std::bit_width(exponent); bit-- > 0;) result *= result * ((exponent >> bit & 1) != 0 ? base : 1);
+  for (int bit = std::bit_width(exponent); bit-- > 0;)
+    result *= result * ((exponent >> bit & 1) != 0 ? base : 1);
   return static_cast<int64_t>(result);
 }
 

@@ -62,6 +62,22 @@ def test_npy_in_every_form(version: tuple[int, int], dtype: str) -> None:
     assert np.array_equal(np.load("y.npy"), array)
 
 
+@pytest.mark.parametrize(("element", "dtype"), [("i16", "i2"), ("u16", "u2"), ("u32", "u4")])
+@pytest.mark.parametrize("order", ["<", ">"])
+def test_short_and_unsigned_integers(element: str, dtype: str, order: str) -> None:
+    ends = [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    np.save("x.npy", np.array(ends, order + dtype))
+    assert run("-e", copier(element, 1), "x=x.npy") == f"y: {element}[2] = {ends}\n"
+    run("-e", copier(element, 1), "x=x.npy", "-o", "y=y.mtx")
+    run("-e", copier(element, 1), "x=y.mtx", "-o", "y=y.npy")
+    assert (np.load("y.npy").dtype, np.load("y.npy").tolist()) == (np.dtype(dtype), ends)
+    run("-e", copier("i64", 1), "x=x.npy", "-o", "y=y.npy")
+    assert np.load("y.npy").tolist() == ends
+    assert "cannot hold" in run(
+        "-e", copier(element, 1), f"x=random:{ends[1] + 2}", "--size", "M=2", status=2
+    )
+
+
 def test_rank_zero_and_bf16() -> None:
     np.save("x.npy", np.float32(257))
     run("-e", copier("bf16", 0), "x=x.npy", "-o", "y=y.npy")

@@ -41,7 +41,7 @@ Places places_of(const SparseMatrix& matrix) {
 
 void fuzz(std::string_view bytes) {
   constexpr int64_t kLargestDenseAxis = 1000;
-  const Type type = static_cast<Type>(bytes.size() % (static_cast<size_t>(Type::f64) + 1));
+  const Type type = static_cast<Type>(bytes.size() % (static_cast<size_t>(Type::u32) + 1));
   for (ReadOptions options : {ReadOptions{}, ReadOptions{.type = type}, ReadOptions{.pattern = true}}) {
     // Only COO takes memory in proportion to the file, whatever sizes it states.
     options.format = Format::coo;

@@ -27,6 +27,13 @@ def test_its_arrays_give_its_own_kind(prepare):
     assert (y.devices(), y.tolist()) == (x.devices(), [2, 4])
 
 
+@pytest.mark.parametrize(("element", "name"), [("i16", "int16"), ("u16", "uint16"), ("u32", "uint32")])
+def test_short_and_unsigned_integers(prepare, element, name):
+    x = jnp.array([1, 200], name)
+    y = prepare(TWICE.replace("f32", element), x=x)(x=x)
+    assert (y.dtype, y.tolist()) == (x.dtype, [2, 400])
+
+
 @pytest.mark.parametrize("text", [TWICE, "kernel k(x: f32[N], inout y: f32[N]) { y[i] += x[i] }"])
 def test_its_arrays_are_never_written(prepare, text):
     x, y = jnp.array([1.0, 2]), jnp.zeros(2)

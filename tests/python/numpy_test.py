@@ -28,6 +28,16 @@ def test_each_sparse_format(form: str) -> None:
     assert kernel.plan(A=sp.csr_matrix(M).asformat(form))(A=M.data * 0, x=X).tolist() == [0, 0, 0]
 
 
+@pytest.mark.parametrize(("element", "dtype"), [("i16", np.int16), ("u16", np.uint16), ("u32", np.uint32)])
+def test_short_and_unsigned_integers(element: str, dtype: Any) -> None:
+    kernel = sparloom.compile(
+        "kernel k(x: T[N], s: T) -> (y: T[N]) { y[i] = x[i] / s }".replace("T", element)
+    )
+    x = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    y = kernel(x=x, s=dtype(3))
+    assert (y.dtype, y.tolist()) == (dtype, (x // 3).tolist())
+
+
 def test_views_are_used_in_place() -> None:
     memory = np.zeros((3, 2))
     memory[:, 0] = X
@@ -137,7 +147,7 @@ def test_a_library_may_not_narrow_an_output():
     ("changes", "kind", "words"),
     [
         ({"x": X.astype(np.float32)}, "argument", "'x' is declared f64"),
-        ({"x": X.astype(np.int16)}, "argument", "'x' has an element type"),
+        ({"x": X.astype(np.uint64)}, "argument", "'x' has an element type"),
         ({"x": X.astype(">f8")}, "argument", "'x' must be a dense tensor"),
         ({"x": X.tolist()}, "argument", "'x' must be a dense tensor.*list"),
         ({"x": np.ma.masked_equal(X, 10)}, "argument", "'x' has masked elements"),

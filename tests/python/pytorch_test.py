@@ -46,6 +46,15 @@ def test_a_plan_from_scipy_follows_the_library_of_each_call():
         assert (type(y), y.tolist()) == (type(given), [201, 0, 30])
 
 
+@pytest.mark.parametrize(("element", "name"), [("i16", "int16"), ("u16", "uint16"), ("u32", "uint32")])
+def test_short_and_unsigned_integers(device: str, element: str, name: str) -> None:
+    dtype = getattr(torch, name, None) or pytest.skip(f"this PyTorch has no {name}")
+    kernel = sparloom.compile(f"kernel k(x: {element}[N]) -> (y: {element}[N]) {{ y[i] = x[i] / 2 }}")
+    top = torch.iinfo(dtype).max
+    y = kernel(x=torch.tensor([5, top], dtype=dtype, device=device))
+    assert (y.dtype, y.tolist()) == (dtype, [2, top // 2])
+
+
 def test_strided_views_and_bf16_are_used_in_place(device: str) -> None:
     kernel = sparloom.compile("kernel k(x: bf16[M, N]) -> (y: bf16[M, N]) { y[i, j] = 2 * x[i, j] }")
     x = torch.arange(12, dtype=torch.bfloat16, device=device).reshape(3, 4)

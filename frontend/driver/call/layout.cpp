@@ -62,7 +62,8 @@ Extents row_major_strides(const Extents& shape) {
 }  // namespace
 
 std::string layout_fault(const DenseView& view) {
-  if (view.type > Type::f64) return "has an unknown element type";
+  if (std::ranges::count(ir::kTypes, ir_type(view.type), &ir::TypeTraits::key) == 0)
+    return "has an unknown element type";
   if (!view.strides.empty() && view.strides.size() != view.shape.size()) {
     return fmt::format("has {} axes but {} strides", view.shape.size(), view.strides.size());
   }

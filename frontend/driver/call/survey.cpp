@@ -78,8 +78,13 @@ const DenseView& Survey::on_host(int parameter) {
 
 std::optional<inspect::Integers> Survey::flat_elements(const ir::Buffer& tensor) {
   const DenseView& view = on_host(parameter_of(tensor));
-  if (!is_row_major(view) || (view.type != Type::i32 && view.type != Type::i64)) return {};
-  return inspect::Integers(ir_type(view.type), element_count(view.shape), view.data, nullptr);
+  if (!is_row_major(view)) return {};
+  const int64_t count = element_count(view.shape);
+  if (view.type == Type::i32 || view.type == Type::i64)
+    return inspect::Integers(ir_type(view.type), count, view.data, nullptr);
+  inspect::Integers widened(ir::Type::I64, count);
+  for (int64_t at = 0; at < count; ++at) widened.set(at, integer_at(view, at));
+  return widened;
 }
 
 int64_t Survey::load(const ir::Buffer& tensor, std::span<const int64_t> indices) {

@@ -102,6 +102,12 @@ int64_t integer_at(const DenseView& view, int64_t offset) {
       return static_cast<const uint8_t*>(view.data)[offset];
     case Type::i8:
       return static_cast<const int8_t*>(view.data)[offset];
+    case Type::i16:
+      return static_cast<const int16_t*>(view.data)[offset];
+    case Type::u16:
+      return static_cast<const uint16_t*>(view.data)[offset];
+    case Type::u32:
+      return static_cast<const uint32_t*>(view.data)[offset];
     case Type::i32:
       return static_cast<const int32_t*>(view.data)[offset];
     case Type::i64:

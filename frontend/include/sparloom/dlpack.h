@@ -16,9 +16,12 @@ static inline int32_t sparloom_type_from_dlpack(DLDataType type) {
   if (type.code == kDLFloat && type.bits == 64) return SPARLOOM_F64;
   if (type.code == kDLBfloat && type.bits == 16) return SPARLOOM_BF16;
   if (type.code == kDLInt && type.bits == 8) return SPARLOOM_I8;
+  if (type.code == kDLInt && type.bits == 16) return SPARLOOM_I16;
   if (type.code == kDLInt && type.bits == 32) return SPARLOOM_I32;
   if (type.code == kDLInt && type.bits == 64) return SPARLOOM_I64;
   if (type.code == kDLUInt && type.bits == 8) return SPARLOOM_U8;
+  if (type.code == kDLUInt && type.bits == 16) return SPARLOOM_U16;
+  if (type.code == kDLUInt && type.bits == 32) return SPARLOOM_U32;
   return type.code == boolean && type.bits == 8 ? SPARLOOM_BOOL : -1;
 }
 

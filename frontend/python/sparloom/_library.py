@@ -12,12 +12,14 @@ from ._reports import refusal
 HOST = -1
 # Those that native code reads itself.
 NUMBERS = frozenset({bool, int, float, numpy.int32, numpy.int64, numpy.float32, numpy.float64})
-# In the order of the library's types.
 DTYPES = {
     "bool": "bool",
     "i8": "int8",
     "u8": "uint8",
+    "i16": "int16",
+    "u16": "uint16",
     "i32": "int32",
+    "u32": "uint32",
     "i64": "int64",
     "f16": "float16",
     "bf16": "bfloat16",

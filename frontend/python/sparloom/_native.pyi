@@ -56,7 +56,7 @@ def version() -> str: ...
 def zeros(type: str, shape: Sequence[int], ordinal: int, /) -> Any: ...
 def register_torch(
     tensor_type: type,
-    dtypes: Sequence[Any],
+    dtypes: dict[str, Any],
     is_grad_enabled: Callable[[], bool],
     increment_version: Callable[[Any], None],
     /,

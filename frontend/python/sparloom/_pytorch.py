@@ -33,11 +33,13 @@ def not_compiled(function: Function) -> Function:
 
 
 @functools.cache
-def _register(torch: Any) -> None:
-    dtypes = [getattr(torch, name) for name in DTYPES.values()]
+def _register(torch: Any) -> dict[str, Any]:
+    """Gives PyTorch's name for each element type, or None: uint16 and uint32 came with version 2.3."""
+    dtypes = {element: getattr(torch, name, None) for element, name in DTYPES.items()}
     _native.register_torch(
         torch.Tensor, dtypes, torch.is_grad_enabled, torch.autograd.graph.increment_version
     )
+    return dtypes
 
 
 class PyTorch(Library):
@@ -46,9 +48,8 @@ class PyTorch(Library):
     def __init__(self, package: str, ordinal: int) -> None:
         super().__init__(package, ordinal)
         self._torch = torch = sys.modules["torch"]
-        _register(torch)
+        self._dtypes = _register(torch)
         self._empty = torch.empty
-        self._dtypes = {element: getattr(torch, name) for element, name in DTYPES.items()}
         self._device = torch.device("cpu") if ordinal == HOST else torch.device("cuda", ordinal)
         self._plain_types = NUMBERS | {torch.Tensor, torch.nn.Parameter}
         self._forward_ad = torch.autograd.forward_ad
@@ -133,7 +134,10 @@ class PyTorch(Library):
         return vector if written and vector.stride() == (0,) else vector.contiguous()
 
     def empty(self, name: str, element: str, shape: Sequence[int]) -> Any:
-        return self._empty(shape, dtype=self._dtypes[element], device=self._device)
+        dtype = self._dtypes[element]
+        if dtype is None:
+            raise refusal(name, f"is {element}, for which this PyTorch has no type")
+        return self._empty(shape, dtype=dtype, device=self._device)
 
     def adopt(self, name: str, element: str, output: Any) -> Any:
         return output

@@ -108,6 +108,12 @@ TEST(DLPack, ATensorBecomesAView) {
 
   x.device = {kDLCUDA, 2};
   EXPECT_EQ(view(x).device, Device::cuda(2));
+  x.dtype = {kDLUInt, 32, 1};
+  EXPECT_EQ(view(x).type, u32);
+  x.dtype = {kDLUInt, 16, 1};
+  EXPECT_EQ(view(x).type, u16);
+  x.dtype = {kDLInt, 16, 1};
+  EXPECT_EQ(view(x).type, i16);
   x.dtype.lanes = 4;
   expect_error(Error::Kind::argument, {"DLPack"}, [&] { view(x); });
 }

@@ -107,6 +107,10 @@ TEST(MatrixMarket, ReadsEveryKind) {
        {.format = Format::coo}},
       {"a.mtx", kReal + "1 1 3\n1 1 2048\n1 1 1\n1 1 1", "1x1 (0,0)=2050", {.type = f16}},
       {"a.mtx", kReal + "1 1 2\n1 1 1\n1 1 1", "1x1 (0,0)=1", {.type = boolean}},
+      {"a.mtx",
+       kReal + "1 2 3\n1 2 3e9\n1 1 4e9\n1 2 1",
+       "1x2 (0,0)=4000000000 (0,1)=3000000001",
+       {.type = u32}},
       {"a.mtx", kReal + "1 1 1\n1 1 1e300", "1x1 (0,0)=1", {.type = f32, .pattern = true}},
   });
   expect_arrays({
@@ -202,6 +206,8 @@ TEST(Npy, ReadsHeadersThatNumPyDoesNotWrite) {
   expect_arrays({
       {"a.npy", npy(R"({"shape":(2L,2L),"fortran_order":True,"descr":">i2"})", "\0\1\0\2\xff\xfd\1\0"s),
        "i32[2][2] 1 -3 2 256"},
+      {"a.npy", npy("{'descr': '<u4', 'fortran_order': False, 'shape': ()}", "\xff\xff\xff\xff"),
+       "i64 4294967295"},
       {"a.npy",
        npy("{'descr': '<V2', 'fortran_order': False, 'shape': ()}", "\xc0\x3f"),
        "bf16 1.5",

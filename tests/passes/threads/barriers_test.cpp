@@ -42,6 +42,7 @@ const Litmus kLitmus[] = {
     {"OwnCell", 64, "S[t] = v[b, t]; r = S[t]", ""},
     {"PartnerLane", 64, "S[t] = v[b, t]; r = S[t ^ 1]", "W2"},
     {"PartnerLaneInAShortWarp", 40, "S[t] = v[b, t]; r = S[t ^ 1]", "W2"},
+    {"AbsOfUnsigned", 64, "S[t] = v[b, t]; r = S[abs(u8(t))]", ""},
     {"NextThread", 64, "S[t] = v[b, t]; r = S[(t + 1) % 64]", "B"},
     {"ReadThenOverwritten", 64, "for i in 0..3 { S[t] = v[b, t] + i; r += S[63 - t] }", "loop{B B}"},
     {"DoubleBuffer", 64, "for i in 0..5 { R[i % 2, t] = v[b, t] + i; r += R[i % 2, 63 - t] }", "loop{B}"},
