@@ -115,9 +115,11 @@ class ScatterGrouping {
     if (sources) return loop_over_targets(sources, steps);
     const Expr count = iterations_.count();
     const Expr target = scatter_.target();
-    // A failed check goes on with index 0, which needs a group even if a dynamic size is 0.
+    // A failed check goes on with index 0, which needs a group even if an extent is 0.
     std::vector<Expr> extents = scatter_.target_extents();
-    for (Expr& extent : extents) extent = uses_dynamic_size(extent) ? maximum(extent, integer(1)) : extent;
+    for (Expr& extent : extents) {
+      if (Ranges().interval(extent).low <= 0) extent = maximum(extent, integer(1));
+    }
     const Expr groups = product_of(extents);
     Grouping grouping = {.items = count, .groups = groups, .keeps_order = keeps_order};
     // A target that takes a loop to find is stored first, by a nest that a strategy can spread.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "ir/build.h"
+#include "passes/analysis/ranges.h"
 #include "passes/graph/steps.h"
 
 namespace sparloom::passes {
@@ -11,9 +12,10 @@ namespace {
 using namespace ir;
 
 Expr line_offset(const Level& level, const Buffer& pattern, const Expr& at, const Expr& lowest) {
-  // With no lines, `at` is a check that fails.
+  // With no lines, `at` is a check that fails, or the number after it.
   if (as_integer(level->lines) == 0) return minimum(at, integer(0));
-  Expr offset = wide_load(level->offsets, {at});
+  const bool has_lines = Ranges().interval(level->lines).low > 0;
+  Expr offset = wide_load(level->offsets, {has_lines ? at : minimum(at, level->lines)});
   if (level->is_sound()) return offset;
   const std::string message = fmt::format(
       "the offsets of '{}' hold {{value}} at position {{position}}, where they must be from {{begin}} to "

@@ -17,8 +17,8 @@ Buffer make_line_cell(const Level& level) {
 
 Expr zero_without_lines(const Level& level, const Expr& count) {
   if (as_integer(level->lines) == 0) return integer(0);
-  return uses_dynamic_size(level->lines) ? count * minimum(maximum(level->lines, integer(0)), integer(1))
-                                         : count;
+  if (Ranges().interval(level->lines).low > 0) return count;
+  return count * minimum(maximum(level->lines, integer(0)), integer(1));
 }
 
 Stmt search_line(const Level& level, const Expr& position, const Buffer& found) {

@@ -175,6 +175,10 @@ std::optional<GpuMapping> transposing_mapping(const Shape& shape) {
 
 }  // namespace
 
+bool is_among(const std::vector<Axis>& axes, const Axis& axis) {
+  return std::ranges::count(axes, axis.var, &Axis::var) > 0;
+}
+
 bool has_deeper_loops(const Shape& shape) {
   return shape.inner_reductions.size() + shape.inner_free.size() > shape.beside.size();
 }
@@ -199,7 +203,7 @@ int vector_along_columns(const Shape& shape, const Axis& axis, const GpuMachine&
 }
 
 int vector_along_nested(const Shape& shape, const Axis& nested) {
-  return std::ranges::count(shape.nested, nested.var, &Axis::var) > 0 ? widest_vector(shape, nested) : 1;
+  return is_among(shape.nested, nested) ? widest_vector(shape, nested) : 1;
 }
 
 double extent_of(const Shape& shape, const std::vector<size_t>& axes) {

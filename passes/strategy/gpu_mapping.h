@@ -52,6 +52,7 @@ constexpr int kAccessBytes = 16;  // the most that a thread loads at once
 
 constexpr int kWordsInAnAccess = kAccessBytes / 4;
 
+bool is_among(const std::vector<Axis>& axes, const Axis& axis);
 // Whether the nest has loops inside its reduction, or others that lanes cannot take as they take that one.
 bool has_deeper_loops(const Shape& shape);
 int widest_vector(const Shape& shape, const Axis& axis);

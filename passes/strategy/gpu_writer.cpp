@@ -90,9 +90,6 @@ void write_loops_beside(ScheduleWriter& writer, const Shape& shape, const GpuMap
 
 void write_nested_reductions(ScheduleWriter& writer, const Shape& shape, const GpuMapping& mapping,
                              const Var& team) {
-  const auto is_among = [](const std::vector<Axis>& axes, const Axis& axis) {
-    return std::ranges::count(axes, axis.var, &Axis::var) > 0;
-  };
   for (const Axis& outer : shape.outer_nested) {
     if (team && !is_among(shape.nested, outer)) writer.apply(rewrite::Share{outer.var, team});
   }

@@ -18,13 +18,18 @@ std::array<int64_t, 3> grid_of(const ir::Launch& launch, const ir::Environment& 
   return grid;
 }
 
-ArrayArgument array_in(const Memory& memory) { return {memory.data.get(), {0, memory.elements - 1}}; }
-
 const ir::ArrayBinding& binding_of(const ir::Module& module, const ir::Buffer& buffer) {
   const auto array = std::ranges::find(module.arrays, buffer, &ir::ArrayBinding::buffer);
   if (array == module.arrays.end())
     throw ir::InternalError("nothing supplies the buffer '" + buffer->name + "'");
   return *array;
+}
+
+ArrayArgument array_for(const ir::Buffer& buffer, const ir::Module& module, const Arguments& arguments,
+                        const Resources& resources) {
+  const auto own = resources.memory.find(buffer);
+  if (own == resources.memory.end()) return arguments.array(binding_of(module, buffer));
+  return {own->second.data.get(), {0, own->second.elements - 1}};
 }
 
 // Null unless the variable is a scalar parameter.
@@ -109,14 +114,12 @@ uint64_t Launcher::count_bits(const ir::Var& var) const {
 
 void Launcher::add_buffer(const ir::Module& module, const ir::Buffer& buffer, const Arguments& arguments,
                           const Resources& resources) {
-  const auto add = [&](const ArrayArgument& array) { add_argument(address_of(array), array.offsets); };
-  if (const auto found = resources.memory.find(buffer); found != resources.memory.end()) {
-    add(array_in(found->second));
-    return;
+  if (!resources.memory.contains(buffer)) {
+    const ir::ArrayBinding& bound = binding_of(module, buffer);
+    if (bound.part == ir::ArrayBinding::Part::Values) slots_[bound.parameter].push_back({arguments_.size()});
   }
-  const ir::ArrayBinding& array = binding_of(module, buffer);
-  if (array.part == ir::ArrayBinding::Part::Values) slots_[array.parameter].push_back({arguments_.size()});
-  add(arguments.array(array));
+  const ArrayArgument array = array_for(buffer, module, arguments, resources);
+  add_argument(address_of(array), array.offsets);
 }
 
 void Launcher::add_scalar(const ir::Module& module, const ir::Var& var, const Arguments& arguments) {
@@ -137,10 +140,7 @@ void Launcher::resize(const ir::Module& module, const Arguments& arguments, cons
   for (Prepared& step : launches_) {
     size_t place = step.first_argument;
     for (const ir::LaunchBuffer& argument : step.launch->buffers) {
-      const auto found = resources.memory.find(argument.buffer);
-      const ArrayArgument array = found != resources.memory.end()
-                                      ? array_in(found->second)
-                                      : arguments.array(binding_of(module, argument.buffer));
+      const ArrayArgument array = array_for(argument.buffer, module, arguments, resources);
       if (settings_.passes_bounds) bounds_[place] = array.offsets;
       arguments_[place++] = address_of(array);
     }

@@ -76,6 +76,7 @@ std::shared_ptr<const Compiled> Compiler::compile(const ir::Facts& facts,
   if (schedule)
     (ir_options_.backend == ir::Backend::Cuda ? program.cuda_schedule : program.cpu_schedule) = schedule;
   compiled->module = cached_module(program, facts, ir_options_);
+  if (ir_options_.backend == ir::Backend::Cuda) compiled->stand_ins = add_stand_ins(compiled->module);
   const ir::Module& module = compiled->module;
   const std::vector<ir::Launch> launches = module.launches();
   Executables all(launches.size());

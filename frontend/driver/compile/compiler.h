@@ -7,6 +7,7 @@
 
 #include "frontend/backend/backend.h"
 #include "frontend/driver/call/signature.h"
+#include "frontend/driver/compile/stand_ins.h"
 #include "frontend/driver/compile/warnings.h"
 #include "ir/module.h"
 #include "runtime/launch/launcher.h"
@@ -23,9 +24,8 @@ struct Compiled {
   ir::Facts facts;
   ir::Module module;
   Executables setup, run;  // empty until it is loaded
+  StandIns stand_ins;      // likewise
 };
-
-constexpr size_t kPlaceholderBytes = 256;
 
 // What every call on a device needs.
 struct DeviceState {

@@ -4,48 +4,15 @@
 
 #include "frontend/driver/plan/shared_tables.h"
 #include "frontend/driver/run/planner.h"
-#include "ir/build.h"
-#include "ir/traverse.h"
-#include "passes/analysis/simplify.h"
 #include "runtime/process/fork.h"
 
 namespace sparloom::driver {
 namespace {
 
-// The bytes of an array when a size is 1 and no extent is 0.
-ir::Expr bytes_at_one(const ir::Buffer& array, const ir::Var& size) {
-  ir::Expr bytes = ir::integer(ir::size_in_bytes(array->type));
-  for (const ir::Expr& extent : array->shape) {
-    bytes = bytes * ir::maximum(ir::substitute(extent, {{size, ir::integer(1, size->type)}}), ir::integer(1));
-  }
-  return ir::rewrite_exprs(bytes, passes::fold_constants);
-}
-
-// After a failed check, a GPU goes on with index 0. If a dynamic size is 0 there is no such element, so the
-// empty arrays get this memory in its place. Null if the module has no need of it.
-ir::Buffer make_stand_in(const ir::Module& module) {
-  const auto launches = [&] { return ir::steps_of<ir::Launch>(module.run); };
-  if (std::ranges::all_of(launches(),
-                          [](const ir::Launch& launch) { return ir::check_sites(launch).checks.empty(); }))
-    return {};
-  std::vector<ir::Expr> needs;
-  for (const ir::ScalarBinding& size : module.scalars) {
-    const auto uses_size = [&](const ir::Expr& extent) {
-      return size.var->dynamic && ir::uses(extent, size.var);
-    };
-    for (const ir::Launch& launch : launches()) {
-      for (const ir::LaunchBuffer& argument : launch.buffers) {
-        if (std::ranges::none_of(argument.buffer->shape, uses_size)) continue;
-        const ir::Expr need = bytes_at_one(argument.buffer, size.var);
-        if (std::ranges::none_of(needs, [&](const ir::Expr& known) { return ir::same_expr(known, need); }))
-          needs.push_back(need);
-      }
-    }
-  }
-  if (needs.empty()) return {};
-  ir::Expr bytes = ir::integer(kPlaceholderBytes);
-  for (const ir::Expr& need : needs) bytes = passes::fold_constants(ir::maximum(bytes, need));
-  return ir::make_buffer({.name = "stand_in", .type = ir::Type::U8, .shape = {bytes}});
+std::vector<ir::Workspace> workspaces_of_runs(const Compiled& compiled) {
+  std::vector<ir::Workspace> workspaces = scratch_of(compiled.module);
+  if (compiled.stand_ins.run) workspaces.push_back({compiled.stand_ins.run});
+  return workspaces;
 }
 
 }  // namespace
@@ -60,7 +27,7 @@ PlanVariants::PlanVariants(Compiler& compiler, const std::shared_ptr<const Compi
       any_size_(any_size->facts),
       scratch_(compiler.backend()),
       largest_(planned.sizes.size()) {
-  scratch_.adopt(scratch_of(first->module), resources);
+  scratch_.adopt(workspaces_of_runs(*first), resources);
   add(first, resources, false, stream);
   if (any_size != first) add(any_size, resources, false, stream);
   if (shapes_ != nullptr) reserve_for_largest(stream);
@@ -73,10 +40,7 @@ PlanVariants::Variant& PlanVariants::add(const std::shared_ptr<const Compiled>& 
   Variant variant = {.compiled = compiled, .takes_misaligned = takes_misaligned};
   {
     const runtime::ForkGuard guard;
-    variant.workspaces = scratch_of(module);
-    if (shapes_ != nullptr && compiler_.ir_options().backend == ir::Backend::Cuda)
-      variant.stand_in = make_stand_in(module);
-    if (variant.stand_in) variant.workspaces.push_back({variant.stand_in});
+    variant.workspaces = workspaces_of_runs(*compiled);
     variant.resources = tables_for(module, first_->module, resources);
   }
   add_bound_scalars(module, binding(), variant.resources.environment);
@@ -131,8 +95,6 @@ void PlanVariants::resize(Variant& variant, Stream stream) {
   if (shapes_ != nullptr) reserve_for_largest(stream);
   add_bound_scalars(variant.compiled->module, binding(), variant.resources.environment);
   scratch_.lend(variant.workspaces, variant.resources, stream);
-  if (variant.stand_in)
-    variant.launcher->set_placeholder(variant.resources.memory[variant.stand_in].data.get());
   resize_launcher(*variant.launcher, *variant.compiled, binding(), variant.resources);
   variant.sized_at = changes();
 }

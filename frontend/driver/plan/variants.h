@@ -36,7 +36,6 @@ class PlanVariants {
     std::shared_ptr<const Compiled> compiled;
     bool takes_misaligned = false;
     std::vector<ir::Workspace> workspaces;
-    ir::Buffer stand_in;  // the one among them that takes the place of empty arrays, if it needs one
     Resources resources;
     std::optional<Launcher> launcher;
     uint64_t sized_at = 0;  // the `changes` for which the launcher is ready

@@ -18,21 +18,31 @@ runtime::Arguments arguments_of(const Binding& binding) {
   return {binding.parameters.size(), array, scalar};
 }
 
+// Null if the device's placeholder is enough.
+const void* memory_of(const ir::Buffer& stand_in, const Resources& resources) {
+  if (!stand_in) return nullptr;
+  const Memory& memory = resources.memory.at(stand_in);
+  return memory.bytes > 0 ? memory.data.get() : nullptr;
+}
+
 }  // namespace
 
 Launcher make_launcher(Compiler& compiler, const Compiled& compiled, Launcher::Phase phase,
                        const Binding& binding, const Resources& resources) {
+  const bool is_setup = phase == Launcher::Phase::Setup;
+  const void* stand_in = memory_of(is_setup ? compiled.stand_ins.setup : compiled.stand_ins.run, resources);
   return {compiled.module,
           phase,
-          phase == Launcher::Phase::Setup ? compiled.setup : compiled.run,
+          is_setup ? compiled.setup : compiled.run,
           arguments_of(binding),
           resources,
-          {compiler.device_state().placeholder.get(), &compiler.warnings(),
+          {stand_in != nullptr ? stand_in : compiler.device_state().placeholder.get(), &compiler.warnings(),
            compiler.target().kind == Target::Kind::sim}};
 }
 
 void resize_launcher(Launcher& launcher, const Compiled& compiled, const Binding& binding,
                      const Resources& resources) {
+  if (const void* stand_in = memory_of(compiled.stand_ins.run, resources)) launcher.set_placeholder(stand_in);
   launcher.resize(compiled.module, arguments_of(binding), resources);
 }
 
