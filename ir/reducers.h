@@ -27,6 +27,8 @@ Stmt merge_into(const Accumulator& accumulator, const std::vector<Expr>& other);
 Stmt merge_by_shuffles(const Accumulator& accumulator, int lanes, int width, const Span& span,
                        int stride = 1);
 
+// Whether each such store to a float rounds, so that a run of them is better done in a wider type.
+constexpr bool accumulates(StoreOp op) { return op == StoreOp::Add || op == StoreOp::Mul; }
 // What a store with this operator makes of the old value and the new one.
 Expr combine(StoreOp op, const Expr& old_value, const Expr& value);
 // The reduction that repeats a combining store, and the other way round.

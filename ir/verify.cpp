@@ -7,6 +7,7 @@
 
 #include "ir/build.h"
 #include "ir/effects.h"
+#include "ir/reducers.h"
 #include "ir/text/print.h"
 
 namespace sparloom::ir {
@@ -286,7 +287,7 @@ class Verifier {
     const Type type = check(node.value);
     check_access(node.buffer, node.indices);
     const bool adds_wider =
-        !finished_ && node.op == StoreOp::Add && type == Type::F64 && is_float(node.buffer->type);
+        !finished_ && accumulates(node.op) && type == Type::F64 && is_float(node.buffer->type);
     require(adds_wider ||
                 type == (node.op == StoreOp::Assign ? node.buffer->type : compute_type(node.buffer->type)),
             "a stored value has its buffer's type");

@@ -133,6 +133,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"stage", run<add_zero_fills>},
     {"stage", reshape<free_keyed_loops>},
     {"stage", reshape<repeat_launches>},
+    {"stage", run<place_fetches>},
     {"stage", reshape<free_loop_scatters>},  // again, for the nests inside repeats
     {"stage", reshape<free_segment_loops>},
     {"stage", reshape<free_keyed_loops>},

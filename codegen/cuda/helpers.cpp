@@ -45,6 +45,12 @@ constexpr std::string_view kCheck =
   return begin;
 })";
 
+constexpr std::string_view kStopAfterFault =
+    R"(// A failed check gives a stand-in value, with which a `while` loop might never end.
+$F void sl_stop_after_fault(unsigned turn, const sl_faults& faults) {
+  if (turn % 4096 == 0 && *(volatile unsigned*)faults.claimed != 0) asm volatile("exit;");
+})";
+
 constexpr std::string_view kFloorDiv = R"($F $T sl_floor_div($T a, $T b) {
   return b == -1 ? 0 - ($U)a : a / b - (a % b != 0 && (a < 0) != (b < 0));
 })";
@@ -120,22 +126,22 @@ constexpr std::string_view kDoubleToBF16 = R"($F sl_bf16 sl_to_bf16(double x) {
 })";
 
 constexpr std::string_view kAtomicUpdate =
-    R"(// Sets *cell to combine(*cell, value), through the aligned word that holds it.
+    R"(// Sets *cell to combine(*cell, value), through the aligned word that holds it. Gives the old value.
 template <class Word, class Cell, class Value, class Combine>
-$F void sl_atomic_update(Cell* cell, Value value, Combine combine) {
+$F Cell sl_atomic_update(Cell* cell, Value value, Combine combine) {
   const int offset = sizeof(Cell) < sizeof(Word) ? (unsigned long long)cell % sizeof(Word) : 0;
   Word* const word = (Word*)((char*)cell - offset);
   const Word mask = (Word)-1 >> 8 * (sizeof(Word) - sizeof(Cell)) << 8 * offset;
   Word seen = __isShared(word) ? atomicCAS(word, (Word)0, (Word)0) : *(volatile Word*)word;
   for (;;) {
     Word bits = seen >> 8 * offset;
-    Cell element;
-    memcpy(&element, &bits, sizeof(Cell));
-    element = combine(element, value);
+    Cell old;
+    memcpy(&old, &bits, sizeof(Cell));
+    const Cell element = combine(old, value);
     memcpy(&bits, &element, sizeof(Cell));
     const Word wanted = (seen & ~mask) | (bits << 8 * offset & mask);
     const Word found = wanted == seen ? seen : atomicCAS(word, seen, wanted);
-    if (found == seen) return;
+    if (found == seen) return old;
     seen = found;
   }
 })";
@@ -222,6 +228,8 @@ Definition definition_of(Helper helper, Type type) {
       return {"sl_to_bf16", kToBF16, kDoubleToBF16};
     case Helper::Check:
       return {"sl_check", kCheck};
+    case Helper::StopAfterFault:
+      return {"sl_stop_after_fault", kStopAfterFault};
     case Helper::AtomicAddFour:
       return {"sl_atomic_add4", kAtomicAddFour};
     case Helper::AtomicUpdate:

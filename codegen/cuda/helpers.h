@@ -32,6 +32,7 @@ enum class Helper : uint8_t {
   ToF16,  // as are these two
   ToBF16,
   Check,
+  StopAfterFault,
   AtomicUpdate,
   AtomicAddFour,
   Arrive,

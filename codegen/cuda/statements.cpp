@@ -133,25 +133,20 @@ void Statements::write_assignment(const ir::Buffer& buffer, const std::vector<Ex
   lines_.add(fmt::format("{} = {};", cell, expressions_.converted(value).text));
 }
 
-std::string Statements::atomic_add(const ir::Buffer& buffer, const std::vector<Expr>& indices,
-                                   const Expr& value) {
-  const std::string cell = expressions_.address(buffer, indices);
-  return fmt::format("atomicAdd({}{}, {})", buffer->type == Type::I64 ? "(unsigned long long*)" : "", cell,
-                     expressions_.exact(value).text);
-}
-
 void Statements::write(const ir::FetchAdd& node) {
-  const std::string cell = expressions_.element(node.target, node.target_indices);
-  lines_.add(fmt::format("{} = {};", cell, atomic_add(node.counter, node.indices, node.amount)));
+  write_atomic({node.counter, node.indices, node.amount, StoreOp::Add},
+               expressions_.element(node.target, node.target_indices) + " = ");
 }
 
-void Statements::write_atomic(const ir::Store& node) {
+void Statements::write_atomic(const ir::Store& node, const std::string& taker) {
   const Type type = node.buffer->type;
   const int bytes = ir::size_in_bytes(type);
-  if (bytes >= 4 && node.op == StoreOp::Add)
-    return lines_.add(atomic_add(node.buffer, node.indices, node.value) + ";");
   const std::string cell = expressions_.address(node.buffer, node.indices);
   const std::string value = expressions_.exact(node.value).text;
+  if (bytes >= 4 && node.op == StoreOp::Add) {
+    return lines_.add(fmt::format("{}atomicAdd({}{}, {});", taker,
+                                  type == Type::I64 ? "(unsigned long long*)" : "", cell, value));
+  }
   if (bytes >= 4 && ir::is_integer(type) && node.op != StoreOp::Mul) {
     return lines_.add(
         fmt::format("{}({}, {});", node.op == StoreOp::Max ? "atomicMax" : "atomicMin", cell, value));
@@ -165,7 +160,7 @@ void Statements::write_atomic(const ir::Store& node) {
                                              helpers_.type(update->type), names_.define(update));
   const std::string result = expressions_.exact(combined(node.op, ir::ref(old), ir::ref(update))).text;
   names_.close_scope(scope);
-  lines_.add_list(fmt::format("{}<{}>(", helpers_.use(Helper::AtomicUpdate), word),
+  lines_.add_list(fmt::format("{}{}<{}>(", taker, helpers_.use(Helper::AtomicUpdate), word),
                   {cell, value, fmt::format("[]({}) {{ return {}; }}", parameters, result)}, ");");
 }
 
@@ -249,7 +244,14 @@ void Statements::write(const ir::For& node) {
 }
 
 void Statements::write(const ir::While& node) {
-  write_nested("while (" + expressions_.exact(node.condition).text + ") ", node.body);
+  const std::string condition = expressions_.exact(node.condition).text;
+  if (!node.may_not_end || !expressions_.reports_faults())
+    return write_nested("while (" + condition + ") ", node.body);
+  const size_t scope = names_.open_scope();
+  write_nested(fmt::format("for (unsigned {0} = 1; {1}; {2}({0}++, sl_channel)) ", names_.fresh("turn"),
+                           condition, helpers_.use(Helper::StopAfterFault)),
+               node.body);
+  names_.close_scope(scope);
 }
 
 void Statements::write(const ir::If& node) {

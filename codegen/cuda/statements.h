@@ -33,9 +33,8 @@ class Statements {
   void write_dynamic(const ir::Buffer& buffer);
   void write_assignment(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices,
                         const ir::Expr& value);
-  std::string atomic_add(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices,
-                         const ir::Expr& value);
-  void write_atomic(const ir::Store& node);
+  // `taker` stands before the call, to take the old value.
+  void write_atomic(const ir::Store& node, const std::string& taker = {});
   void write_nested(const std::string& head, const ir::Stmt& body);
   std::string loop_head(const ir::Var& var, const ir::Range& range);
 

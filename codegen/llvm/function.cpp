@@ -48,6 +48,7 @@ std::set<ir::Buffer> exchanged_buffers(const ir::Launch& launch) {
   ir::visit_stmts(launch.body, [&](const ir::Stmt& stmt) {
     const auto* write = stmt.as<ir::Store>();
     if (write != nullptr && write->sharing == ir::Sharing::Atomic) exchanged.insert(write->buffer);
+    if (const auto* fetch = stmt.as<ir::FetchAdd>()) exchanged.insert(fetch->counter);
   });
   return exchanged;
 }

@@ -298,6 +298,28 @@ void emit_store(Builder& b, const Place& place, const Lanes& offset, const Lanes
   }
 }
 
+Lanes emit_fetch_add(Builder& b, const Place& place, const Lanes& offset, const Lanes& amount, bool atomic) {
+  const Cells cells(b, place, offset);
+  const auto fetch = [&](Value* lane) -> Value* {
+    Value* cell = cells.address(lane);
+    Value* added = b.in_lane(amount, lane);
+    if (atomic) {
+      return b.CreateAtomicRMW(llvm::AtomicRMWInst::Add, cell, added,
+                               llvm::Align(ir::size_in_bytes(place.type)), AtomicOrdering::Monotonic);
+    }
+    Value* old = cells.read(cell);
+    cells.write(cell, b.CreateAdd(old, added));
+    return old;
+  };
+  if (b.width == 1) return {fetch(b.getInt32(0))};
+  llvm::Type* element = b.memory_type(place.type);
+  llvm::Type* vector = b.lanes_of(element);
+  Value* olds = b.stack_slot(vector, "fetched", llvm::Align(8));
+  b.CreateAlignedStore(llvm::Constant::getNullValue(vector), olds, llvm::Align(8));
+  b.for_each_lane([&](Value* lane) { b.CreateStore(fetch(lane), b.CreateGEP(element, olds, lane)); });
+  return {b.CreateAlignedLoad(vector, olds, llvm::Align(8))};
+}
+
 void emit_prefetch(Builder& b, const Place& place, const Lanes& offset) {
   if (place.per_lane) return;
   const Cells cells(b, place, offset);

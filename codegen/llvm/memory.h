@@ -23,6 +23,8 @@ struct Place {
 Lanes emit_load(Builder& b, const Place& place, const Lanes& offset);
 void emit_store(Builder& b, const Place& place, const Lanes& offset, const Lanes& value, ir::StoreOp op,
                 bool atomic);
+// Adds each active lane's amount to its cell, lane by lane, and gives the values that the cells had.
+Lanes emit_fetch_add(Builder& b, const Place& place, const Lanes& offset, const Lanes& amount, bool atomic);
 void emit_prefetch(Builder& b, const Place& place, const Lanes& offset);
 // Counts one arrival on the first active lane's cell, and gives whether it was the last.
 Value* emit_arrival(Builder& b, const Place& place, const Lanes& offset, const Lanes& expected);

@@ -47,7 +47,7 @@ void Statements::emit(const Stmt& stmt) {
       },
       [&](const Arrive& node) { arrive(node); },
       [](const Copy&) { throw InternalError("a Copy in a launch for the CPU"); },
-      [](const FetchAdd&) { throw InternalError("a FetchAdd in a launch for the CPU"); },
+      [&](const FetchAdd& node) { fetch_add(node); },
       [](const Barrier&) { throw InternalError("a Barrier in a launch for the CPU"); });
 }
 
@@ -96,6 +96,14 @@ void Statements::store(const Store& node) {
   const unsigned width = std::exchange(b_.width, 1);
   b_.under({}, [&] { emit_store(b_, place, offset, value, node.op, atomic); });
   b_.width = width;
+}
+
+void Statements::fetch_add(const FetchAdd& node) {
+  const Lanes to = expressions_.offset(node.target_indices);
+  const Lanes offset = expressions_.offset(node.indices);
+  const Lanes old = emit_fetch_add(b_, expressions_.place_of(node.counter), offset,
+                                   expressions_.evaluate(node.amount), node.counter->space == Space::Global);
+  emit_store(b_, expressions_.place_of(node.target), to, old, StoreOp::Assign, /*atomic=*/false);
 }
 
 void Statements::loop(const For& node) {

@@ -29,6 +29,7 @@ class Statements {
   void vector_loop(const ir::For& node, Value* begin, Value* step);
   void lanes_from(const ir::For& node, Value* first, Value* step, int64_t width);
   void varying_loop(const ir::For& node, Value* begin, Value* end, Value* step);
+  void fetch_add(const ir::FetchAdd& node);
   void while_loop(const ir::While& node);
   void branch(const ir::If& node);
   void emit_where(const Lanes& condition, const ir::Stmt& body);

@@ -223,8 +223,9 @@ int32_t sparloom_best_device(void) {
 sparloom_status sparloom_compile(const char* text, int32_t device, const sparloom_compile_options* options,
                                  sparloom_kernel** kernel) {
   return produce(kernel, [&] {
-    return new sparloom_kernel{
-        compile(parse(given(text, "the text")), target_of(device), options_of(widened(options)))};
+    const sparloom_compile_options all = widened(options);
+    const Program program = parse(given(text, "the text"), "<kernel>", all.name != nullptr ? all.name : "");
+    return new sparloom_kernel{compile(program, target_of(device), options_of(all))};
   });
 }
 

@@ -27,14 +27,18 @@ std::optional<T> parse_whole_word(std::string_view word) {
   return error == std::errc() && stop == word.data() + word.size() ? std::optional(value) : std::nullopt;
 }
 
+bool is_number(const std::string& word) {
+  return word == "true" || word == "false" || parse_whole_word<double>(word);
+}
+
 // A rank-0 array, if the word is a number.
 std::optional<Array> parse_number(const Parameter& parameter, const std::string& word) {
+  if (!is_number(word)) return std::nullopt;
   std::optional<int64_t> whole = is_float(parameter.type) ? std::nullopt : parse_whole_word<int64_t>(word);
   if (word == "true" || word == "false") whole = word == "true" ? 1 : 0;
-  const std::optional<double> real = parse_whole_word<double>(word);
-  if (!whole && !real) return std::nullopt;
+  const double real = parse_whole_word<double>(word).value_or(0);
   try {
-    return whole ? convert(view(&*whole, {}), parameter.type) : convert(view(&*real, {}), parameter.type);
+    return whole ? convert(view(&*whole, {}), parameter.type) : convert(view(&real, {}), parameter.type);
   } catch (const Error&) {
     throw Error(Error::Kind::argument, fmt::format("error: '{}' is {}, which cannot hold {}", parameter.name,
                                                    name_of(parameter.type), word));
@@ -144,6 +148,7 @@ Call::Call(const Program& program, Kernel kernel, const Request& request)
       throw UsageError(fmt::format("the size {} must be a whole number from 0, not '{}'", name, word));
     sizes_[name] = size;
   }
+  choose_types(request);
   std::multimap<int, std::pair<const Parameter*, std::optional<int64_t>>> to_make;
   for (const Parameter& parameter : kernel_.parameters()) {
     const Binding* input = find(request.inputs, parameter.name);
@@ -153,7 +158,7 @@ Call::Call(const Program& program, Kernel kernel, const Request& request)
       }
     } else if (is_random(input->value)) {
       to_make.insert({making_order(parameter), {&parameter, random_count(*input)}});
-    } else {
+    } else if (!values_.contains(parameter.name)) {
       read(parameter, input->value);
     }
   }
@@ -169,26 +174,60 @@ Call::Call(const Program& program, Kernel kernel, const Request& request)
   }
 }
 
+// NumPy's files fix a generic kernel's types. A file is read only once, since it may be a pipe.
+void Call::choose_types(const Request& request) {
+  std::vector<Argument> typed;
+  for (const Parameter& parameter : kernel_.parameters()) {
+    const Binding* input = find(request.inputs, parameter.name);
+    if (input == nullptr || parameter.type_parameter.empty() || parameter.kind == Kind::scalar ||
+        is_random(input->value) || is_number(input->value))
+      continue;
+    const std::optional<Type> stored = read_file(parameter, input->value, std::nullopt);
+    if (stored) typed.emplace_back(input->name, DenseView{.type = *stored});
+  }
+  kernel_ = kernel_.instance(typed);
+  for (const Parameter& parameter : kernel_.parameters()) {
+    if (!values_.contains(parameter.name)) continue;
+    Value& read = values_[parameter.name];
+    Array& array = is_matrix(parameter) ? std::get<SparseMatrix>(read).values : std::get<Array>(read);
+    try {
+      if (array.type() != parameter.type) array = convert(array, parameter.type);
+    } catch (const Error& error) {
+      throw Error(error.kind(),
+                  fmt::format("{}: {}", find(request.inputs, parameter.name)->value, error.what()));
+    }
+  }
+}
+
+std::optional<Type> Call::read_file(const Parameter& parameter, const std::string& path,
+                                    std::optional<Type> type) {
+  Progress progress("reading " + path);
+  std::optional<Type> stored_type;
+  const ReadOptions options = {.type = type,
+                               .format = parameter.format,
+                               .pattern = parameter.kind == Kind::pattern,
+                               .progress = [&](int64_t done, int64_t total) { progress.update(done, total); },
+                               .stored_type = &stored_type};
+  bool rearranged = false;
+  values_[parameter.name] = is_matrix(parameter) ? Value(read_matrix(path, options, &rearranged))
+                                                 : with_rank(read_array(path, options), parameter.rank, path);
+  if (rearranged) rearranged_.push_back(parameter.name);
+  return stored_type;
+}
+
 void Call::read(const Parameter& parameter, const std::string& word) {
-  Progress progress("reading " + word);
-  const ReadOptions options = {
-      .type = parameter.type,
-      .format = parameter.format,
-      .pattern = parameter.kind == Kind::pattern,
-      .progress = [&](int64_t done, int64_t total) { progress.update(done, total); }};
   const std::optional<Array> number = parse_number(parameter, word);
   if (number && (parameter.rank > 0 || is_matrix(parameter))) {
     throw UsageError(
         fmt::format("'{}' is a tensor, so it takes a file or 'random', not {}", parameter.name, word));
   }
-  if (is_matrix(parameter)) {
-    bool rearranged = false;
-    values_[parameter.name] = read_matrix(word, options, &rearranged);
-    if (rearranged) rearranged_.push_back(parameter.name);
-    return;
+  if (number) {
+    values_[parameter.name] = *number;
+  } else {
+    read_file(parameter, word, parameter.type);
   }
-  const Array array = number ? *number : with_rank(read_array(word, options), parameter.rank, word);
-  values_[parameter.name] = parameter.kind == Kind::scalar ? scalar_of(parameter, array) : array;
+  if (parameter.kind == Kind::scalar)
+    values_[parameter.name] = scalar_of(parameter, std::get<Array>(value(parameter.name)));
 }
 
 void Call::refuse_rearranged_patterns(const Request& request) const {

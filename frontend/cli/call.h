@@ -27,7 +27,11 @@ class Call {
   const Value& value(const std::string& name) const { return values_.at(name); }
 
  private:
+  void choose_types(const Request& request);
   void read(const Parameter& parameter, const std::string& word);
+  // Gives the type that the file has, unless it is text.
+  std::optional<Type> read_file(const Parameter& parameter, const std::string& path,
+                                std::optional<Type> type);
   void refuse_rearranged_patterns(const Request& request) const;
 
   bool is_constant(const Parameter& parameter) const;

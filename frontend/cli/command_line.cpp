@@ -31,6 +31,7 @@ struct Words {
   std::vector<std::string> positional;
   std::vector<std::string> outputs;
   std::vector<std::string> sizes;
+  std::vector<std::string> types;
   std::string text;
   std::string target;
   std::string barriers = "auto";
@@ -79,6 +80,10 @@ class Grammar {
     app.add_option("ARGUMENTS", words_.positional, "The kernel's file, then its inputs")
         ->type_name("FILE NAME=VALUE");
     app.add_option("-e", words_.text, "The kernel's text, in place of its file");
+    app.add_option("--kernel", request_.kernel, "Which kernel, if there are several")->type_name("NAME");
+    app.add_option("--type", words_.types, "A generic kernel's type, if no NumPy file should fix it")
+        ->type_name("NAME=TYPE")
+        ->allow_extra_args(false);
     app.add_option("--target", words_.target, "The default is the GPU if there is one")
         ->type_name("cpu|cuda|sim");
     app.add_option("--size", words_.sizes, "A size that no input fixes")
@@ -211,6 +216,10 @@ class Grammar {
     request_.inputs = bindings(positional, "an input as NAME=FILE, NAME=NUMBER or NAME=random");
     request_.outputs = bindings(words_.outputs, "-o NAME=FILE");
     request_.sizes = bindings(words_.sizes, "--size NAME=N");
+    std::vector<std::string> type_names;
+    for (const Type type : tools::element_types()) type_names.emplace_back(name_of(type));
+    for (const auto& [name, type] : bindings(words_.types, "--type NAME=TYPE"))
+      request_.compile.types.emplace_back(name, tools::element_types()[choose("type", type, type_names)]);
     if (std::ranges::count(request_.inputs, "-", &Binding::value) + (request_.file == "-" ? 1 : 0) > 1) {
       throw UsageError("standard input can be read only once");
     }

@@ -13,14 +13,14 @@ namespace sparloom::cli {
 namespace {
 
 Program program_of(const Request& request) {
-  if (request.text) return parse(*request.text);
-  if (request.file != "-") return load(request.file);
+  if (request.text) return parse(*request.text, "<kernel>", request.kernel);
+  if (request.file != "-") return load(request.file, request.kernel);
   // More than the parser accepts, so that it reports an endless stream as too long.
   constexpr size_t kMostRead = size_t{64} << 20;
   std::string text;
   for (int letter = 0; text.size() < kMostRead && (letter = std::getchar()) != EOF;)
     text += static_cast<char>(letter);
-  return parse(text, "<stdin>");
+  return parse(text, "<stdin>", request.kernel);
 }
 
 Target target_of(const Request& request) {

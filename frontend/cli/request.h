@@ -22,6 +22,7 @@ struct Request {
   Command command = Command::info;
   std::string file;
   std::optional<std::string> text;  // in place of the file
+  std::string kernel;               // which of several
   std::optional<Target> target;
   CompileOptions compile;
   PlanOptions plan;

@@ -1,11 +1,16 @@
 #pragma once
 
-#include "ir/program.h"
+#include "frontend/lang/syntax.h"
 #include "sparloom/program.h"
 
 namespace sparloom {
 
 // The program as it stands now. Throws ir::UserError if it was built in C++ and does not pass the checker.
+// A generic one gets typical types.
 ir::Program checked_program(const Program& program);
+
+// The two parts that it is made of.
+const lang::syntax::Kernel& written_kernel(const Program& program);
+std::vector<ir::Note> recording_warnings(const Program& program);
 
 }  // namespace sparloom

@@ -171,6 +171,10 @@ Expr prod(const Operand& value, const Over& domain) { return reduce(ir::ReduceOp
 Expr max(const Operand& value, const Over& domain) { return reduce(ir::ReduceOp::Max, value, domain); }
 Expr min(const Operand& value, const Over& domain) { return reduce(ir::ReduceOp::Min, value, domain); }
 Expr mean(const Operand& value, const Over& domain) { return reduce(ir::ReduceOp::Mean, value, domain); }
+Expr var(const Operand& value, const Over& domain) { return reduce(ir::ReduceOp::Variance, value, domain); }
+Expr logsumexp(const Operand& value, const Over& domain) {
+  return reduce(ir::ReduceOp::LogSumExp, value, domain);
+}
 Expr argmax(const Operand& value, const Over& domain) { return reduce(ir::ReduceOp::ArgMax, value, domain); }
 Expr argmin(const Operand& value, const Over& domain) { return reduce(ir::ReduceOp::ArgMin, value, domain); }
 
@@ -181,12 +185,24 @@ Expr select(const Operand& condition, const Operand& if_true, const Operand& if_
   return call("select", {condition, if_true, if_false});
 }
 Expr cast(Type type, const Operand& value) { return call(ir::name_of(static_cast<ir::Type>(type)), {value}); }
+Expr cast(const TypeParameter& type, const Operand& value) { return call(type.name(), {value}); }
+Expr pow(const Operand& base, const Operand& exponent) { return binary(BinaryOp::Pow, base, exponent); }
+Expr atan2(const Operand& y, const Operand& x) { return binary(BinaryOp::Atan2, y, x); }
 Expr abs(const Operand& value) { return call("abs", {value}); }
 Expr exp(const Operand& value) { return call("exp", {value}); }
 Expr log(const Operand& value) { return call("log", {value}); }
 Expr sqrt(const Operand& value) { return call("sqrt", {value}); }
 Expr tanh(const Operand& value) { return call("tanh", {value}); }
 Expr erf(const Operand& value) { return call("erf", {value}); }
+Expr floor(const Operand& value) { return call("floor", {value}); }
+Expr ceil(const Operand& value) { return call("ceil", {value}); }
+Expr round(const Operand& value) { return call("round", {value}); }
+Expr rsqrt(const Operand& value) { return call("rsqrt", {value}); }
+Expr expm1(const Operand& value) { return call("expm1", {value}); }
+Expr log1p(const Operand& value) { return call("log1p", {value}); }
+Expr sin(const Operand& value) { return call("sin", {value}); }
+Expr cos(const Operand& value) { return call("cos", {value}); }
+Expr isnan(const Operand& value) { return call("isnan", {value}); }
 Expr wrap(const Operand& index) { return call("wrap", {index}); }
 Expr clamp(const Operand& index) { return call("clamp", {index}); }
 

@@ -15,7 +15,24 @@ using dsl::span_of;
 using dsl::syntax_of;
 using Kind = syntax::Parameter::Kind;
 
-ir::Type element_type(Type type) { return static_cast<ir::Type>(type); }
+syntax::ElementType element_type(Type type) { return {static_cast<ir::Type>(type)}; }
+syntax::ElementType element_type(const TypeParameter& type) {
+  return {.parameter = syntax::Name{type.name()}};
+}
+
+// Of a declaration at `span`.
+syntax::Parameter declared_type(const TensorType& type, const ir::Span& span) {
+  syntax::Parameter parameter = type.state().parameter;
+  parameter.related.span = span;
+  if (parameter.type.parameter) parameter.type.parameter->span = span;
+  return parameter;
+}
+
+syntax::ElementType plain_type(const TensorType& type, const syntax::Name& name) {
+  if (type.state().parameter.kind != Kind::Dense)
+    ir::kernel_error(name.span, fmt::format("'{}' takes a plain element type", name.text));
+  return declared_type(type, name.span).type;
+}
 
 std::vector<syntax::Expr> extents(const Program::Shape& shape, Location where) {
   std::vector<syntax::Expr> result;
@@ -33,6 +50,23 @@ TensorType sparse_type(ir::SparseFormat format, std::optional<Type> element) {
   return make_type({.kind = Kind::Sparse,
                     .type = element_type(element.value_or(f32)),
                     .sparse = {format, element.has_value()}});
+}
+
+TensorType sparse_type(ir::SparseFormat format, const TypeParameter& element) {
+  return make_type({.kind = Kind::Sparse, .type = element_type(element), .sparse = {format}});
+}
+
+TensorType like_type(const Tensor& matrix, const auto& element) {
+  return guarded([&] {
+    return make_type({.kind = Kind::Like, .type = element_type(element), .related = {matrix.name()}});
+  });
+}
+
+TensorType ragged_type(const Index& group, const auto& element) {
+  return guarded([&] {
+    return make_type(
+        {.kind = Kind::Ragged, .type = element_type(element), .related = dsl::name_of(group, {})});
+  });
 }
 
 struct LoopRow {
@@ -59,13 +93,18 @@ syntax::Kernel& edit(const Program& program) {
   return program.state().kernel;
 }
 
+syntax::Parameter declaration(std::string_view name, const TensorType& type, const Program::Shape& shape,
+                              Location where) {
+  syntax::Parameter parameter = declared_type(type, span_of(where));
+  parameter.name = new_name(name, where);
+  parameter.shape = extents(shape, where);
+  return parameter;
+}
+
 syntax::Name add_parameter(const Program& program, ir::Role role, std::string_view name,
                            const TensorType& type, const Program::Shape& shape, Location where) {
-  syntax::Parameter parameter = type.state().parameter;
-  parameter.name = new_name(name, where);
+  syntax::Parameter parameter = declaration(name, type, shape, where);
   parameter.role = role;
-  parameter.shape = extents(shape, where);
-  parameter.related.span = parameter.name.span;
   return edit(program).parameters.emplace_back(std::move(parameter)).name;
 }
 
@@ -75,10 +114,13 @@ void add_statement(const Program& program, decltype(syntax::Stmt::node) node, ir
   (open.empty() ? body : open.back()).push_back({std::move(node), std::move(span)});
 }
 
-syntax::Name add_scratch(const Program& program, ir::Space space, std::string_view text, Type type,
-                         const Program::Shape& shape, Location where) {
+syntax::Name add_scratch(const Program& program, ir::Space space, std::string_view text,
+                         const TensorType& type, const Program::Shape& shape, Location where,
+                         const syntax::Expr& first_value = {}) {
   syntax::Name name = new_name(text, where);
-  add_statement(program, syntax::Scratch{name, space, element_type(type), extents(shape, where)}, name.span);
+  add_statement(program,
+                syntax::Scratch{name, space, plain_type(type, name), extents(shape, where), first_value},
+                name.span);
   return name;
 }
 
@@ -117,9 +159,12 @@ syntax::Block record(const Program& program, RecordedBody::Kind kind, const Prog
   return block;
 }
 
-void assign(const Program& program, const Expr& target, ir::StoreOp op, const Operand& value) {
+void assign(const Program& program, const Expr& target, ir::StoreOp op, const Operand& value,
+            bool subtracts = false) {
   const syntax::Expr& access = target.state().syntax;
-  guarded([&] { add_statement(program, syntax::Assignment{access, op, syntax_of(value)}, access->span); });
+  guarded([&] {
+    add_statement(program, syntax::Assignment{access, op, syntax_of(value), subtracts}, access->span);
+  });
 }
 
 }  // namespace
@@ -128,22 +173,26 @@ TensorType::TensorType(Type element) : TensorType(make_type({.type = element_typ
 TensorType csr(std::optional<Type> element) { return sparse_type(ir::SparseFormat::Csr, element); }
 TensorType csc(std::optional<Type> element) { return sparse_type(ir::SparseFormat::Csc, element); }
 TensorType coo(std::optional<Type> element) { return sparse_type(ir::SparseFormat::Coo, element); }
+TensorType like(const Tensor& matrix, Type element) { return like_type(matrix, element); }
+TensorType ragged(const Index& group, Type element) { return ragged_type(group, element); }
 
-TensorType like(const Tensor& matrix, Type element) {
-  return guarded([&] {
-    return make_type({.kind = Kind::Like, .type = element_type(element), .related = {matrix.name()}});
-  });
-}
-
-TensorType ragged(const Index& group, Type element) {
-  return guarded([&] {
-    return make_type(
-        {.kind = Kind::Ragged, .type = element_type(element), .related = dsl::name_of(group, {})});
-  });
-}
+TensorType::TensorType(const TypeParameter& element)
+    : TensorType(make_type({.type = element_type(element)})) {}
+TensorType csr(const TypeParameter& element) { return sparse_type(ir::SparseFormat::Csr, element); }
+TensorType csc(const TypeParameter& element) { return sparse_type(ir::SparseFormat::Csc, element); }
+TensorType coo(const TypeParameter& element) { return sparse_type(ir::SparseFormat::Coo, element); }
+TensorType like(const Tensor& matrix, const TypeParameter& element) { return like_type(matrix, element); }
+TensorType ragged(const Index& group, const TypeParameter& element) { return ragged_type(group, element); }
 
 Program::Program(std::string_view name, Location where)
     : state_(guarded([&] { return std::make_shared<State>(State{.kernel = {new_name(name, where)}}); })) {}
+
+TypeParameter Program::type_parameter(std::string_view name, Location where) {
+  return guarded([&] {
+    syntax::add_type_parameter(edit(*this), new_name(name, where));
+    return TypeParameter(name);
+  });
+}
 
 Tensor Program::input(std::string_view name, const TensorType& type, const Shape& shape, Location where) {
   return guarded(
@@ -160,19 +209,36 @@ Tensor Program::inout(std::string_view name, const TensorType& type, const Shape
       [&] { return Tensor(*this, {add_parameter(*this, ir::Role::InOut, name, type, shape, where)}); });
 }
 
-Expr Program::scalar(std::string_view name, Type type, Location where) {
+Expr Program::scalar(std::string_view name, const TensorType& type, Location where) {
   return guarded([&] {
-    const TensorType by_value = make_type({.kind = Kind::Scalar, .type = element_type(type)});
+    const TensorType by_value =
+        make_type({.kind = Kind::Scalar, .type = plain_type(type, new_name(name, where))});
     return dsl::use_of(add_parameter(*this, ir::Role::Input, name, by_value, {}, where), where);
   });
 }
 
-Tensor Program::local(std::string_view name, Type type, const Shape& shape, Location where) {
+Tensor Program::local(std::string_view name, const TensorType& type, const Shape& shape, Location where) {
   return guarded(
       [&] { return Tensor(*this, {add_scratch(*this, ir::Space::Local, name, type, shape, where)}); });
 }
 
-Tensor Program::shared(std::string_view name, Type type, const Shape& shape, Location where) {
+Tensor Program::local(std::string_view name, const TensorType& type, const Shape& shape,
+                      const Operand& first_value) {
+  return guarded([&] {
+    return Tensor(*this, {add_scratch(*this, ir::Space::Local, name, type, shape, first_value.where,
+                                      syntax_of(first_value))});
+  });
+}
+
+Tensor Program::temp(std::string_view name, const TensorType& type, const Shape& shape, Location where) {
+  return guarded([&] {
+    const syntax::Parameter tensor = declaration(name, type, shape, where);
+    add_statement(*this, syntax::Temporary{tensor}, tensor.name.span);
+    return Tensor(*this, {tensor.name});
+  });
+}
+
+Tensor Program::shared(std::string_view name, const TensorType& type, const Shape& shape, Location where) {
   return guarded(
       [&] { return Tensor(*this, {add_scratch(*this, ir::Space::Shared, name, type, shape, where)}); });
 }
@@ -194,6 +260,20 @@ Tensor Program::let(const std::vector<Index>& parameters, const Operand& value) 
   return guarded([&] {
     return Tensor(*this, {add_function(*this, dsl::new_unnamed("function", value.where), parameters, value)});
   });
+}
+
+Expr Program::fetch_add(std::string_view name, const Operand& cell, const Operand& amount) {
+  return guarded([&] {
+    const syntax::Name old = new_name(name, cell.where);
+    add_statement(*this, syntax::Fetch{old, syntax_of(cell), syntax_of(amount)}, old.span);
+    return dsl::use_of(old, cell.where);
+  });
+}
+
+void Program::loop_while(const Operand& condition, const Body& body) {
+  const ir::Span span = guarded([&] { return span_of(condition.where); });
+  syntax::Block statements = record(*this, RecordedBody::Kind::Loop, body, span);
+  guarded([&] { add_statement(*this, syntax::While{syntax_of(condition), std::move(statements)}, span); });
 }
 
 void Program::loop(const Over& domain, Loop kind, const Body& body) {
@@ -241,6 +321,10 @@ void Element::operator=(const Operand& value) && { assign(program_, *this, ir::S
 void Element::operator=(const Element& value) && { assign(program_, *this, ir::StoreOp::Assign, value); }
 // NOLINTEND(misc-unconventional-assign-operator)
 void Element::operator+=(const Operand& value) && { assign(program_, *this, ir::StoreOp::Add, value); }
+void Element::operator-=(const Operand& value) && {
+  assign(program_, *this, ir::StoreOp::Add, value, /*subtracts=*/true);
+}
+void Element::operator*=(const Operand& value) && { assign(program_, *this, ir::StoreOp::Mul, value); }
 void Element::max_assign(const Operand& value) && { assign(program_, *this, ir::StoreOp::Max, value); }
 void Element::min_assign(const Operand& value) && { assign(program_, *this, ir::StoreOp::Min, value); }
 

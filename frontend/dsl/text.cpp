@@ -1,4 +1,5 @@
 // Programs from text, and the way from any program to the IR.
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -34,26 +35,38 @@ std::string read_source(const std::string& path) {
 
 }  // namespace
 
-Program parse(std::string_view text, std::string_view file_name) {
+Program parse(std::string_view text, std::string_view file_name) { return parse(text, file_name, {}); }
+
+Program parse(std::string_view text, std::string_view file_name, std::string_view name) {
   return guarded([&] {
     auto state = std::make_shared<Program::State>();
-    state->kernel =
-        lang::read_kernel({std::string(text.substr(0, lang::kMaxSourceBytes + 1)), std::string(file_name)});
+    state->kernel = lang::read_kernel(
+        {std::string(text.substr(0, lang::kMaxSourceBytes + 1)), std::string(file_name)}, name);
     state->checked = lang::check(state->kernel);
     return Program(std::move(state));
   });
 }
 
-Program load(const std::string& path) {
-  return guarded([&] { return parse(read_source(path), path); });
+Program load(const std::string& path) { return load(path, {}); }
+
+Program load(const std::string& path, std::string_view name) {
+  return guarded([&] { return parse(read_source(path), path, name); });
+}
+
+const lang::syntax::Kernel& written_kernel(const Program& program) { return program.state().kernel; }
+
+std::vector<ir::Note> recording_warnings(const Program& program) {
+  std::vector<ir::Note> warnings;
+  for (const auto& body : program.state().bodies) {
+    if (const std::optional<ir::Note> warning = body->warning()) warnings.push_back(*warning);
+  }
+  return warnings;
 }
 
 ir::Program checked_program(const Program& program) {
   const Program::State& state = program.state();
   ir::Program checked = state.checked ? *state.checked : lang::check(state.kernel);
-  for (const auto& body : state.bodies) {
-    if (const std::optional<ir::Note> warning = body->warning()) checked.warnings.push_back(*warning);
-  }
+  std::ranges::copy(recording_warnings(program), std::back_inserter(checked.warnings));
   return checked;
 }
 

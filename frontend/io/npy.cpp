@@ -162,6 +162,11 @@ void NpyReader::parse_description(std::string_view description) {
   if (width > 0 && width <= kWidestElement) width_ = kind_ == 'U' ? 4 * width : width;
 }
 
+void NpyReader::report_type(const ReadOptions& options) const {
+  const Element* element = find_element(kind_, width_);
+  if (options.stored_type != nullptr && element != nullptr) *options.stored_type = element->type;
+}
+
 Type NpyReader::own_type(std::optional<Type> wanted) const {
   const Element* element = find_element(kind_, width_);
   if (element != nullptr && (element->type != Type::bf16 || wanted == Type::bf16))
@@ -234,7 +239,9 @@ std::string NpyReader::read_text() {
 }
 
 Array read_npy_array(Input& input, const ReadOptions& options) {
-  return NpyReader(input).read_all(options.type);
+  NpyReader reader(input);
+  reader.report_type(options);
+  return reader.read_all(options.type);
 }
 
 ReadMatrix read_npy_matrix(Input& input, const ReadOptions& options) {
@@ -244,6 +251,7 @@ ReadMatrix read_npy_matrix(Input& input, const ReadOptions& options) {
   }
   const int64_t rows = reader.shape()[0];
   const int64_t columns = reader.shape()[1];
+  reader.report_type(options);
   Entries entries(input, options, reader.own_type(options.type));
   for (int64_t at = 0; at < reader.count(); ++at) {
     const Number value = reader.next();

@@ -20,6 +20,7 @@ class NpyReader {
   bool is_column_major() const { return column_major_; }
   // The narrowest type that holds the elements. Fails unless they are numbers.
   Type own_type(std::optional<Type> wanted) const;
+  void report_type(const ReadOptions& options) const;
 
   Number next();
   // Reads to the end, where a checksum may be.

@@ -19,6 +19,7 @@ class Member {
     if (reader_.shape().size() != 1) input_.fail("expected an array with one axis");
   }
 
+  void report_type(const ReadOptions& options) const { reader_.report_type(options); }
   Type type() const { return type_; }
   int64_t count() const { return reader_.count(); }
   void require_count(int64_t count) const {
@@ -123,6 +124,7 @@ ReadMatrix read_npz_matrix(Input& input, const ReadOptions& options) {
   }
   const Extents shape = read_shape(archive);
   Member values(archive, "data", options.type);
+  values.report_type(options);
   Entries entries(input, options, values.type());
   entries.expect(values.count());
   format == "coo" ? read_coordinates(archive, shape, values, entries)

@@ -21,11 +21,10 @@ using ir::Span;
 using ir::Stmt;
 
 // The name and indices of what a statement writes.
-syntax::Access target_of(const syntax::Assignment& assignment) {
-  if (const auto* access = assignment.target.as<syntax::Access>()) return *access;
-  if (const auto* scalar = assignment.target.as<syntax::Identifier>())
-    return {scalar->name, {}, scalar->origin};
-  ir::kernel_error(assignment.target->span, "the left side must be an element of a tensor, such as y[i]");
+syntax::Access target_of(const syntax::Expr& target) {
+  if (const auto* access = target.as<syntax::Access>()) return *access;
+  if (const auto* scalar = target.as<syntax::Identifier>()) return {scalar->name, {}, scalar->origin};
+  ir::kernel_error(target->span, "the left side must be an element of a tensor, such as y[i]");
 }
 
 // The c of `begin..begin + c`.
@@ -36,9 +35,21 @@ std::optional<int64_t> constant_length(const ir::Range& range) {
   return ir::as_integer(sum->right);
 }
 
+// Refuses a loop whose body cannot change what `written`, the user's condition, reads.
+Stmt endable_loop(const Expr& condition, const Stmt& body, const Expr& written, const Span& span) {
+  const ir::Effects effects = ir::effects_of(body);
+  if (std::ranges::none_of(ir::effects_of(written).reads,
+                           [&](const ir::Buffer& read) { return effects.writes.contains(read); })) {
+    ir::kernel_error(span,
+                     "nothing in this loop changes its condition, so it would never end; a value that "
+                     "changes is a 'local', and a 'let' keeps the one that it had");
+  }
+  return ir::make_stmt(ir::While{condition, body, /*may_not_end=*/true}, span);
+}
+
 class StatementChecker {
  public:
-  explicit StatementChecker(Context& context) : context_(context) {}
+  StatementChecker(Context& context, ir::Program& program) : context_(context), program_(program) {}
 
   Stmt block(const syntax::Block& statements) {
     // One list for each line, because a later line may add a copy to an earlier one.
@@ -98,16 +109,23 @@ class StatementChecker {
     return tensor->buffer;
   }
 
-  void check(const syntax::Assignment& assignment, const Span& span) {
-    const syntax::Access target = target_of(assignment);
-    const ir::Buffer tensor = writable_tensor(target, span);
-    ExpressionChecker checker(context_, Typing(tensor->type));
-    if (assignment.target.as<syntax::Identifier>() != nullptr) checker.check(assignment.target);
-    const Expr element = checker.element(tensor, target.indices, span);
+  // What a statement writes, as a Load.
+  Expr written_element(const syntax::Expr& written, ExpressionChecker& checker, const Span& span) {
+    const syntax::Access target = target_of(written);
+    if (written.as<syntax::Identifier>() != nullptr) checker.check(written);
+    Expr element = checker.element(writable_tensor(target, span), target.indices, span);
     context_.budget.admit(element, span);
+    return element;
+  }
+
+  void check(const syntax::Assignment& assignment, const Span& span) {
+    const ir::Buffer tensor = writable_tensor(target_of(assignment.target), span);
+    ExpressionChecker checker(context_, Typing(tensor->type));
+    const Expr element = written_element(assignment.target, checker, span);
     const std::vector<Unbound> variables = checker.take_variables();
     const Value computed = checker.check_summed(assignment.value, assignment.op);
-    const Expr value = as_stored(computed, tensor, assignment.op);
+    Expr value = as_stored(computed, tensor, assignment.op);
+    if (assignment.subtracts) value = subtracted(value);
     follow_quotients({value}, {computed}, context_.warnings);
 
     const ir::Store store = {tensor, element.as<ir::Load>()->indices, value, assignment.op};
@@ -116,6 +134,29 @@ class StatementChecker {
     if (reads_what_it_overwrites(nest, binders, store)) nest = snapshot(span).read(nest, tensor);
     place_.here->push_back(nest);
     context_.writes.note(tensor);
+  }
+
+  void check(const syntax::Fetch& fetch, const Span& span) {
+    if (fetch.cell.as<syntax::Access>() == nullptr && fetch.cell.as<syntax::Identifier>() == nullptr)
+      ir::kernel_error(fetch.cell->span, "'fetch_add' adds to an element of a tensor, such as n[]");
+    const ir::Buffer counter = writable_tensor(target_of(fetch.cell), span);
+    if (!ir::is_integer(counter->type)) {
+      ir::kernel_error(
+          span, fmt::format("'fetch_add' needs an integer cell, and '{}' holds {}; '+=' adds to any number",
+                            counter->name, ir::name_of(counter->type)));
+    }
+    ExpressionChecker checker(context_);
+    const Expr cell = written_element(fetch.cell, checker, span);
+    const Expr amount = as_stored(checker.check(fetch.amount), counter, ir::StoreOp::Add);
+    checker.refuse_variables();
+    const ir::Buffer old = ir::make_buffer(
+        {.name = counter->name + "_before", .type = counter->type, .space = ir::Space::Local, .span = span});
+    const ir::Var var = ir::make_var(fetch.name.text, counter->type);
+    emit(ir::allocate(old));
+    emit(ir::make_stmt(ir::FetchAdd{old, {}, counter, cell.as<ir::Load>()->indices, amount}, span));
+    emit(ir::let(var, ir::load(old), span));
+    context_.writes.note(counter);
+    context_.scopes.declare(fetch.name, Value{ir::ref(var)});
   }
 
   Snapshot snapshot(const Span& span) const { return {place_, context_.writes.now(), span}; }
@@ -132,10 +173,20 @@ class StatementChecker {
       const ir::Var var = ir::make_var(binding.name.text, value.type());
       emit(ir::let(var, value.expr, span));
       context_.ranges.define(var, value.expr);
+      note_if_made_of_sizes(var, value.expr);
       value = {ir::ref(var)};
     }
     value.quotient = quotient;
     context_.scopes.declare(binding.name, value);
+  }
+
+  void note_if_made_of_sizes(const ir::Var& var, const Expr& value) {
+    constexpr int kMostNodes = 64;
+    const Expr whole = ir::substitute(value, context_.size_lets);
+    const auto is_size = [&](const ir::Var& used) { return std::ranges::count(program_.sizes, used) > 0; };
+    if (ir::node_count(whole) <= kMostNodes && ir::purity_of(whole).is_arithmetic() &&
+        std::ranges::all_of(ir::free_vars(whole), is_size))
+      context_.size_lets[var] = whole;
   }
 
   void check(const syntax::Function& definition, const Span& span) {
@@ -155,7 +206,8 @@ class StatementChecker {
   void check(const syntax::Scratch& scratch, const Span& span) {
     const std::string& name = scratch.name.text;
     require_rank(scratch.name, scratch.shape.size());
-    ir::BufferNode node = {.name = name, .type = scratch.type, .space = scratch.space, .span = span};
+    ir::BufferNode node = {
+        .name = name, .type = context_.resolve(scratch.type), .space = scratch.space, .span = span};
     int64_t elements = 1;
     for (const syntax::Expr& expr : scratch.shape) {
       ExpressionChecker checker(context_);
@@ -163,8 +215,10 @@ class StatementChecker {
       checker.refuse_variables();
       const int64_t extent = ir::as_integer(node.shape.back()).value_or(-1);
       if (extent < 0)
-        ir::kernel_error(expr->span,
-                         fmt::format("the extents of '{}' must be constants, and not negative", name));
+        ir::kernel_error(
+            expr->span,
+            fmt::format("the extents of '{}' must be constants, and not negative; a 'temp' may have sizes",
+                        name));
       if (extent > kMaxScratchElements / elements) {
         ir::kernel_error(expr->span,
                          fmt::format("'{}' passes the limit of {} elements", name, kMaxScratchElements));
@@ -172,24 +226,57 @@ class StatementChecker {
       elements *= std::max<int64_t>(extent, 1);
     }
     const ir::Buffer buffer = ir::make_buffer(std::move(node));
+    emit(ir::allocate(buffer, scratch.space == ir::Space::Local && !scratch.first_value));
+    if (scratch.first_value) give_first_value(buffer, scratch.first_value, span);
     context_.scopes.declare(scratch.name, Tensor{buffer, true});
-    emit(ir::allocate(buffer, scratch.space == ir::Space::Local));
+  }
+
+  void give_first_value(const ir::Buffer& local, const syntax::Expr& written, const Span& span) {
+    if (local->space == ir::Space::Shared)
+      ir::kernel_error(written->span, "a 'shared' array takes no first value; have the threads assign it");
+    const Value computed = ExpressionChecker(context_, Typing(local->type)).check_summed(written);
+    const Expr value = as_stored(computed, local, ir::StoreOp::Assign);
+    follow_quotients({value}, {computed}, context_.warnings);
+    place_.here->push_back(
+        finish_nest(nest_over(local, span, [&](const std::vector<Expr>&) { return value; })));
+  }
+
+  void check(const syntax::Temporary& temporary, const Span& span) {
+    if (place_.concurrent) {
+      ir::kernel_error(span,
+                       "a 'temp' cannot stand inside a bound, parallel or vector loop; declare it before, "
+                       "with an axis for that loop, or use a 'local'");
+    }
+    const ir::Buffer buffer = check_temporary(temporary.tensor, context_, program_);
+    // Inside a loop it starts as zeros in each iteration.
+    const bool is_once = place_.here == place_.top_level;
+    place_.top_level->push_back(ir::make_stmt(ir::Allocate{buffer, is_once}, span));
+    if (!is_once) {
+      place_.here->push_back(finish_nest(
+          nest_over(buffer, span, [&](const std::vector<Expr>&) { return ir::number(0, buffer->type); })));
+    }
+    context_.scopes.declare(temporary.tensor.name, Tensor{buffer, true});
   }
 
   // A loop's later iterations see all that its body writes, wherever in the body that is.
   void note_writes(const syntax::Block& body) {
-    for (const syntax::Stmt& statement : body) {
-      if (const auto* loop = std::get_if<syntax::Loop>(&statement.node)) note_writes(loop->body);
-      if (const auto* branch = std::get_if<syntax::Branch>(&statement.node)) {
-        note_writes(branch->then_body);
-        note_writes(branch->else_body);
-      }
-      const auto* assignment = std::get_if<syntax::Assignment>(&statement.node);
-      if (assignment == nullptr) continue;
-      const syntax::Access target = target_of(*assignment);
+    const auto note = [&](const syntax::Expr& written) {
+      const syntax::Access target = target_of(written);
       const Symbol* symbol = context_.scopes.find(target.name, target.origin);
       const auto* tensor = symbol != nullptr ? std::get_if<Tensor>(&symbol->meaning) : nullptr;
       if (tensor != nullptr && tensor->writable) context_.writes.note(tensor->buffer);
+    };
+    for (const syntax::Stmt& statement : body) {
+      std::visit(ir::Overloaded{[&](const syntax::Assignment& node) { note(node.target); },
+                                [&](const syntax::Fetch& node) { note(node.cell); },
+                                [&](const syntax::Loop& node) { note_writes(node.body); },
+                                [&](const syntax::While& node) { note_writes(node.body); },
+                                [&](const syntax::Branch& node) {
+                                  note_writes(node.then_body);
+                                  note_writes(node.else_body);
+                                },
+                                [](const auto&) {}},
+                 statement.node);
     }
   }
 
@@ -260,11 +347,30 @@ class StatementChecker {
     emit(ir::make_stmt(std::move(loop), span));
   }
 
-  void check(const syntax::Branch& branch, const Span& span) {
+  Expr condition(const syntax::Expr& written, std::string_view what) {
     ExpressionChecker checker(context_);
-    const Value test = checker.check(branch.condition);
+    const Value test = checker.check(written);
     checker.refuse_variables();
-    ir::If node = {as_condition(test, "the condition of 'if'"), inner_block(branch.then_body)};
+    return as_condition(test, what);
+  }
+
+  void check(const syntax::While& written, const Span& span) {
+    note_writes(written.body);
+    const Expr test = condition(written.condition, "the condition of 'while'");
+    const Stmt body = inner_block(written.body);
+    if (ir::as_integer(test) == 0) return;
+    if (!ir::contains_expr<ir::Reduce>(test)) return emit(endable_loop(test, body, test, span));
+    // A reduction becomes a loop, which must be a statement.
+    const ir::Buffer again =
+        ir::make_buffer({.name = "again", .type = ir::Type::Bool, .space = ir::Space::Local, .span = span});
+    const Stmt decide = ir::store(again, {}, test, span);
+    emit(ir::allocate(again));
+    emit(decide);
+    emit(endable_loop(ir::load(again), ir::sequence({body, finish_nest(decide)}), test, span));
+  }
+
+  void check(const syntax::Branch& branch, const Span& span) {
+    ir::If node = {condition(branch.condition, "the condition of 'if'"), inner_block(branch.then_body)};
     if (!branch.else_body.empty()) node.else_body = inner_block(branch.else_body);
     emit(ir::make_stmt(std::move(node), span));
   }
@@ -274,26 +380,25 @@ class StatementChecker {
   }
 
   Context& context_;
+  ir::Program& program_;
   Place place_;
 };
 
 }  // namespace
 
-ir::Program check(const syntax::Kernel& kernel) {
+ir::Program check(const syntax::Kernel& kernel, const syntax::TypeArguments& types) {
   syntax::require_valid(kernel.name);
   ir::Program program = {.name = kernel.name.text,
                          .cuda_schedule = kernel.cuda_schedule,
                          .cpu_schedule = kernel.cpu_schedule,
                          .span = kernel.name.span};
-  Context context;
-  context.in_signature = true;
+  Context context = {Functions(kernel.functions), types};
   check_signature(kernel.parameters, context, program);
-  context.in_signature = false;
-  program.body = StatementChecker(context).block(kernel.body);
+  program.body = StatementChecker(context, program).block(kernel.body);
   check_walks(program.body);
   program.warnings = std::move(context.warnings);
   warn_of_wrapped_operands(program.body, program.warnings);
-  warn_of_extrema_with_zeros(program, program.warnings);
+  warn_of_updates_of_zeros(program, program.warnings);
   return program;
 }
 

@@ -236,6 +236,8 @@ class WalkChecker {
   void check(const ir::Stmt& stmt) {
     if (const auto* store = stmt.as<ir::Store>())
       check_access(store->buffer, store->indices, "written", stmt->span);
+    if (const auto* fetch = stmt.as<ir::FetchAdd>())
+      check_access(fetch->counter, fetch->indices, "written", stmt->span);
     const auto* loop = stmt.as<ir::For>();
     ir::for_each_child(
         stmt, [&](const Expr& child) { check(child); },
@@ -320,6 +322,19 @@ ir::Stmt free_nest(const std::vector<Binder>& binders, const ir::Stmt& body) {
     nest = ir::loop(binder->var, binder->domain, ir::LoopKind::Free, nest, body->span);
   }
   return nest;
+}
+
+ir::Stmt nest_over(const ir::Buffer& tensor, const ir::Span& span,
+                   const std::function<Expr(const std::vector<Expr>&)>& value_at) {
+  std::vector<Unbound> variables;
+  std::vector<Expr> indices;
+  for (size_t axis = 0; axis < tensor->shape.size(); ++axis) {
+    variables.push_back({ir::make_var(fmt::format("{}_{}", tensor->name, axis)), span});
+    indices.push_back(ir::ref(variables.back().var));
+  }
+  const Expr element = ir::load(tensor, indices, span);
+  return free_nest(bind_left_side(variables, element, element),
+                   ir::store(tensor, indices, value_at(indices), span));
 }
 
 void check_walks(const ir::Stmt& body) { WalkChecker().check(body); }

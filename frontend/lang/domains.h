@@ -38,6 +38,10 @@ std::vector<Binder> bind_reduction(const std::vector<Unbound>& variables, ir::Re
 // Free loops around `body`.
 ir::Stmt free_nest(const std::vector<Binder>& binders, const ir::Stmt& body);
 
+// Stores to each element of the tensor the value for its indices.
+ir::Stmt nest_over(const ir::Buffer& tensor, const ir::Span& span,
+                   const std::function<ir::Expr(const std::vector<ir::Expr>&)>& value_at);
+
 // Refuses an access to a sparse or `like` tensor that is not the current entry of a walk.
 void check_walks(const ir::Stmt& body);
 

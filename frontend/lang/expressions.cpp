@@ -16,55 +16,10 @@ namespace {
 using ir::BinaryOp;
 using ir::Span;
 
-constexpr std::pair<std::string_view, ir::UnaryOp> kUnaryFunctions[] = {
-    {"abs", ir::UnaryOp::Abs},   {"exp", ir::UnaryOp::Exp},   {"log", ir::UnaryOp::Log},
-    {"sqrt", ir::UnaryOp::Sqrt}, {"tanh", ir::UnaryOp::Tanh}, {"erf", ir::UnaryOp::Erf}};
-
-std::string count_of(size_t count, std::string_view one, std::string_view several) {
-  return fmt::format("{} {}", count, count == 1 ? one : several);
-}
-
-void require_arguments(const syntax::Call& call, size_t count, const Span& span) {
-  if (call.arguments.size() == count) return;
-  const bool also_reduction = call.name == "min" || call.name == "max";
-  ir::kernel_error(
-      span, fmt::format("'{}' takes {}, not {}{}", call.name, count_of(count, "argument", "arguments"),
-                        call.arguments.size(),
-                        also_reduction ? fmt::format("; to reduce, write {}(x[i] for i)", call.name) : ""));
-}
-
 void require_indices(const std::string& name, size_t wanted, size_t given, const Span& span) {
   if (wanted == given) return;
-  ir::kernel_error(span,
-                   fmt::format("'{}' takes {}, not {}", name, count_of(wanted, "index", "indices"), given));
-}
-
-[[noreturn]] void unknown_function(const Scopes& scopes, const std::string& name, const Span& span) {
-  if (name == "wrap" || name == "clamp") {
-    ir::kernel_error(span,
-                     fmt::format("'{}' must be a whole index of a tensor, as in x[{}(i + 1)]", name, name));
-  }
-  if (name == "sum" || name == "prod" || name == "mean" || name == "argmax" || name == "argmin") {
-    ir::kernel_error(span, fmt::format("'{}' needs a variable, as in {}(x[i] for i)", name, name));
-  }
-  if (scopes.find(name) != nullptr) {
-    ir::kernel_error(
-        span, fmt::format("'{}' is not a built-in function; tensors and 'let' functions take [ ]", name));
-  }
-  std::vector<std::string> names = {"min", "max", "select", "ceil_div", "wrap", "clamp",
-                                    "f32", "f64", "i32",    "i64",      "bool"};
-  for (const auto& function : kUnaryFunctions) names.emplace_back(function.first);
-  ir::kernel_error(span, fmt::format("unknown function '{}'{}", name, ir::did_you_mean(name, names)));
-}
-
-bool is_product(const syntax::Expr& expr) {
-  if (const auto* unary = expr.as<syntax::Unary>())
-    return unary->op == ir::UnaryOp::Negate && is_product(unary->operand);
-  if (const auto* binary = expr.as<syntax::Binary>())
-    return binary->op == BinaryOp::Mul || binary->op == BinaryOp::Div;
-  if (const auto* call = expr.as<syntax::Call>())
-    return ir::type_named(call->name) && is_product(call->arguments[0]);
-  return expr.as<syntax::Access>() != nullptr;
+  ir::kernel_error(
+      span, fmt::format("'{}' takes {} {}, not {}", name, wanted, wanted == 1 ? "index" : "indices", given));
 }
 
 Value at_use(Value value, const Span& span) {
@@ -93,6 +48,14 @@ ir::Expr confine(const std::string& how, const ir::Expr& position, const ir::Exp
 }
 
 }  // namespace
+
+ir::Type Context::resolve(const syntax::ElementType& type) const {
+  if (!type.parameter) return type.fixed;
+  const auto found = types.find(type.parameter->text);
+  if (found != types.end()) return found->second;
+  ir::kernel_error(type.parameter->span,
+                   fmt::format("'{}' is a type parameter of another kernel", type.parameter->text));
+}
 
 void Context::note_counter(const ir::Var& var) {
   ranges.define(var, ir::range(ir::integer(-kMaxBound), ir::integer(kMaxBound + 1)));
@@ -128,6 +91,12 @@ ir::Expr separate_reductions(const ir::Expr& expr) {
 Value ExpressionChecker::check(const syntax::Expr& expr) {
   const Span& span = expr->span;
   context_.budget.spend_one(span);
+  if (++depth_ > kMaxInlinedDepth) {
+    ir::kernel_error(span,
+                     fmt::format("with the functions that it calls, this expression passes the limit of {} "
+                                 "operations deep",
+                                 kMaxInlinedDepth));
+  }
   Value value = ir::match(
       expr, [&](const syntax::Integer& node) { return integer_literal(node.value, span); },
       [&](const syntax::Real& node) { return real_literal(node.value, span); },
@@ -141,20 +110,33 @@ Value ExpressionChecker::check(const syntax::Expr& expr) {
         const Value operand = check(node.operand);
         return follow_quotients(typing_.unary(node.op, operand, span), {operand}, context_.warnings);
       },
-      [&](const syntax::Binary& node) { return operation(node, span); },
+      [&](const syntax::Binary& node) {
+        const Value left = check(node.left);
+        return operate(node.op, left, check(node.right), span);
+      },
       [&](const syntax::Reduction& node) { return reduction(node, span); });
+  --depth_;
   context_.budget.admit(value.expr, span);
   return value;
 }
 
-Value ExpressionChecker::operation(const syntax::Binary& binary, const Span& span) {
-  const Value left = check(binary.left);
-  const Value right = check(binary.right);
-  Value result = typing_.binary(binary.op, left, right, span);
-  if (ir::is_float(result.type()) || binary.op == BinaryOp::Mul)
+Value ExpressionChecker::operate(BinaryOp op, const Value& left, const Value& right, const Span& span) {
+  Value result =
+      op == BinaryOp::Pow ? typing_.power(left, right, span) : typing_.binary(op, left, right, span);
+  if (ir::is_float(result.type()) || op == BinaryOp::Mul || ir::family_of(op) == ir::Family::Extremum)
     return follow_quotients(result, {left, right}, context_.warnings);
-  if (binary.op == BinaryOp::Div) result.quotient = quotient_of(left, right, span);
+  if (op == BinaryOp::Div) result.quotient = quotient_of(left, right, span);
   return result;
+}
+
+bool ExpressionChecker::is_product(const syntax::Expr& expr) const {
+  if (const auto* unary = expr.as<syntax::Unary>())
+    return unary->op == ir::UnaryOp::Negate && is_product(unary->operand);
+  if (const auto* binary = expr.as<syntax::Binary>())
+    return binary->op == BinaryOp::Mul || binary->op == BinaryOp::Div;
+  if (const auto* call = expr.as<syntax::Call>())
+    return cast_named(call->name) && is_product(call->arguments[0]);
+  return expr.as<syntax::Access>() != nullptr;
 }
 
 Value ExpressionChecker::check_summed(const syntax::Expr& expr, ir::StoreOp op) {
@@ -165,17 +147,16 @@ Value ExpressionChecker::check_summed(const syntax::Expr& expr, ir::StoreOp op) 
   const std::vector<Unbound> summed = take_variables();
   if (summed.empty()) return value;
   const std::vector<Binder> binders = bind_reduction(summed, ir::ReduceOp::Sum, value.expr, {});
-  const bool extremum = op == ir::StoreOp::Max || op == ir::StoreOp::Min;
-  if (extremum || !is_product(expr)) {
-    const std::string& name = summed[0].var->name;
-    const std::string_view why = extremum ? "'max=' and 'min=' sum nothing" : "only a product is summed";
+  const bool sums = op == ir::StoreOp::Assign || op == ir::StoreOp::Add;
+  if (!sums || !is_product(expr)) {
+    const std::string_view why = sums                     ? "only a product is summed"
+                                 : op == ir::StoreOp::Mul ? "'*=' sums nothing"
+                                                          : "'max=' and 'min=' sum nothing";
     ir::kernel_error(
         summed[0].span,
-        fmt::format("'{}' is not on the left, and {}; write a reduction, such as {}(... for {})", name, why,
-                    !extremum                ? "sum"
-                    : op == ir::StoreOp::Max ? "max"
-                                             : "min",
-                    name));
+        fmt::format("'{0}' is not on the left, and {1}; write a reduction, such as {2}(... for {0})",
+                    summed[0].var->name, why,
+                    ir::kReduceOps[sums ? ir::ReduceOp::Sum : ir::kStoreOps[op].reduction].word));
   }
   for (auto binder = binders.rbegin(); binder != binders.rend(); ++binder) {
     const Value sum = typing_.reduce({ir::ReduceOp::Sum, binder->var, binder->domain}, value, {}, expr->span);
@@ -291,38 +272,6 @@ Value ExpressionChecker::inline_function(const Function& function, const syntax:
   context_.budget.spend(function.body, span);
   const ir::Expr body = ir::fresh_copy(function.tensors->read(function.body, context_.writes));
   return {.expr = ir::substitute(body, arguments), .quotient = function.quotient};
-}
-
-Value ExpressionChecker::call(const syntax::Call& call, const Span& span) {
-  const auto arguments = [&](size_t count) {
-    require_arguments(call, count, span);
-    std::vector<Value> values;
-    values.reserve(count);
-    for (const syntax::Expr& argument : call.arguments) values.push_back(check(argument));
-    return values;
-  };
-  if (const auto type = ir::type_named(call.name)) return explicit_cast(*type, arguments(1)[0], span);
-  for (const auto& [name, op] : kUnaryFunctions) {
-    if (name != call.name) continue;
-    const Value operand = arguments(1)[0];
-    return follow_quotients(typing_.unary(op, operand, span), {operand}, context_.warnings);
-  }
-  if (call.name == "select") {
-    const std::vector<Value> values = arguments(3);
-    return follow_quotients(typing_.select(values[0], values[1], values[2], span), {values[1], values[2]},
-                            context_.warnings);
-  }
-  if (call.name != "min" && call.name != "max" && call.name != "ceil_div")
-    unknown_function(context_.scopes, call.name, span);
-  const std::vector<Value> values = arguments(2);
-  if (call.name == "ceil_div") {
-    // The host works an extent out, and reports an overflow in it.
-    const int64_t largest = context_.in_signature ? 0 : context_.ranges.interval(values[0].expr).high;
-    return typing_.ceil_div(values[0], values[1], largest, span);
-  }
-  const BinaryOp op = call.name == "min" ? BinaryOp::Min : BinaryOp::Max;
-  return follow_quotients(typing_.binary(op, values[0], values[1], span), {values[0], values[1]},
-                          context_.warnings);
 }
 
 Value ExpressionChecker::reduction(const syntax::Reduction& reduction, const Span& span) {

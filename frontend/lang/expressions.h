@@ -3,6 +3,7 @@
 #include <set>
 
 #include "frontend/lang/budget.h"
+#include "frontend/lang/functions.h"
 #include "frontend/lang/scopes.h"
 #include "passes/analysis/ranges.h"
 
@@ -10,13 +11,17 @@ namespace sparloom::lang {
 
 // What the checker knows at the current line.
 struct Context {
+  Functions functions;
+  syntax::TypeArguments types;
   Scopes scopes;
   Writes writes;
   Budget budget;
   passes::Ranges ranges;
   std::vector<ir::Note> warnings;
-  bool in_signature = false;
+  bool in_signature = false;              // or in the shape of a `temp`
+  std::map<ir::Var, ir::Expr> size_lets;  // those whose values use nothing but sizes
 
+  ir::Type resolve(const syntax::ElementType& type) const;
   // Tells `ranges` of a size or a loop's variable, which the language's limits keep far from overflow.
   void note_counter(const ir::Var& var);
 };
@@ -43,10 +48,15 @@ class ExpressionChecker {
   Value identifier(const syntax::Name& name);
   Value named(const syntax::Name& use, const Symbol* symbol);
   Value undeclared(const syntax::Name& name);
-  Value operation(const syntax::Binary& binary, const ir::Span& span);
   Value access(const syntax::Access& access, const ir::Span& span);
   Value inline_function(const Function& function, const syntax::Access& access, const ir::Span& span);
   Value call(const syntax::Call& call, const ir::Span& span);
+  Value built_in(const std::string& name, const std::vector<Value>& arguments, const ir::Span& span);
+  Value apply(const syntax::ScalarFunction& function, const std::vector<Value>& arguments,
+              const ir::Span& span);
+  Value operate(ir::BinaryOp op, const Value& left, const Value& right, const ir::Span& span);
+  bool is_product(const syntax::Expr& expr) const;
+  std::optional<ir::Type> cast_named(const std::string& name) const;
   Value reduction(const syntax::Reduction& reduction, const ir::Span& span);
   ir::Expr index(const syntax::Expr& expr, const ir::Buffer& tensor, size_t axis, const ir::Expr& group);
   ir::Walk walk(const syntax::Expr& expr);
@@ -55,6 +65,8 @@ class ExpressionChecker {
   Typing typing_;
   std::vector<Unbound> variables_;
   size_t taken_ = 0;
+  const syntax::ScalarFunction* function_ = nullptr;  // whose value is being checked
+  int depth_ = 0;
   std::set<ir::Var> reduction_variables_;
   // For C++ objects with no declaration of their own: what each means outside the statement's reductions,
   // and which were bound to a reduction's variable of the same name.

@@ -9,6 +9,8 @@ namespace sparloom::lang {
 constexpr size_t kMaxSourceBytes = size_t{1} << 20;
 constexpr size_t kMaxNameLength = 128;
 constexpr size_t kMaxAxes = 8;
+constexpr size_t kMaxTypeParameters = 6;
+constexpr size_t kMaxFunctionParameters = 32;
 constexpr int kMaxBlockDepth = 64;
 // As written. Each operator of a chain such as `a + b + c` is one level.
 constexpr int kMaxExpressionDepth = 256;

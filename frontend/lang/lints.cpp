@@ -107,15 +107,17 @@ class WrapFinder {
 
   bool may_wrap(const Expr& expr) const {
     if (const auto* unary = expr.as<ir::Unary>())
-      return unary->op == UnaryOp::Negate && expr->type == Type::U8;
+      return unary->op == UnaryOp::Negate && ir::is_unsigned(expr->type);
     const auto* node = expr.as<ir::Binary>();
     if (node == nullptr || !node->may_wrap) return false;
-    // A sum of i32, or a constant multiple of one, seldom comes near its limit.
+    // A sum of 32-bit numbers, or a constant multiple of one, seldom comes near its limit.
+    const bool may_go_below = node->op == BinaryOp::Sub && !was_compared(node->left);
     const bool is_suspect =
-        expr->type == Type::I32
-            ? node->op == BinaryOp::Mul && !is_constant(node->left) && !is_constant(node->right)
-            : node->op == BinaryOp::Add || node->op == BinaryOp::Mul || node->op == BinaryOp::ShiftLeft ||
-                  (node->op == BinaryOp::Sub && !was_compared(node->left));
+        ir::size_in_bytes(expr->type) == kWord
+            ? (node->op == BinaryOp::Mul && !is_constant(node->left) && !is_constant(node->right)) ||
+                  (may_go_below && ir::is_unsigned(expr->type))
+            : node->op == BinaryOp::Add || node->op == BinaryOp::Mul || node->op == BinaryOp::Pow ||
+                  node->op == BinaryOp::ShiftLeft || may_go_below;
     return is_suspect && !passes::bound_operator(node->op, ranges_.interval(node->left),
                                                  ranges_.interval(node->right), expr->type);
   }
@@ -151,7 +153,8 @@ class Signs {
         [&](const ir::VarRef& node) { return never_negative_.contains(node.var); },
         [&](const ir::Cast& node) { return is_never_negative(node.operand); },
         [](const ir::Unary& node) {
-          return node.op == UnaryOp::Abs || node.op == UnaryOp::Exp || node.op == UnaryOp::Sqrt;
+          return node.op == UnaryOp::Abs || node.op == UnaryOp::Exp ||
+                 ir::family_of(node.op) == ir::UnaryFamily::Root;
         },
         [&](const ir::Select& node) {
           return is_never_negative(node.if_true) && is_never_negative(node.if_false);
@@ -174,8 +177,8 @@ class Signs {
 // Such as `y[i, j] = -inf`.
 std::string fill_statement(const ir::Buffer& tensor, ir::StoreOp op) {
   const bool lowest = op == ir::StoreOp::Max;
-  std::string value = lowest ? "-inf" : "inf";
-  if (!ir::is_float(tensor->type))
+  std::string value = op == ir::StoreOp::Mul ? "1" : lowest ? "-inf" : "inf";
+  if (!ir::is_float(tensor->type) && op != ir::StoreOp::Mul)
     value = std::to_string(lowest ? ir::range_of(tensor->type).low : ir::range_of(tensor->type).high);
   if (tensor->shape.empty() && tensor->space != ir::Space::Global) return tensor->name + " = " + value;
   std::string indices;
@@ -216,7 +219,7 @@ void warn_of_wrapped_operands(const Stmt& body, Warnings& warnings) {
   WrapFinder(body, warnings).visit(body);
 }
 
-void warn_of_extrema_with_zeros(const ir::Program& program, Warnings& warnings) {
+void warn_of_updates_of_zeros(const ir::Program& program, Warnings& warnings) {
   std::set<ir::Buffer> all_zeros;
   for (const ir::Parameter& parameter : program.parameters) {
     if (parameter.role == ir::Role::Output) all_zeros.insert(parameter.tensor);
@@ -225,8 +228,14 @@ void warn_of_extrema_with_zeros(const ir::Program& program, Warnings& warnings) 
   ir::visit_stmts(program.body, [&](const Stmt& stmt) {
     if (const auto* memory = stmt.as<ir::Allocate>(); memory != nullptr && memory->zeroed)
       all_zeros.insert(memory->buffer);
+    if (const auto* fetch = stmt.as<ir::FetchAdd>()) all_zeros.erase(fetch->counter);
     const auto* store = stmt.as<ir::Store>();
     if (store == nullptr || all_zeros.erase(store->buffer) == 0) return;
+    if (store->op == ir::StoreOp::Mul) {
+      warn_once(warnings, stmt->span,
+                fmt::format("'{}' starts as zeros, so '*=' leaves it 0; write {} first", store->buffer->name,
+                            fill_statement(store->buffer, store->op)));
+    }
     if (store->op != ir::StoreOp::Max && store->op != ir::StoreOp::Min) return;
     const bool is_max = store->op == ir::StoreOp::Max;
     if (!signs) signs.emplace(program.body);

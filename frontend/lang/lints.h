@@ -20,7 +20,7 @@ std::optional<Quotient> quotient_behind_name(const Value& value);
 
 // Narrow integer arithmetic that may wrap, and whose result is then used as a wider number.
 void warn_of_wrapped_operands(const ir::Stmt& body, Warnings& warnings);
-// `max=` or `min=` on cells that still hold the zeros that they started with.
-void warn_of_extrema_with_zeros(const ir::Program& program, Warnings& warnings);
+// `*=`, `max=` or `min=` on cells that still hold the zeros that they started with.
+void warn_of_updates_of_zeros(const ir::Program& program, Warnings& warnings);
 
 }  // namespace sparloom::lang

@@ -1,6 +1,7 @@
 // Expressions, by precedence climbing. The levels are Python's.
 #include <fmt/format.h>
 
+#include "frontend/lang/advice.h"
 #include "frontend/lang/limits.h"
 #include "frontend/lang/parser.h"
 
@@ -55,6 +56,7 @@ constexpr Operator kOperators[] = {
 
 ir::ReduceOp reduction_named(const syntax::Name& name) {
   if (const std::optional<ir::ReduceOp> op = ir::kReduceOps.named(name.text)) return *op;
+  if (const auto advice = advice_for(Missing::Reduction, name.text)) ir::kernel_error(name.span, *advice);
   std::vector<std::string> names;
   for (const ir::ReduceTraits& known : ir::kReduceOps) names.emplace_back(known.word);
   ir::kernel_error(name.span,
@@ -107,11 +109,25 @@ class ExpressionParser {
     if (level <= kNot && tokens_.accept("not"))
       return make_expr(syntax::Unary{ir::UnaryOp::Not, expression(kNot)}, span);
     if (tokens_.accept("+")) return expression(kNegate);
-    const bool negated = tokens_.accept("-");
+    if (!tokens_.accept("-")) return power();
     // The sign is part of an integer, because the lowest i64 has no positive twin.
+    if (tokens_.peek().kind == Token::Kind::Integer && !tokens_.at("**", 1))
+      return make_expr(syntax::Integer{tokens_.take_integer(/*negated=*/true)}, span);
+    return make_expr(syntax::Unary{ir::UnaryOp::Negate, expression(kNegate)}, span);
+  }
+
+  // It binds more tightly than a sign on its left, and less than one on its right.
+  Expr power() {
+    Expr base = atom();
+    const ir::Span span = tokens_.span();
+    if (!tokens_.accept("**")) return base;
+    return make_expr(syntax::Binary{BinaryOp::Pow, base, expression(kNegate)}, span);
+  }
+
+  Expr atom() {
+    const ir::Span span = tokens_.span();
     if (tokens_.peek().kind == Token::Kind::Integer)
-      return make_expr(syntax::Integer{tokens_.take_integer(negated)}, span);
-    if (negated) return make_expr(syntax::Unary{ir::UnaryOp::Negate, expression(kNegate)}, span);
+      return make_expr(syntax::Integer{tokens_.take_integer(/*negated=*/false)}, span);
     if (tokens_.peek().kind == Token::Kind::Real) return make_expr(syntax::Real{tokens_.take_real()}, span);
     if (!tokens_.accept("(")) return named();
     Expr inner = expression();

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "frontend/lang/limits.h"
 #include "ir/build.h"
@@ -61,22 +62,57 @@ class SignatureChecker {
     }
   }
 
+  ir::Buffer temporary(const syntax::Parameter& declared) {
+    const auto& [name, span, origin] = declared.name;
+    if (declared.kind == Kind::Scalar) {
+      ir::kernel_error(span,
+                       fmt::format("a 'temp' is a tensor; give '{0}' a shape, such as [] or [N], or write "
+                                   "'local {0}'",
+                                   name));
+    }
+    if (declared.kind == Kind::Sparse) {
+      ir::kernel_error(span,
+                       fmt::format("a 'temp' cannot have a new pattern yet; declare '{}' with an input's "
+                                   "pattern, as in 'f32 like A'",
+                                   name));
+    }
+    for (const ir::Parameter& parameter : program_.parameters) {
+      const bool is_matrix =
+          parameter.tensor && std::holds_alternative<ir::Sparse>(parameter.tensor->storage);
+      kinds_[parameter.name] = is_matrix ? Kind::Sparse : Kind::Dense;
+    }
+    ir::Buffer buffer = make_tensor(declared);
+    const auto has_same_blocks = [&](const ir::Parameter& other) {
+      return other.tensor && ir::have_same_blocks(*other.tensor, *buffer);
+    };
+    if (declared.kind == Kind::Ragged && std::ranges::none_of(program_.parameters, has_same_blocks))
+      ir::kernel_error(span, fmt::format("ragged '{}' must have the extents of a ragged parameter", name));
+    return buffer;
+  }
+
  private:
   ir::Parameter scalar(const syntax::Parameter& parameter) {
     const auto& [name, span, origin] = parameter.name;
+    const ir::Type type = context_.resolve(parameter.type);
     if (parameter.role != ir::Role::Input) {
       ir::kernel_error(span, fmt::format("'{}' is passed by value and cannot be written; declare it as {}[]",
-                                         name, ir::name_of(parameter.type)));
+                                         name, ir::name_of(type)));
     }
     // No variable is a half, so it arrives as f32 and is rounded where it is used.
-    const ir::Var var = ir::make_var(name, ir::compute_type(parameter.type));
-    context_.scopes.declare(parameter.name, typed(ir::cast(parameter.type, ir::ref(var)), span));
+    const ir::Var var = ir::make_var(name, ir::compute_type(type));
+    context_.scopes.declare(parameter.name, typed(ir::cast(type, ir::ref(var)), span));
     return {.name = name, .scalar = var, .span = span};
   }
 
   ir::Parameter tensor(const syntax::Parameter& parameter) {
+    const ir::Buffer buffer = make_tensor(parameter);
+    context_.scopes.declare(parameter.name, Tensor{buffer, parameter.role != ir::Role::Input});
+    return {.name = buffer->name, .role = parameter.role, .tensor = buffer, .span = buffer->span};
+  }
+
+  ir::Buffer make_tensor(const syntax::Parameter& parameter) {
     const auto& [name, span, origin] = parameter.name;
-    ir::BufferNode node = {.name = name, .type = parameter.type, .span = span};
+    ir::BufferNode node = {.name = name, .type = context_.resolve(parameter.type), .span = span};
     if (parameter.kind == Kind::Sparse) node.storage = sparse_storage(parameter);
     if (parameter.kind == Kind::Like) {
       const ir::Buffer pattern = pattern_named(parameter.related);
@@ -89,9 +125,7 @@ class SignatureChecker {
     } else {
       for (const syntax::Expr& expr : parameter.shape) node.shape.push_back(extent(expr, {}));
     }
-    const ir::Buffer buffer = ir::make_buffer(std::move(node));
-    context_.scopes.declare(parameter.name, Tensor{buffer, parameter.role != ir::Role::Input});
-    return {.name = name, .role = parameter.role, .tensor = buffer, .span = span};
+    return ir::make_buffer(std::move(node));
   }
 
   static ir::Sparse sparse_storage(const syntax::Parameter& parameter) {
@@ -119,7 +153,7 @@ class SignatureChecker {
       ir::kernel_error(
           name.span, fmt::format("'like' takes a csr, csc or coo parameter, and '{}' is not one", name.text));
     }
-    return std::get<Tensor>(find_symbol(context_.scopes, name).meaning).buffer;
+    return std::ranges::find(program_.parameters, name.text, &ir::Parameter::name)->tensor;
   }
 
   // The variable of a ragged tensor's groups, and their number.
@@ -149,12 +183,16 @@ class SignatureChecker {
     {
       const Scopes::Inner scope(context_.scopes);
       if (groups.var) context_.scopes.declare(groups.name, Value{ir::ref(groups.var)});
-      result = as_index(checker.check(expr), "an extent");
+      context_.in_signature = true;
+      result = ir::substitute(as_index(checker.check(expr), "an extent"), context_.size_lets);
+      context_.in_signature = false;
     }
     std::map<ir::Var, Expr> sizes;
     for (const Unbound& unbound : checker.take_variables())
       sizes[unbound.var] = ir::ref(declare_size(unbound));
-    ir::visit_exprs(result, [&](const Expr& node) { require_allowed(node, groups); });
+    ir::visit_exprs(result, [&](const Expr& node) {
+      if (!sizes.contains(ir::as_var(node))) require_allowed(node, groups);
+    });
     result = normalise(ir::substitute(result, sizes));
     if (ir::as_integer(result).value_or(0) < 0) ir::kernel_error(expr->span, "an extent cannot be negative");
     return result;
@@ -170,16 +208,26 @@ class SignatureChecker {
   ir::Var declare_size(const Unbound& unbound) {
     const std::string& name = unbound.var->name;
     if (kinds_.contains(name)) parameter_as_size(name, unbound.span);
-    const ir::Var size = ir::make_var({.name = name, .range = {0, std::numeric_limits<int64_t>::max()}});
+    // A `temp` in an earlier block may have named it.
+    const auto known = std::ranges::find(program_.sizes, name, &ir::VarNode::name);
+    const ir::Var size = known != program_.sizes.end()
+                             ? *known
+                             : program_.sizes.emplace_back(ir::make_var(
+                                   {.name = name, .range = {0, std::numeric_limits<int64_t>::max()}}));
     context_.scopes.declare({name, unbound.span, unbound.origin}, Value{ir::ref(size)});
     context_.note_counter(size);
-    return program_.sizes.emplace_back(size);
+    return size;
   }
 
   // The host must be able to work an extent out, with no chance of a fault.
   void require_allowed(const Expr& node, const Groups& groups) const {
     if (const ir::Var var = ir::as_var(node)) {
-      if (var != groups.var && kinds_.contains(var->name)) parameter_as_size(var->name, node->span);
+      if (var == groups.var || std::ranges::count(program_.sizes, var) > 0) return;
+      if (kinds_.contains(var->name)) parameter_as_size(var->name, node->span);
+      ir::kernel_error(node->span,
+                       fmt::format("'{}' is known only while the kernel runs, and an extent is made of "
+                                   "sizes; give the most that it can be",
+                                   var->name));
     } else if (const auto* load = node.as<ir::Load>()) {
       require_table(*load, groups, node->span);
     } else if (const auto* binary = node.as<ir::Binary>();
@@ -197,7 +245,8 @@ class SignatureChecker {
     const ir::Buffer& table = load.buffer;
     if (!groups.var)
       ir::kernel_error(span, "only the later axes of a ragged tensor may read a tensor: f32[g: G, m[g]]");
-    if (std::get<Tensor>(context_.scopes.find(table->name)->meaning).writable ||
+    const auto parameter = std::ranges::find(program_.parameters, table, &ir::Parameter::tensor);
+    if (parameter == program_.parameters.end() || parameter->role != ir::Role::Input ||
         !ir::is_integer(table->type) || !std::holds_alternative<ir::Dense>(table->storage) ||
         table->shape.size() != 1) {
       ir::kernel_error(span,
@@ -227,6 +276,10 @@ class SignatureChecker {
 void check_signature(const std::vector<syntax::Parameter>& parameters, Context& context,
                      ir::Program& program) {
   SignatureChecker(context, program).run(parameters);
+}
+
+ir::Buffer check_temporary(const syntax::Parameter& tensor, Context& context, ir::Program& program) {
+  return SignatureChecker(context, program).temporary(tensor);
 }
 
 void require_rank(const syntax::Name& tensor, size_t rank) {

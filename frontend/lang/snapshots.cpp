@@ -13,14 +13,8 @@ namespace {
 using ir::Expr;
 
 ir::Stmt copying_nest(const ir::Buffer& copy, const ir::Buffer& original, const ir::Span& span) {
-  std::vector<Unbound> variables;
-  std::vector<Expr> indices;
-  for (size_t axis = 0; axis < original->shape.size(); ++axis) {
-    variables.push_back({ir::make_var(fmt::format("{}_{}", copy->name, axis)), span});
-    indices.push_back(ir::ref(variables.back().var));
-  }
-  const Expr element = ir::load(original, indices, span);
-  return free_nest(bind_left_side(variables, element, element), ir::store(copy, indices, element, span));
+  return nest_over(copy, span,
+                   [&](const std::vector<Expr>& indices) { return ir::load(original, indices, span); });
 }
 
 // Whether `index` is `var` plus or minus something that stays the same throughout the nest.

@@ -47,6 +47,16 @@ void blocks_too_deep(const ir::Span& span) {
       span, fmt::format("loops and branches nest more than {} deep, which is the limit", kMaxBlockDepth));
 }
 
+void add_type_parameter(Kernel& kernel, const Name& name) {
+  require_valid(name);
+  if (ir::type_named(name.text) || ir::kFormats.named(name.text) ||
+      std::ranges::count(kernel.type_parameters, name.text, &Name::text) > 0)
+    ir::kernel_error(name.span, fmt::format("'{}' is already a type", name.text));
+  if (kernel.type_parameters.size() == kMaxTypeParameters)
+    ir::kernel_error(name.span, fmt::format("a kernel has at most {} type parameters", kMaxTypeParameters));
+  kernel.type_parameters.push_back(name);
+}
+
 bool is_reserved(std::string_view word) {
   return word == "for" || word == "if" || word == "else" || word == "and" || word == "or" || word == "not";
 }

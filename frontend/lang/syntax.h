@@ -1,6 +1,7 @@
 // A kernel as it was written, in text or in C++. Names are not resolved and nothing has a type yet.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "ir/program.h"
@@ -19,6 +20,11 @@ struct Name {
   std::string text;
   ir::Span span;
   Origin origin;
+};
+
+struct ElementType {
+  ir::Type fixed = ir::Type::F32;
+  std::optional<Name> parameter;  // of a generic kernel; it stands in place of `fixed`
 };
 
 // ---- Expressions
@@ -44,7 +50,7 @@ struct Access {
   std::vector<Expr> indices;
   Origin origin;
 };
-// name(arguments): a built-in function or a cast.
+// name(arguments): a `fn`, a built-in function or a cast.
 struct Call {
   std::string name;
   std::vector<Expr> arguments;
@@ -81,6 +87,21 @@ Expr make_expr(decltype(ExprNode::node) node, ir::Span span);
 [[noreturn]] void expression_too_deep(const ir::Span& span);
 [[noreturn]] void blocks_too_deep(const ir::Span& span);
 
+// ---- Declarations
+
+// A parameter of a kernel, or a `temp`.
+struct Parameter {
+  enum class Kind : uint8_t { Scalar, Dense, Sparse, Like, Ragged };
+
+  Name name;
+  ir::Role role = ir::Role::Input;
+  Kind kind = Kind::Dense;
+  ElementType type;
+  std::vector<Expr> shape;  // of a `like` tensor, the trailing axes
+  ir::Sparse sparse;
+  Name related;  // the matrix of a `like` tensor, or the group variable of a ragged one
+};
+
 // ---- Statements
 
 struct Stmt;
@@ -90,6 +111,12 @@ struct Assignment {
   Expr target;  // an Access, or the Identifier of a local scalar
   ir::StoreOp op = ir::StoreOp::Assign;
   Expr value;
+  bool subtracts = false;  // `-=`, whose `op` is Add
+};
+// `let name = fetch_add(cell, amount)`
+struct Fetch {
+  Name name;
+  Expr cell, amount;
 };
 // `let x = e` or `const X = e`.
 struct Binding {
@@ -107,13 +134,21 @@ struct Function {
 struct Scratch {
   Name name;
   ir::Space space = ir::Space::Local;
-  ir::Type type = ir::Type::F32;
+  ElementType type;
   std::vector<Expr> shape;
+  Expr first_value;  // may be null
+};
+struct Temporary {
+  Parameter tensor;
 };
 struct Loop {
   Name variable;
   Domain domain;
   ir::LoopKind kind = ir::LoopKind::Serial;
+  Block body;
+};
+struct While {
+  Expr condition;
   Block body;
 };
 struct Branch {
@@ -125,22 +160,17 @@ struct Sync {
 };
 
 struct Stmt {
-  std::variant<Assignment, Binding, Function, Scratch, Loop, Branch, Sync> node;
+  std::variant<Assignment, Fetch, Binding, Function, Scratch, Temporary, Loop, While, Branch, Sync> node;
   ir::Span span;
 };
 
 // ---- The kernel
 
-struct Parameter {
-  enum class Kind : uint8_t { Scalar, Dense, Sparse, Like, Ragged };
-
+// `fn name(parameters) = value`
+struct ScalarFunction {
   Name name;
-  ir::Role role = ir::Role::Input;
-  Kind kind = Kind::Dense;
-  ir::Type type = ir::Type::F32;
-  std::vector<Expr> shape;  // of a `like` tensor, the trailing axes
-  ir::Sparse sparse;
-  Name related;  // the matrix of a `like` tensor, or the group variable of a ragged one
+  std::vector<Name> parameters;
+  Expr value;
 };
 
 struct Kernel {
@@ -148,11 +178,19 @@ struct Kernel {
   std::vector<Parameter> parameters;
   Block body;
   std::optional<ir::Schedule> cuda_schedule, cpu_schedule;
+  std::vector<Name> type_parameters;
+  std::vector<ScalarFunction> functions;  // each may call those before it
 };
+
+// The values of a generic kernel's type parameters, by their names.
+using TypeArguments = std::map<std::string, ir::Type>;
 
 constexpr bool starts_name(char c) { return c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr bool continues_name(char c) { return starts_name(c) || is_digit(c); }
+
+// Throws if the kernel cannot have one more of that name.
+void add_type_parameter(Kernel& kernel, const Name& name);
 
 // The few words that cannot be names. The others are keywords only where a name could not stand.
 bool is_reserved(std::string_view word);

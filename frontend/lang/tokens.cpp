@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "frontend/lang/advice.h"
 #include "frontend/lang/limits.h"
 
 namespace sparloom::lang {
@@ -13,20 +14,9 @@ using Kind = Token::Kind;
 
 // Longer ones first.
 constexpr std::string_view kSymbols[] = {
-    "->", "..", "<<", ">>", "<=", ">=", "==", "!=", "+=", "-=", "*=", "/=", "&&",
-    "||", "**", "//", "(",  ")",  "[",  "]",  "{",  "}",  ",",  ":",  ".",  "+",
-    "-",  "*",  "/",  "%",  "&",  "|",  "^",  "<",  ">",  "=",  "!"};
-
-// What to write in place of the symbols of other languages.
-constexpr std::pair<std::string_view, std::string_view> kForeignSymbols[] = {
-    {"&&", "write 'and'"},
-    {"||", "write 'or'"},
-    {"!", "write '(not x)'"},
-    {"**", "multiply, or for a positive x write exp(y * log(x))"},
-    {"//", "'/' rounds integers down, and '#' starts a comment"},
-    {"-=", "add the negated value with '+='"},
-    {"*=", "write 'x = x * y', and if targets may repeat, put that in a loop, such as 'for e in 0..E { }'"},
-    {"/=", "write 'x = x / y', and if targets may repeat, put that in a loop, such as 'for e in 0..E { }'"}};
+    "->", "..", "<<", ">>", "<=", ">=", "==", "!=", "+=", "-=", "*=", "/=", "&&", "||",
+    "**", "//", "(",  ")",  "[",  "]",  "{",  "}",  ",",  ":",  ".",  "+",  "-",  "*",
+    "/",  "%",  "&",  "|",  "^",  "<",  ">",  "=",  "!",  "?",  "@",  "~"};
 
 std::shared_ptr<const ir::Source> make_source(std::string text, std::string name) {
   const auto refuse = [&](const std::string& message) {
@@ -124,6 +114,8 @@ class Lexer {
       const size_t exponent = length + (ahead(length + 1) == '+' || ahead(length + 1) == '-' ? 2 : 1);
       if (syntax::is_digit(ahead(exponent))) length = run_of(syntax::is_digit, exponent);
     }
+    if (ahead(length) == 'j' && !syntax::continues_name(ahead(length + 1)))
+      fail(std::string(kNoComplexNumbers));
     if (syntax::continues_name(ahead(length)))
       fail("a number takes no suffix, and a name starts with a letter");
     emit(length == digits ? Kind::Integer : Kind::Real, length);
@@ -132,9 +124,7 @@ class Lexer {
   void symbol() {
     for (const std::string_view text : kSymbols) {
       if (!text_.substr(at_).starts_with(text)) continue;
-      for (const auto& [foreign, advice] : kForeignSymbols) {
-        if (text == foreign) fail(fmt::format("there is no '{}'; {}", text, advice));
-      }
+      if (const auto advice = advice_for(Missing::Symbol, text)) fail(*advice);
       match_bracket(text);
       emit(Kind::Symbol, text.size());
       return;

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "ir/build.h"
+#include "ir/reducers.h"
 
 namespace sparloom::lang {
 namespace {
@@ -52,7 +53,7 @@ void require_integers(std::string_view what, const Value& left, const Value& rig
 bool works_on_bits(BinaryOp op) { return ir::family_of(op) == ir::Family::Bits || ir::is_shift(op); }
 
 // Whether two bools give a bool. Arithmetic on them counts, in i64.
-bool keeps_bool(BinaryOp op) { return !ir::is_arithmetic(op) && !ir::is_shift(op); }
+bool keeps_bool(BinaryOp op) { return !ir::is_arithmetic(op) && !ir::is_shift(op) && op != BinaryOp::Pow; }
 
 double fold_real(UnaryOp op, double x) {
   switch (op) {
@@ -60,6 +61,22 @@ double fold_real(UnaryOp op, double x) {
       return -x;
     case UnaryOp::Abs:
       return std::abs(x);
+    case UnaryOp::Floor:
+      return std::floor(x);
+    case UnaryOp::Ceil:
+      return std::ceil(x);
+    case UnaryOp::Round:
+      return std::nearbyint(x);
+    case UnaryOp::Rsqrt:
+      return 1 / std::sqrt(x);
+    case UnaryOp::Expm1:
+      return std::expm1(x);
+    case UnaryOp::Log1p:
+      return std::log1p(x);
+    case UnaryOp::Sin:
+      return std::sin(x);
+    case UnaryOp::Cos:
+      return std::cos(x);
     case UnaryOp::Exp:
       return std::exp(x);
     case UnaryOp::Log:
@@ -98,6 +115,10 @@ Expr fold_reals(BinaryOp op, double a, double b, Type type) {
       return ir::number(std::isnan(a) || a < b ? a : b, type);
     case BinaryOp::Max:
       return ir::number(std::isnan(a) || a > b ? a : b, type);
+    case BinaryOp::Pow:
+      return ir::number(std::pow(a, b), type);
+    case BinaryOp::Atan2:
+      return ir::number(std::atan2(a, b), type);
     case BinaryOp::Less:
       return ir::boolean(a < b);
     case BinaryOp::LessEqual:
@@ -120,6 +141,26 @@ Expr operation(BinaryOp op, const Expr& left, const Expr& right, const Span& spa
   }
   const bool may_wrap = ir::is_integer(type) && !ir::is_predicate(op);
   return ir::make_expr(ir::Binary{op, left, right, may_wrap}, ir::is_predicate(op) ? Type::Bool : type, span);
+}
+
+// `base` to a whole power from 1 on.
+Expr repeated_product(const Expr& base, int64_t count, const Span& span) {
+  if (count == 1) return base;
+  const Expr half = repeated_product(base, count / 2, span);
+  const Expr square = operation(BinaryOp::Mul, half, half, span);
+  return count % 2 == 0 ? square : operation(BinaryOp::Mul, square, base, span);
+}
+
+// A power with a constant exponent by cheaper operators, or null.
+Expr simple_power(const Expr& base, double exponent, const Span& span) {
+  // Each product adds up to half a unit of error.
+  constexpr double kMostFactors = 16;
+  if (std::abs(exponent) == 0.5)
+    return ir::make_expr(ir::Unary{exponent > 0 ? UnaryOp::Sqrt : UnaryOp::Rsqrt, base}, base->type, span);
+  if (exponent == 0 || exponent != std::trunc(exponent) || std::abs(exponent) > kMostFactors) return {};
+  const Expr product = repeated_product(base, static_cast<int64_t>(std::abs(exponent)), span);
+  return exponent > 0 ? at(span, product)
+                      : operation(BinaryOp::Div, ir::number(1, base->type), product, span);
 }
 
 // The value as `type`. If it is a sum, a product or a mean, that accumulates in `type` too.
@@ -192,11 +233,18 @@ Expr as_stored(const Value& value, const ir::Buffer& target, ir::StoreOp op) {
         value.span(),
         fmt::format("'{}' holds bool, which cannot be added to; 'max=' is a logical or", target->name));
   }
+  if (op == ir::StoreOp::Mul && target->type == Type::Bool) {
+    ir::kernel_error(
+        value.span(),
+        fmt::format("'{}' holds bool, which cannot be multiplied; 'min=' is a logical and", target->name));
+  }
   if (!value.literal && value.type() == Type::F32 && target->type == Type::F64)
     return at(value.span(), accumulated_in(Type::F64, value.expr));
-  if (!value.literal && value.type() == Type::F64 && op == ir::StoreOp::Add) return value.expr;
+  if (!value.literal && value.type() == Type::F64 && ir::accumulates(op)) return value.expr;
   return convert(value, op == ir::StoreOp::Assign ? target->type : ir::compute_type(target->type));
 }
+
+Expr subtracted(const Expr& stored) { return Typing().unary(UnaryOp::Negate, {stored}, stored->span).expr; }
 
 Value explicit_cast(Type type, const Value& value, const Span& span) {
   if (ir::is_integer(type) && ir::is_integer(value.type()))
@@ -225,8 +273,7 @@ Type Typing::common_type(const Value& left, const Value& right) const {
 Value Typing::unary(UnaryOp op, const Value& operand, const Span& span) const {
   if (op == UnaryOp::Not) return {at(span, ir::negation(as_condition(operand, "the operand of 'not'")))};
   Type type = operand.type() == Type::Bool ? Type::I64 : operand.type();
-  const bool needs_float = op != UnaryOp::Negate && op != UnaryOp::Abs;
-  if (needs_float && !ir::is_float(type)) type = operand.literal ? Type::F64 : float_type_;
+  if (ir::needs_float(op) && !ir::is_float(type)) type = operand.literal ? Type::F64 : float_type_;
   const Expr value = convert(operand, type);
   if (!is_constant(value)) return {ir::make_expr(ir::Unary{op, value}, type, span)};
   if (ir::is_float(type))
@@ -245,12 +292,34 @@ Value Typing::binary(BinaryOp op, const Value& left, const Value& right, const S
   if (works_on_bits(op)) require_integers("a bit operation", left, right, span);
   const bool literals = left.literal && right.literal;
   Type type = literals ? ir::wider(left.type(), right.type()) : common_type(left, right);
+  if (op == BinaryOp::Atan2 && !ir::is_float(type)) type = literals ? Type::F64 : float_type_;
   const bool logical = type == Type::Bool && keeps_bool(op);
   if (type == Type::Bool) type = logical ? Type::I32 : Type::I64;
   const Expr first = convert(left, type);
   const Expr result = operation(op, first, convert(right, type), span);
   if (logical) return explicit_cast(Type::Bool, {result}, span);
   return {result, literals && is_constant(result) && !ir::is_predicate(op)};
+}
+
+Value Typing::power(const Value& base, const Value& exponent, const Span& span) const {
+  const bool is_known = is_constant(exponent.expr);
+  if (is_known && real_value(exponent.expr) < 0 && !ir::is_float(ir::wider(base.type(), exponent.type())))
+    return power(base, real_literal(real_value(exponent.expr), exponent.span()), span);
+  Value result = binary(BinaryOp::Pow, base, exponent, span);
+  if (is_constant(result.expr)) return result;
+  ir::Binary node = *result.expr.as<ir::Binary>();
+  if (is_known) {
+    const Expr simple = simple_power(node.left, real_value(node.right), span);
+    return simple ? Value{simple} : result;
+  }
+  if (ir::is_float(result.type()) || ir::is_unsigned(exponent.type())) return result;
+  const ir::Check check = {ir::cast(Type::I64, node.right),
+                           ir::integer(0),
+                           ir::integer(ir::range_of(Type::I64).high),
+                           {},
+                           "an integer cannot be raised to the power {value}; cast it to a float first"};
+  node.right = ir::cast(result.type(), ir::make_expr(check, Type::I64, span));
+  return {ir::make_expr(std::move(node), result.type(), span)};
 }
 
 Value Typing::select(const Value& condition, const Value& if_true, const Value& if_false,
@@ -286,7 +355,8 @@ Value Typing::ceil_div(const Value& left, const Value& right, int64_t largest, c
 Value Typing::reduced_operand(ir::ReduceOp op, const Value& value) const {
   Value settled = {settle(value)};
   if (ir::is_float(settled.type())) return settled;
-  if (op == ir::ReduceOp::Mean) return {convert(settled, float_type_)};
+  if (op == ir::ReduceOp::Mean || op == ir::ReduceOp::Variance || op == ir::ReduceOp::LogSumExp)
+    return {convert(settled, float_type_)};
   if (op == ir::ReduceOp::Sum || op == ir::ReduceOp::Prod) return {convert(settled, Type::I64)};
   return settled;
 }

@@ -34,8 +34,11 @@ bool is_constant(const ir::Expr& expr);
 ir::Expr as_condition(const Value& value, std::string_view what);
 ir::Expr as_index(const Value& value, std::string_view what);
 
-// What a store writes to, or combines with, an element of `target`. A sum takes the wider of the two types.
+// What a store writes to, or combines with, an element of `target`. A sum or a product takes the wider of the
+// two types.
 ir::Expr as_stored(const Value& value, const ir::Buffer& target, ir::StoreOp op);
+// The negative of what `as_stored` gave, for `-=`.
+ir::Expr subtracted(const ir::Expr& stored);
 // A cast that the user wrote.
 Value explicit_cast(ir::Type type, const Value& value, const ir::Span& span);
 
@@ -52,6 +55,7 @@ class Typing {
 
   Value unary(ir::UnaryOp op, const Value& operand, const ir::Span& span) const;
   Value binary(ir::BinaryOp op, const Value& left, const Value& right, const ir::Span& span) const;
+  Value power(const Value& base, const Value& exponent, const ir::Span& span) const;
   Value select(const Value& condition, const Value& if_true, const Value& if_false,
                const ir::Span& span) const;
   // `largest` bounds `left` from above.

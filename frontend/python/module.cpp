@@ -1,4 +1,5 @@
 // The native half of the Python package, which sparloom/_native.pyi describes.
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -76,6 +77,13 @@ void raise_as_python(const std::exception_ptr& thrown, void* error_type) {
   }
 }
 
+Type type_named(std::string_view name) {
+  for (const Type type : tools::element_types()) {
+    if (name_of(type) == name) return type;
+  }
+  throw Error(Error::Kind::argument, "error: there is no element type '" + std::string(name) + "'");
+}
+
 nb::ndarray<nb::array_api> zeros(std::string_view type_name, const std::vector<int64_t>& shape, int ordinal) {
   const Type type = type_named(type_name);
   auto array = without_gil([&] { return std::make_unique<Array>(type, Extents(shape), Device{ordinal}); });
@@ -93,18 +101,21 @@ nb::ndarray<nb::array_api> zeros(std::string_view type_name, const std::vector<i
 }
 
 Kernel compile_for(const Program& program, int kind, int ordinal, int barriers, bool unchecked,
-                   bool deterministic, int threads, const std::string& arch) {
+                   bool deterministic, int threads, const std::string& arch,
+                   const std::vector<std::pair<std::string, std::string>>& types) {
   CompileOptions options = {static_cast<Barriers>(barriers), unchecked, deterministic, threads};
   options.arch = arch;
+  for (const auto& [name, type] : types) options.types.emplace_back(name, type_named(type));
   options.on_warning = [](const std::string& report) { warnings_of_thread().push_back(report); };
   return without_gil([&] { return compile(program, {static_cast<Target::Kind>(kind), ordinal}, options); });
 }
 
 auto describe_parameters(const Kernel& kernel) {
-  std::vector<std::tuple<std::string, const char*, const char*, const char*>> list;
+  std::vector<std::tuple<std::string, const char*, const char*, std::string>> list;
   for (const Parameter& parameter : kernel.parameters()) {
     list.emplace_back(parameter.name, kRoles.at(static_cast<size_t>(parameter.role)),
-                      kKinds.at(static_cast<size_t>(parameter.kind)), name_of(parameter.type));
+                      kKinds.at(static_cast<size_t>(parameter.kind)),
+                      parameter.type_parameter.empty() ? name_of(parameter.type) : parameter.type_parameter);
   }
   return list;
 }
@@ -141,6 +152,11 @@ void bind_kernel(const nb::module_& module) {
              const Extents shape =
                  without_gil([&] { return kernel.shape_of(name, borrowed.all(), stream_at(stream)); });
              return std::vector<int64_t>(shape.begin(), shape.end());
+           })
+      .def("instance",
+           [](const Kernel& kernel, const nb::dict& arguments) {
+             const Borrowed borrowed(kernel, arguments);
+             return without_gil([&] { return kernel.instance(borrowed.all()); });
            })
       .def("plan", make_plan)
       .def("source", describing(&Kernel::source))
@@ -187,8 +203,12 @@ NB_MODULE(_native, module) {         // NOLINT(bugprone-*,performance-*)
       .def("element", [](const Loan& loan) { return name_of(loan.view().type); });
   bind_kernel(module);
   bind_plan(module);
-  module.def("parse", [](std::string_view text) { return without_gil([&] { return parse(text); }); });
-  module.def("load", [](const std::string& path) { return without_gil([&] { return load(path); }); });
+  module.def("parse", [](std::string_view text, std::string_view name) {
+    return without_gil([&] { return parse(text, "<kernel>", name); });
+  });
+  module.def("load", [](const std::string& path, std::string_view name) {
+    return without_gil([&] { return load(path, name); });
+  });
   module.def("version", version);
   module.def("zeros", zeros);
   module.def("register_torch", register_torch);

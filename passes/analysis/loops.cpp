@@ -230,7 +230,11 @@ bool stores_once_per_cell(const Stmt& root, const Buffer& buffer) {
     const auto* node = stmt.as<Store>();
     if (node != nullptr && node->buffer == buffer)
       return store(buffer, node->indices, number(0, buffer->type));
-    return node != nullptr || stmt.as<Barrier>() != nullptr ? sequence({}) : stmt;
+    if (const auto* repeated = stmt.as<While>())
+      return loop(make_var("turn"), range(integer(0), integer(2)), LoopKind::Serial, repeated->body);
+    const bool is_other_effect =
+        node != nullptr || stmt.as<Barrier>() != nullptr || stmt.as<FetchAdd>() != nullptr;
+    return is_other_effect ? sequence({}) : stmt;
   });
   const Ranges ranges = ranges_within(root);
   bool once = true;

@@ -160,6 +160,8 @@ class ShapeFinder {
       shape_.has_atomics = true;
       shape_.adds_in_fours = shape_.adds_in_fours && adds_in_fours(*node);
     }
+    if (const auto* fetch = stmt.as<FetchAdd>(); fetch != nullptr && fetch->target->space == Space::Local)
+      note({fetch->counter, fetch->indices, true, in_reduction, count});
     const auto* inner = stmt.as<For>();
     if (inner != nullptr) {
       const bool is_reduction = shape_.reduction && shape_.reduction->var == inner->var;

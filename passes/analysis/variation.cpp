@@ -47,6 +47,11 @@ void Variation::scan(const Stmt& stmt, Control& control) {
   } else if (const auto* copy = stmt.as<Copy>()) {
     read(copy->source);
     write(copy->target, operands, control);
+  } else if (const auto* fetch = stmt.as<FetchAdd>()) {
+    // Every iteration gets another value.
+    operands.insert(control.around.begin(), control.around.end());
+    write(fetch->counter, operands, control);
+    write(fetch->target, operands, control);
   } else {
     scan_inside(stmt, operands, control);
   }

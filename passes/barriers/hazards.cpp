@@ -48,7 +48,9 @@ std::vector<Stretch> path_of(const Outline& outline, const Hazard& hazard) {
 bool order_matters(const Access& first, const Access& second) {
   if (first.buffer != second.buffer || !(first.writes || second.writes)) return false;
   if (first.sharing != second.sharing || first.sharing == Sharing::Unknown) return true;
-  return first.sharing == Sharing::Atomic && first.op != second.op;
+  // The threads and iterations of one fetch take their turns in any order.
+  const bool is_seen = (first.fetches || second.fetches) && first.node != second.node;
+  return first.sharing == Sharing::Atomic && (first.op != second.op || is_seen);
 }
 
 Hazards::Hazards(const Outline& outline) : outline_(outline) {

@@ -197,8 +197,9 @@ class Legaliser {
     const Var live = make_var("live", Type::Bool);
     const Stmt body =
         sequence({let(live, condition, span), beginning, build_arm(node.arms[0], ref(live), ending)});
-    return make_stmt(While{make_expr(Vote{condition, cover_.widest_in(index)}, Type::Bool, span), body},
-                     span);
+    const Expr any_live = make_expr(Vote{condition, cover_.widest_in(index)}, Type::Bool, span);
+    const auto* written = node.stmt.as<While>();
+    return make_stmt(While{any_live, body, written != nullptr && written->may_not_end}, span);
   }
 
   void warn(int node, std::string_view consequence) {

@@ -300,11 +300,12 @@ class Walker {
           write({.buffer = fetch.counter,
                  .indices = evaluate_all(fetch.indices, guard.threads),
                  .op = StoreOp::Add,
-                 .sharing = Sharing::Atomic},
+                 .sharing = Sharing::Atomic,
+                 .fetches = true},
                 evaluate(fetch.amount, guard.threads), guard);
           write({.buffer = fetch.target,
                  .indices = evaluate_all(fetch.target_indices, guard.threads),
-                 .sharing = Sharing::Disjoint},
+                 .sharing = fetch.target->space == Space::Shared ? Sharing::Unknown : Sharing::Disjoint},
                 changing(fetch.target->type, 1), guard);
         },
         [&](const Prefetch& prefetch) { evaluate_all(prefetch.indices, guard.threads); },

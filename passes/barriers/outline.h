@@ -48,6 +48,7 @@ struct Access {
   bool writes = false;
   ir::StoreOp op = ir::StoreOp::Assign;
   ir::Sharing sharing = ir::Sharing::Unknown;
+  bool fetches = false;  // it also takes the value that the cell had
   ir::Span span;
 };
 

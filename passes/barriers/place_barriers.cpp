@@ -26,6 +26,11 @@ std::set<Buffer> buffers_to_watch(const Stmt& body) {
   visit_stmts(body, [&](const Stmt& stmt) {
     if (const auto* store = stmt.as<Store>()) note(store->buffer, store->sharing);
     if (const auto* copy = stmt.as<Copy>()) note(copy->target, copy->sharing);
+    // One that fills a table is the compiler's own, and needs no order.
+    if (const auto* fetch = stmt.as<FetchAdd>(); fetch != nullptr && fetch->target->space != Space::Global) {
+      note(fetch->counter, Sharing::Unknown);
+      note(fetch->target, Sharing::Unknown);
+    }
   });
   return watched;
 }

@@ -95,7 +95,8 @@ Stmt separate_control_loads(const Stmt& body, const std::set<Buffer>& watched) {
     const Buffer again = make_buffer("again", Type::Bool, Space::Local);
     const Stmt test = store(again, {}, loop->condition, stmt->span);
     return sequence(
-        {allocate(again), test, make_stmt(While{load(again), sequence({loop->body, test})}, stmt->span)});
+        {allocate(again), test,
+         make_stmt(While{load(again), sequence({loop->body, test}), loop->may_not_end}, stmt->span)});
   });
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/build.h"
+#include "ir/reducers.h"
 #include "passes/barriers/conflicts.h"
 
 namespace sparloom::passes::barriers {
@@ -99,6 +100,19 @@ const char* rivals_of(const Outline& outline, const Access& update) {
   return contested ? "blocks" : nullptr;
 }
 
+// A fetch's turns are also in no order from one iteration of a loop to the next.
+const char* rivals_of_fetch(const Outline& outline, const Access& fetch) {
+  int depth = 0;
+  for (const int node : outline.chain_to(fetch.node)) {
+    const Node& around = outline.nodes[node];
+    for (int distance = 1; around.is_loop() && distance <= 2 && distance < around.trips.high; ++distance) {
+      if (widest_conflict(fetch, fetch, {depth, distance, around.trips.high}).width > 1) return "threads";
+    }
+    depth += around.is_loop() ? 1 : 0;
+  }
+  return rivals_of(outline, fetch);
+}
+
 }  // namespace
 
 void refuse_certain_races(const Launch& launch, const Outline& outline, const OutlineRequest& request) {
@@ -112,12 +126,18 @@ void refuse_certain_races(const Launch& launch, const Outline& outline, const Ou
 Stmt make_shared_updates_atomic(const Outline& outline, bool deterministic, std::vector<Note>& remarks) {
   std::set<int> shared;
   for (const Access& update : outline.accesses) {
+    if (const char* rivals = update.fetches && deterministic ? rivals_of_fetch(outline, update) : nullptr) {
+      kernel_error(update.span,
+                   fmt::format("several {} may fetch from one cell of '{}' here, in an order that is not "
+                               "deterministic; a prefix sum of their counts gives each its place",
+                               rivals, update.buffer->name));
+    }
     const char* rivals =
         combines(update) && update.sharing == Sharing::Unknown ? rivals_of(outline, update) : nullptr;
     if (rivals == nullptr) continue;
     const std::string cause =
         fmt::format("several {} may update one cell of '{}' here", rivals, update.buffer->name);
-    const bool rounds = update.op == StoreOp::Add && is_float(update.buffer->type);
+    const bool rounds = accumulates(update.op) && is_float(update.buffer->type);
     if (rounds && deterministic) {
       kernel_error(update.span, cause +
                                     ", and an atomic sum of floats is not deterministic; give each a cell of "

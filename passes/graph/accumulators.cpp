@@ -25,7 +25,7 @@ using namespace ir;
 // Each cell takes a register, and a shuffle for each step of a merge.
 constexpr size_t kMostCells = 16;
 
-// Also reads `cell = max(cell, value)` and `cell = cell - value` as updates.
+// Also reads `cell = max(cell, value)`, `cell = cell * value` and `cell = cell - value` as updates.
 Store as_any_update(Store node) {
   const auto* parts = node.value.as<Binary>();
   if (node.op != StoreOp::Assign || parts == nullptr) return node;
@@ -35,8 +35,11 @@ Store as_any_update(Store node) {
   const Expr other = is_left ? parts->right : parts->left;
   if (parts->op == BinaryOp::Sub && is_left)
     return {node.buffer, node.indices, unary(UnaryOp::Negate, other), StoreOp::Add};
-  if (parts->op != BinaryOp::Max && parts->op != BinaryOp::Min) return as_update(std::move(node));
-  return {node.buffer, node.indices, other, parts->op == BinaryOp::Max ? StoreOp::Max : StoreOp::Min};
+  for (const StoreTraits& update : kStoreOps) {
+    if (update.key != StoreOp::Assign && update.combines == parts->op)
+      return {node.buffer, node.indices, other, update.key};
+  }
+  return node;
 }
 
 // Writes out the short loops that pick cells, as `for c in 0..3 { force[i, c] += ... }` does.

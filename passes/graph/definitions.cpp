@@ -64,7 +64,7 @@ class PlainLoopSearch {
       if (node_count(value) <= kLargestInlined) lets_[binding->var] = value;
     }
     if (const auto* outer = stmt.as<For>()) enter_loop(*outer, place);
-    if (stmt.as<If>() != nullptr) place.conditional = place.lazy = true;
+    if (stmt.as<If>() != nullptr || stmt.as<While>() != nullptr) place.conditional = place.lazy = true;
     for_each_child(stmt, [](const Expr&) {}, [&](const Stmt& child) { visit(child, place); });
   }
 

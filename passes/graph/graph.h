@@ -50,6 +50,11 @@ void add_zero_fills(ir::Module& module);
 // Makes a loop of launches of each in-order loop whose iterations hold enough parallel work.
 void repeat_launches(ir::Module& module, const ir::Options& options);
 
+// Frees the outer loops that hold a `fetch_add`, where that is safe and pays.
+ir::Stmt free_fetch_loops(const ir::Stmt& root, const ir::Options& options);
+// Does so in each nest, and makes a load and an update of each fetch that needs no atomic instruction.
+void place_fetches(ir::Module& module, const ir::Options& options);
+
 // Regroups sums of products, so that `place_definitions` can store a part that many terms have in common.
 void order_contractions(ir::Module& module);
 

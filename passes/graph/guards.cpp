@@ -7,6 +7,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/estimates.h"
 #include "passes/analysis/loops.h"
+#include "passes/analysis/places.h"
 #include "passes/graph/graph.h"
 
 namespace sparloom::passes {
@@ -98,12 +99,15 @@ class Guards {
     Stmt result = map_children(
         stmt, [&](const Expr& expr) { return guard(expr); }, [&](const Stmt& child) { return guard(child); });
     if (const auto* binding = result.as<Let>()) ranges_.define(binding->var, binding->value);
-    if (result.as<Store>() == nullptr) return result;
-    Store node = *result.as<Store>();
-    node.indices = guard_indices(node.buffer, node.indices, stmt->span);
-    if (const Expr faults = faults_if_empty(node.buffer, node.indices))
-      return branch(less(faults, integer(0)), {}, {}, stmt->span);
-    return make_stmt(std::move(node), stmt->span);
+    Expr faults;
+    result = with_places_changed(result, [&](const Buffer& buffer, std::vector<Expr>& indices) {
+      indices = guard_indices(buffer, indices, stmt->span);
+      if (!faults) faults = faults_if_empty(buffer, indices);
+    });
+    if (!faults) return result;
+    if (const auto* fetch = result.as<FetchAdd>())
+      return store(fetch->target, fetch->target_indices, cast(fetch->target->type, faults), stmt->span);
+    return branch(less(faults, integer(0)), {}, {}, stmt->span);
   }
 
  private:

@@ -116,9 +116,11 @@ class NestSplitter {
                  .body = branch(condition, stmt, {}, stmt->span)};
     bool named = false;
     visit_stmts(stmt, [&](const Stmt& inner) {
-      const auto* node = inner.as<Store>();
-      if (node == nullptr || node->buffer->space != Space::Global) return;
-      if (!std::exchange(named, true)) nest.name = node->buffer->name;
+      const Buffer target = inner.as<Store>() != nullptr      ? inner.as<Store>()->buffer
+                            : inner.as<FetchAdd>() != nullptr ? inner.as<FetchAdd>()->counter
+                                                              : Buffer();
+      if (!target || target->space != Space::Global) return;
+      if (!std::exchange(named, true)) nest.name = target->name;
       const std::string line = source_line(inner->span);
       if (!line.empty() && std::ranges::find(nest.heading, line) == nest.heading.end())
         nest.heading.push_back(line);

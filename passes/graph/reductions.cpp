@@ -46,6 +46,8 @@ bool uses_any(const Expr& expr, const std::set<Var>& vars) {
   return expr && std::ranges::any_of(free_vars(expr), [&](const Var& var) { return vars.contains(var); });
 }
 
+Expr is_finite(const Expr& value) { return less(unary(UnaryOp::Abs, value), number(INFINITY, value->type)); }
+
 bool is_walk_length(const Expr& expr) {
   const auto* node = expr.as<Reduce>();
   return node != nullptr && node->op == ReduceOp::Sum && !node->filter && !node->empty &&
@@ -269,7 +271,12 @@ class Extractor {
     Feed& feed = fold_->feeds[mean->second];
     if (!same_expr(feed.element[0], is_reversed ? gap->right : gap->left) || !same_expr(feed.filter, filter))
       return {};
-    const Type type = value->type;
+    return add_spread(feed);
+  }
+
+  // Has the feed of a sum follow its terms' squared distances from their mean too, and gives their sum.
+  Expr add_spread(Feed& feed) const {
+    const Type type = feed.element[0]->type;
     std::vector<Buffer>& state = feed.accumulator.state;
     if (state.size() == 1) {
       feed.accumulator.reducer = spread_reducer(type, count_type());
@@ -278,8 +285,16 @@ class Extractor {
       feed.element.insert(feed.element.end(), {number(0, type), integer(1, count_type())});
     }
     // An infinite term's distance from an infinite mean is NaN.
-    return select(less(unary(UnaryOp::Abs, load(state[0])), number(INFINITY, type)), load(state[1]),
-                  number(NAN, type));
+    return select(is_finite(load(state[0])), load(state[1]), number(NAN, type));
+  }
+
+  // Has the feed of a maximum also sum `term`, weighted as in a softmax, and gives that sum.
+  static Expr add_scaled_sum(Feed& feed, const Expr& rate, const Expr& term) {
+    feed.rate = rate;
+    feed.accumulator.reducer = softmax_reducer(term->type, feed.element.size(), rate);
+    feed.accumulator.state.push_back(make_buffer("scaled_sum", term->type, Space::Local));
+    feed.element.push_back(term);
+    return load(feed.accumulator.state.back());
   }
 
   // A sum of exp((x - max(x)) * rate) * rest joins the loop of that maximum as a running softmax. Gives the
@@ -301,14 +316,10 @@ class Extractor {
     Feed* feed = weight.feed;
     if (feed == nullptr || (feed->element.size() > 1 && !same_expr(feed->rate, weight.rate))) return {};
     const Type type = value->type;
-    feed->rate = weight.rate;
-    feed->accumulator.reducer = softmax_reducer(type, feed->element.size(), weight.rate);
-    feed->accumulator.state.push_back(make_buffer("scaled_sum", type, Space::Local));
-    feed->element.push_back(multiply({}, inside, type));
+    const Expr scaled = add_scaled_sum(*feed, weight.rate, multiply({}, inside, type));
     // Under an infinite peak, the peak's own term is exp(NaN).
-    const Expr finite = less(unary(UnaryOp::Abs, load(feed->accumulator.state[0])), number(INFINITY, type));
-    const Expr sum =
-        select(finite, multiply(load(feed->accumulator.state.back()), outside, type), number(NAN, type));
+    const Expr sum = select(is_finite(load(feed->accumulator.state[0])), multiply(scaled, outside, type),
+                            number(NAN, type));
     return select(less(integer(0), count(filter)), sum, number(0, type));
   }
 
@@ -355,6 +366,16 @@ class Extractor {
         if (!pending.node.empty) fold_->means[pending.result] = fold_->feeds.size();
         const Expr sum = add_feed(ReduceOp::Sum, "sum", filter, {value});
         return sum / cast(type, maximum(count(filter), integer(1)));
+      }
+      case ReduceOp::Variance: {
+        add_feed(ReduceOp::Sum, "sum", filter, {value});
+        const Expr squares = add_spread(fold_->feeds.back());
+        return squares / cast(type, maximum(count(filter), integer(1)));
+      }
+      case ReduceOp::LogSumExp: {
+        const Expr peak = add_feed(ReduceOp::Max, "highest", filter, {value});
+        const Expr sum = add_scaled_sum(fold_->feeds.back(), {}, number(1, type));
+        return select(is_finite(peak), peak + unary(UnaryOp::Log, sum), peak);
       }
       case ReduceOp::ArgMax:
       case ReduceOp::ArgMin:

@@ -26,7 +26,7 @@ using Terms = std::function<Expr(const Expr&)>;
 // Writes the nests that store running totals, for each point of the other axes.
 class ScanWriter {
  public:
-  ScanWriter(std::vector<For> others, StoreOp op, Type type, Span span, Module& module,
+  ScanWriter(std::vector<For> others, ReduceOp op, Type type, Span span, Module& module,
              const Options& options)
       : others_(std::move(others)),
         op_(op),
@@ -54,8 +54,7 @@ class ScanWriter {
     const Terms totals = stored(
         name + "_chunks",
         [&](const Expr& chunk) {
-          return make_expr(Reduce{reduction_for(op_), position, chunk_at(chunk), {}, terms(ref(position))},
-                           type_, span_);
+          return make_expr(Reduce{op_, position, chunk_at(chunk), {}, terms(ref(position))}, type_, span_);
         },
         chunks);
     const Terms carried = scan(name + "_carry", totals, chunks);
@@ -74,17 +73,31 @@ class ScanWriter {
     return reader_of(array);
   }
 
-  Expr identity() const { return plain_reducer(reduction_for(op_), type_)->identity[0]; }
+  Expr identity() const {
+    return plain_reducer(op_ == ReduceOp::LogSumExp ? ReduceOp::Max : op_, type_)->identity[0];
+  }
 
   std::vector<Nest> nests;
 
  private:
+  Stmt add_to(const Buffer& total, const Expr& term) const {
+    if (const std::optional<StoreOp> op = store_for(op_))
+      return store(total, {}, combine(*op, load(total), term), span_);
+    // The logarithm of a sum of two exponentials. Equal infinities have no difference.
+    const Var next = make_var("term", type_);
+    const Expr gap =
+        select(equal(load(total), ref(next)), number(0, type_), unary(UnaryOp::Abs, load(total) - ref(next)));
+    const Expr rise = unary(UnaryOp::Log1p, unary(UnaryOp::Exp, unary(UnaryOp::Negate, gap)));
+    return sequence(
+        {let(next, term, span_), store(total, {}, maximum(load(total), ref(next)) + rise, span_)});
+  }
+
   Stmt run_through(const Buffer& running, const Terms& terms, const Expr& start,
                    const Range& positions) const {
     const Buffer total = make_buffer("total", type_, Space::Local);
     const Var position = make_var("position");
-    const Stmt step = sequence({store(total, {}, combine(op_, load(total), terms(ref(position))), span_),
-                                store(running, indices_at(ref(position)), load(total), span_)});
+    const Stmt step = sequence(
+        {add_to(total, terms(ref(position))), store(running, indices_at(ref(position)), load(total), span_)});
     return sequence(
         {allocate(total), store(total, {}, start), loop(position, positions, LoopKind::Serial, step, span_)});
   }
@@ -113,7 +126,7 @@ class ScanWriter {
   }
 
   std::vector<For> others_;
-  StoreOp op_;
+  ReduceOp op_;
   Type type_;
   Span span_;
   Module& module_;
@@ -152,11 +165,11 @@ std::vector<Nest> place_scan(const Definition& definition, Nest& nest, Module& m
                              const Options& options) {
   const Reduce& node = definition.node();
   const Type type = definition.value->type;
-  const std::optional<StoreOp> op =
-      store_for(node.op == ReduceOp::Mean && !node.filter ? ReduceOp::Sum : node.op);
+  const ReduceOp op = node.op == ReduceOp::Mean && !node.filter ? ReduceOp::Sum : node.op;
+  const bool is_one_number = store_for(op) || op == ReduceOp::LogSumExp;
   const auto* bounds = std::get_if<Range>(&node.domain);
-  if (!op || type == Type::Bool || (node.empty && node.filter) || bounds == nullptr || is_static(*bounds) ||
-      as_integer(bounds->step) != 1)
+  if (!is_one_number || type == Type::Bool || (node.empty && node.filter) || bounds == nullptr ||
+      is_static(*bounds) || as_integer(bounds->step) != 1)
     return {};
   std::optional<std::vector<For>> box = box_of(definition);
   if (!box || points_of(*box) > visits_of(definition)) return {};
@@ -167,7 +180,7 @@ std::vector<Nest> place_scan(const Definition& definition, Nest& nest, Module& m
   if (!scan) return {};
   std::erase_if(*box, [&](const For& outer) { return outer.var == scan->loop; });
 
-  ScanWriter writer(*box, *op, type, definition.value->span, module, options);
+  ScanWriter writer(*box, op, type, definition.value->span, module, options);
   const std::string name = fmt::format("{}_{}", nest.name, kReduceOps[node.op].word);
   Terms terms = [&](const Expr& position) {
     const Expr term = node.filter ? select(node.filter, node.value, writer.identity()) : node.value;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/build.h"
+#include "ir/reducers.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
 #include "passes/graph/graph.h"
@@ -14,12 +15,12 @@ namespace {
 
 using namespace ir;
 
-// The buffers that are added to in a type wider than their own, with the widest such type.
+// The buffers that are added to or multiplied in a type wider than their own, with the widest such type.
 std::map<Buffer, Type> narrow_targets(const Stmt& root) {
   std::map<Buffer, Type> targets;
   visit_stmts(root, [&](const Stmt& stmt) {
     const auto* node = stmt.as<Store>();
-    if (node == nullptr || node->op != StoreOp::Add || node->value->type == node->buffer->type) return;
+    if (node == nullptr || !accumulates(node->op) || node->value->type == node->buffer->type) return;
     Type& widest = targets.try_emplace(node->buffer, node->value->type).first->second;
     if (size_in_bytes(node->value->type) > size_in_bytes(widest)) widest = node->value->type;
   });
@@ -38,8 +39,8 @@ Stmt redirect(const Stmt& root, const Buffer& narrow, const Buffer& wide) {
       return allocate(wide, memory->zeroed);
     const auto* node = stmt.as<Store>();
     if (node == nullptr || node->buffer != narrow) return stmt;
-    const Expr value = cast(
-        wide->type, cast(node->op == StoreOp::Add ? wide->type : compute_type(narrow->type), node->value));
+    const Expr value =
+        cast(wide->type, cast(accumulates(node->op) ? wide->type : compute_type(narrow->type), node->value));
     return make_stmt(Store{wide, node->indices, value, node->op, node->sharing}, stmt->span);
   });
 }
@@ -91,8 +92,7 @@ void widen(Nest nest, Module& module) {
   const bool adds_in_place = has_bound_loops(nest.body);
   nest.body = rewrite_stmts(nest.body, [&](const Stmt& stmt) {
     const auto* node = stmt.as<Store>();
-    if (node == nullptr || node->op != StoreOp::Add ||
-        (node->buffer->space == Space::Global && !adds_in_place))
+    if (node == nullptr || !accumulates(node->op) || (node->buffer->space == Space::Global && !adds_in_place))
       return stmt;
     Store narrowed = *node;
     narrowed.value = cast(compute_type(node->buffer->type), node->value);

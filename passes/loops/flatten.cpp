@@ -2,6 +2,7 @@
 
 #include "ir/build.h"
 #include "ir/traverse.h"
+#include "passes/analysis/places.h"
 #include "passes/analysis/ranges.h"
 #include "passes/loops/loops.h"
 
@@ -37,23 +38,9 @@ std::vector<Expr> offset_of(const Buffer& buffer, const std::vector<Expr>& indic
 // Maps the index lists of a statement or a load. `map` also learns whether the access is in range.
 template <class Map>
 Stmt map_indices(const Stmt& stmt, const Map& map) {
-  auto node = stmt->node;
-  if (auto* store = std::get_if<Store>(&node)) {
-    store->indices = map(store->buffer, store->indices, true);
-  } else if (auto* copy = std::get_if<Copy>(&node)) {
-    copy->target_indices = map(copy->target, copy->target_indices, true);
-    copy->source_indices = map(copy->source, copy->source_indices, true);
-  } else if (auto* fetch = std::get_if<FetchAdd>(&node)) {
-    fetch->target_indices = map(fetch->target, fetch->target_indices, true);
-    fetch->indices = map(fetch->counter, fetch->indices, true);
-  } else if (auto* hint = std::get_if<Prefetch>(&node)) {
-    hint->indices = map(hint->buffer, hint->indices, false);
-  } else if (auto* arrive = std::get_if<Arrive>(&node)) {
-    arrive->indices = map(arrive->counter, arrive->indices, true);
-  } else {
-    return stmt;
-  }
-  return make_stmt(std::move(node), stmt->span);
+  return with_places_changed(stmt, [&](const Buffer& buffer, std::vector<Expr>& indices) {
+    indices = map(buffer, indices, stmt.as<Prefetch>() == nullptr);
+  });
 }
 
 // Ranges sees the original tree. Every expression keeps its type, through a widening cast if need be, which

@@ -6,6 +6,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/linear.h"
 #include "passes/analysis/loops.h"
+#include "passes/analysis/places.h"
 #include "passes/analysis/simplify.h"
 #include "passes/analysis/variation.h"
 #include "passes/loops/loops.h"
@@ -100,16 +101,11 @@ class Interleaver {
   }
 
   Stmt rewritten(const Stmt& stmt) const {
-    auto node = map_children(
-                    stmt, [&](const Expr& expr) { return rewritten(expr); },
-                    [&](const Stmt& child) { return rewritten(child); })
-                    ->node;
-    if (auto* target = std::get_if<Store>(&node)) add_lane_index(target->buffer, target->indices);
-    if (auto* copy = std::get_if<Copy>(&node)) {
-      add_lane_index(copy->target, copy->target_indices);
-      add_lane_index(copy->source, copy->source_indices);
-    }
-    return make_stmt(std::move(node), stmt->span);
+    const Stmt inside = map_children(
+        stmt, [&](const Expr& expr) { return rewritten(expr); },
+        [&](const Stmt& child) { return rewritten(child); });
+    return with_places_changed(
+        inside, [&](Buffer& buffer, std::vector<Expr>& indices) { add_lane_index(buffer, indices); });
   }
 
   // How many lanes one access can serve: at least 2, or 0.

@@ -7,6 +7,7 @@
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
+#include "passes/analysis/places.h"
 #include "passes/schedule/rewrites.h"
 
 namespace sparloom::passes {
@@ -75,10 +76,11 @@ Stmt Fission::with_arrays(const Stmt& root) const {
       return store(values_.at(binding->var), {turn}, binding->value, stmt->span);
     if (const auto* memory = stmt.as<Allocate>(); memory != nullptr && locals_.contains(memory->buffer))
       return sequence({});
-    const auto* write = stmt.as<Store>();
-    if (write == nullptr || !locals_.contains(write->buffer)) return stmt;
-    return make_stmt(Store{locals_.at(write->buffer), in_turn(write->indices), write->value, write->op},
-                     stmt->span);
+    return with_places_changed(stmt, [&](Buffer& buffer, std::vector<Expr>& indices) {
+      if (!locals_.contains(buffer)) return;
+      buffer = locals_.at(buffer);
+      indices = in_turn(indices);
+    });
   });
 }
 

@@ -97,7 +97,7 @@ Stmt with_padded_team(const Stmt& lanes, const Stmt& nest) {
     const auto test = stmt.as<If>() != nullptr ? as_tile_test(*stmt.as<If>(), nest) : std::nullopt;
     if (test && is_whole(*test)) return stmt.as<If>()->then_body;
     if (!test || test->turn != lanes.as<For>()->var || !divides(test->step, *test) ||
-        reads_its_output_early(stmt))
+        reads_its_output_early(stmt) || contains_stmt<FetchAdd>(stmt))
       return stmt;
     is_padded = true;
     return with_idle_lanes_repeating(stmt, *test);

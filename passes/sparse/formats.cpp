@@ -6,6 +6,7 @@
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
+#include "passes/analysis/places.h"
 #include "passes/graph/steps.h"
 #include "passes/sparse/entry_groups.h"
 #include "passes/sparse/level_arrays.h"
@@ -47,10 +48,8 @@ class FormatLowering {
     }
     Stmt result = map_children(
         stmt, [&](const Expr& expr) { return lower(expr); }, [&](const Stmt& child) { return lower(child); });
-    if (result.as<Store>() == nullptr) return result;
-    Store node = *result.as<Store>();
-    locate(node.buffer, node.indices);
-    return make_stmt(std::move(node), stmt->span);
+    return with_places_changed(result,
+                               [&](Buffer& buffer, std::vector<Expr>& indices) { locate(buffer, indices); });
   }
 
   Expr lower(const Expr& root) {

@@ -7,6 +7,7 @@
 
 #include "ir/build.h"
 #include "ir/evaluate.h"
+#include "ir/reducers.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loop_tree.h"
 #include "passes/analysis/loops.h"
@@ -155,7 +156,7 @@ bool adds_to_narrow_cells(const Stmt& root) {
   bool found = false;
   visit_stmts(root, [&](const Stmt& stmt) {
     const auto* node = stmt.as<Store>();
-    found = found || (node != nullptr && node->op == StoreOp::Add && node->buffer->space == Space::Global &&
+    found = found || (node != nullptr && accumulates(node->op) && node->buffer->space == Space::Global &&
                       node->value->type != node->buffer->type);
   });
   return found;

@@ -10,6 +10,7 @@
 #include "passes/analysis/loop_tree.h"
 #include "passes/analysis/loops.h"
 #include "passes/graph/graph.h"
+#include "passes/graph/shared_updates.h"
 #include "passes/graph/steps.h"
 #include "passes/sparse/scatter.h"
 #include "passes/sparse/sparse.h"
@@ -120,47 +121,11 @@ StoreNest with_inner_loops_reduced(StoreNest nest) {
   return nest;
 }
 
-// The global tensors that the loop only ever updates, each by one operator.
-std::set<Buffer> accumulated_in(const Stmt& loop) {
-  std::map<Buffer, std::set<StoreOp>> ops;
-  visit_stmts(loop, [&](const Stmt& stmt) {
-    if (const auto* node = stmt.as<Store>()) ops[node->buffer].insert(node->op);
-  });
-  for (const Access& access : accesses_of(loop)) {
-    if (!access.writes) ops.erase(access.buffer);
-  }
-  std::set<Buffer> found;
-  for (const auto& [buffer, used] : ops) {
-    if (buffer->space == Space::Global && used.size() == 1 && !used.contains(StoreOp::Assign))
-      found.insert(buffer);
-  }
-  return found;
-}
-
 // The loop as a free one, if atomic updates are all that its iterations have in common. Else null.
 Stmt with_atomics(const Stmt& loop, const Ranges& ranges) {
-  std::set<Buffer> shared = accumulated_in(loop);
+  std::set<Buffer> shared = write_only_in(loop, /*may_assign=*/false);
   std::erase_if(shared, [&](const Buffer& buffer) { return stores_once_per_cell(loop, buffer); });
-  const auto change_updates = [&](const std::function<Stmt(Store, const Span&)>& change) {
-    return rewrite_stmts(loop, [&](const Stmt& stmt) {
-      const auto* node = stmt.as<Store>();
-      return node != nullptr && shared.contains(node->buffer) ? change(*node, stmt->span) : stmt;
-    });
-  };
-  const Stmt reads_alone = change_updates([](Store node, const Span&) {
-    node.indices.push_back(node.value);
-    std::vector<Stmt> reads;
-    reads.reserve(node.indices.size());
-    for (const Expr& part : node.indices) reads.push_back(let(make_var("part", part->type), part));
-    return sequence(reads);
-  });
-  if (shared.empty() || !has_independent_iterations(*reads_alone.as<For>(), ranges)) return {};
-  For freed = *change_updates([](Store node, const Span& span) {
-                 node.sharing = Sharing::Atomic;
-                 return make_stmt(std::move(node), span);
-               }).as<For>();
-  freed.kind = LoopKind::Free;
-  return make_stmt(std::move(freed), loop->span);
+  return freed_by_sharing(loop, shared, ranges);
 }
 
 // Atomics cost the same bits on every run, so they are only for a long loop on a GPU that would stand idle.
@@ -197,7 +162,8 @@ void free_loop_scatters(Module& module, const Options& options) {
         if (options.backend == Backend::Cpu) stores = with_inner_loops_reduced(stores);
         nest.body = stores.around(stores.store);
         nest.any_order = true;
-      } else if (options.backend == Backend::Cuda && !options.deterministic) {
+      } else if (options.backend == Backend::Cuda && !options.deterministic &&
+                 !contains_stmt<FetchAdd>(nest.body)) {
         nest.body = free_by_atomics(nest.body, options.gpu);
       }
     }

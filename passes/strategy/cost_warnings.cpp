@@ -41,8 +41,9 @@ CostWarnings::CostWarnings(Module& module, const Options& options) : module_(mod
       const Expr end = substitute(repeat->end, middles);
       middles[repeat->var] = (begin + end) / 2;
       // A count that the caller passes may well be small, and then no warning would be true.
-      const double trips =
-          is_static(end - begin) ? static_cast<double>(std::max<int64_t>(estimate(end - begin), 0)) : 1;
+      const double trips = !repeat->flag && is_static(end - begin)
+                               ? static_cast<double>(std::max<int64_t>(estimate(end - begin), 0))
+                               : 1;
       host_loops_[open.emplace_back(repeat->var)] = {repeat->var, trips};
     }
     if (std::holds_alternative<EndRepeat>(step)) open.pop_back();

@@ -71,6 +71,8 @@ Choices write_strided_columns(ScheduleWriter writer, const Shape& shape, size_t 
 
 Choices write_strided_rows(ScheduleWriter writer, const Shape& shape, size_t dependent) {
   constexpr int64_t kFewestLanes = 4;
+  // A list of rows, such as a frontier, is shared out as rows are.
+  if (dependent == 0 && shape.free.size() > 1 && !shape.free[1].is_static) dependent = 1;
   std::vector<Var> outer;
   outer.reserve(dependent);
   for (size_t at = 0; at < dependent; ++at) outer.push_back(shape.free[at].var);

@@ -155,8 +155,39 @@ class Binder {
   Stmt bind(const Stmt& stmt, Axes bound) {
     if (stmt.as<Block>()) return bind_block(stmt, bound);
     if (const auto* loop = stmt.as<For>(); loop && is_bound_loop(loop->kind)) return bind_loop(stmt, bound);
+    if (const auto* fetch = stmt.as<FetchAdd>(); fetch != nullptr && fetch->target->space == Space::Local)
+      return fetch_once(stmt, bound);
     const Axes axes = axes_to_guard(stmt, bound, {}).value_or(Axes());
     return guard(bind_children(stmt, bound | axes), axes, stmt->span);
+  }
+
+  // Outside an axis's loops its first thread fetches, and passes the value to the others.
+  Stmt fetch_once(const Stmt& stmt, Axes bound) const {
+    FetchAdd fetch = *stmt.as<FetchAdd>();
+    const Axes idle = present_ & ~bound;
+    if ((idle & kBlockAxes).any() && fetch.counter->space == Space::Global) {
+      kernel_error(stmt->span,
+                   "blocks cannot share the value of a 'fetch_add'; move it inside every block loop, "
+                   "or before the 'shared' and 'local' declarations of this launch");
+    }
+    if ((idle & ~kBlockAxes).none()) return stmt;
+    std::vector<Expr> shape = {integer(slot_.count)};
+    std::vector<Expr> cell = {slot_.index};
+    for (size_t axis = 3; axis < bound.size(); ++axis) {
+      if (!present_[axis] || !bound[axis]) continue;
+      shape.push_back(extents_[axis]);
+      cell.push_back(index_on(axis));
+    }
+    const Buffer passed = make_buffer({.name = fetch.counter->name + "_fetched",
+                                       .type = fetch.target->type,
+                                       .space = Space::Shared,
+                                       .shape = shape,
+                                       .span = stmt->span});
+    const Stmt take = store(fetch.target, fetch.target_indices, load(passed, cell, stmt->span), stmt->span);
+    fetch.target = passed;
+    fetch.target_indices = cell;
+    return sequence(
+        {allocate(passed), guard(make_stmt(fetch, stmt->span), idle & ~kBlockAxes, stmt->span), take});
   }
 
   // Gives the iterations of a short jammed loop cells of their own through which warps merge.

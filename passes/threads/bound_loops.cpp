@@ -177,6 +177,7 @@ class CopyCheck {
       note_write(copy->target, bound, stmt->span);
       reads_.push_back({copy->source, bound, stmt->span});
     }
+    if (const auto* fetch = stmt.as<FetchAdd>()) note_write(fetch->counter, bound, stmt->span);
     Axes inside = bound;
     if (const auto* loop = stmt.as<For>(); loop && is_bound_loop(loop->kind)) {
       inside.set(axis_of(loop->kind));

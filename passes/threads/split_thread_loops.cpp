@@ -9,6 +9,7 @@
 #include "ir/build.h"
 #include "ir/effects.h"
 #include "ir/traverse.h"
+#include "passes/analysis/places.h"
 #include "passes/threads/bound_loops.h"
 #include "passes/threads/thread_loops.h"
 #include "passes/threads/threads.h"
@@ -142,11 +143,11 @@ class Splitter {
     Stmt result = map_children(
         stmt, [&](const Expr& expr) { return use_copies(expr); },
         [&](const Stmt& child) { return use_copies(child); });
-    if (!result.as<Store>() || !copies_.contains(result.as<Store>()->buffer)) return result;
-    Store write = *result.as<Store>();
-    write.buffer = copies_.at(write.buffer);
-    write.indices.push_back(ref(loops_.thread()));
-    return make_stmt(std::move(write), stmt->span);
+    return with_places_changed(result, [&](Buffer& buffer, std::vector<Expr>& indices) {
+      if (!copies_.contains(buffer)) return;
+      buffer = copies_.at(buffer);
+      indices.push_back(ref(loops_.thread()));
+    });
   }
 
   Stmt in_every_thread(const Stmt& region) const {

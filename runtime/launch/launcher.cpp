@@ -32,6 +32,10 @@ ArrayArgument array_for(const ir::Buffer& buffer, const ir::Module& module, cons
   return {own->second.data.get(), {0, own->second.elements - 1}};
 }
 
+const void* flag_of(const ir::Repeat& repeat, const Resources& resources) {
+  return repeat.flag ? resources.memory.at(repeat.flag).data.get() : nullptr;
+}
+
 // Null unless the variable is a scalar parameter.
 const ir::ScalarBinding* parameter_in(const ir::Module& module, const ir::Var& var) {
   const auto scalar = std::ranges::find(module.scalars, var, &ir::ScalarBinding::var);
@@ -59,7 +63,7 @@ Launcher::Launcher(const ir::Module& module, Phase phase, const Executables& cod
       for (const ir::Expr& bound : {repeat->begin, repeat->end, repeat->step}) follow_scalars(module, bound);
       environment_.values[repeat->var] = 0;
       open_loops.push_back(loops_.size());
-      loops_.push_back({repeat, launches_.size()});
+      loops_.push_back({.repeat = repeat, .first = launches_.size(), .flag = flag_of(*repeat, resources)});
     } else if (std::holds_alternative<ir::EndRepeat>(step)) {
       Loop& loop = loops_.at(open_loops.back());
       loop.end = launches_.size();
@@ -136,7 +140,10 @@ void Launcher::add_scalar(const ir::Module& module, const ir::Var& var, const Ar
 
 void Launcher::resize(const ir::Module& module, const Arguments& arguments, const Resources& resources) {
   for (const auto& [var, value] : resources.environment.values) environment_.values[var] = value;
-  for (const Loop& loop : loops_) environment_.values[loop.repeat->var] = 0;
+  for (Loop& loop : loops_) {
+    environment_.values[loop.repeat->var] = 0;
+    loop.flag = flag_of(*loop.repeat, resources);
+  }
   for (Prepared& step : launches_) {
     size_t place = step.first_argument;
     for (const ir::LaunchBuffer& argument : step.launch->buffers) {
@@ -173,6 +180,20 @@ void Launcher::run_launch(Prepared& step, FaultChannel& faults, Stream stream) {
   step.executable->run(call);
 }
 
+bool Launcher::goes_on(const Loop& loop, FaultChannel& faults, Stream stream) const {
+  if (!loop.repeat->flag) return true;
+  if (environment_.values.at(loop.repeat->var) == settings_.most_turns) {
+    ir::kernel_error(
+        loop.repeat->flag->span,
+        fmt::format("the simulator gave up on this loop after {} iterations", settings_.most_turns));
+  }
+  uint8_t flag = 0;
+  settings_.memory->download(&flag, loop.flag, sizeof(flag), stream);
+  // The values that stand in after a failed check might keep the loop going for ever.
+  faults.throw_if_faulted(stream);
+  return flag != 0;
+}
+
 void Launcher::run_range(size_t first, size_t end, std::span<const Loop> loops, FaultChannel& faults,
                          Stream stream) {
   for (; !loops.empty(); loops = loops.subspan(1 + loops[0].inner)) {
@@ -181,7 +202,8 @@ void Launcher::run_range(size_t first, size_t end, std::span<const Loop> loops, 
     const int64_t last = ir::evaluate(loop.repeat->end, environment_);
     const int64_t step = ir::evaluate(loop.repeat->step, environment_);
     int64_t& turn = environment_.values.at(loop.repeat->var);
-    for (turn = ir::evaluate(loop.repeat->begin, environment_); turn < last;) {
+    for (turn = ir::evaluate(loop.repeat->begin, environment_);
+         turn < last && goes_on(loop, faults, stream);) {
       for (const size_t place : loop.places) arguments_[place] = static_cast<uint64_t>(turn);
       run_range(loop.first, loop.end, loops.subspan(1, loop.inner), faults, stream);
       if (__builtin_add_overflow(turn, step, &turn)) break;
@@ -192,6 +214,13 @@ void Launcher::run_range(size_t first, size_t end, std::span<const Loop> loops, 
 }
 
 void Launcher::run(FaultChannel& faults, Stream stream) {
+  for (const Loop& loop : loops_) {
+    if (!loop.repeat->flag || !settings_.memory->is_capturing(stream)) continue;
+    throw ir::UserError(
+        ir::ErrorKind::Argument, loop.repeat->flag->span,
+        "the host tests this loop's condition, so the run cannot be captured in a graph; a 'for' loop "
+        "of a fixed count around an 'if' can be");
+  }
   run_range(0, launches_.size(), loops_, faults, stream);
 }
 

@@ -34,6 +34,7 @@ struct LaunchSettings {
   WarningSink* warnings = nullptr;
   bool passes_bounds = false;
   DeviceMemory* memory = nullptr;  // through which the flags of repeats are read
+  int64_t most_turns = INT64_MAX;  // of a repeat with a flag
 };
 
 using Executables = std::vector<std::shared_ptr<const Executable>>;

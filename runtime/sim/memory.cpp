@@ -106,10 +106,9 @@ void Memory::store(int thread, const Instruction& at, int64_t offset, Value valu
 }
 
 Value Memory::fetch_add(int thread, const Instruction& at, int64_t offset, Value amount) {
-  const Array& array = array_for(thread, at, offset);
-  const Value old = read_element(array.type, array.global, offset);
-  update(thread, at, offset, amount);
-  return old;
+  const ir::Type type = arrays_[at.array].type;
+  const auto after = static_cast<uint64_t>(update(thread, at, offset, amount).integer);
+  return {.integer = ir::wrap_to(type, static_cast<int64_t>(after - static_cast<uint64_t>(amount.integer)))};
 }
 
 bool Memory::arrive(int thread, const Instruction& at, int64_t offset, int64_t expected) {

@@ -7,9 +7,18 @@
 namespace sparloom::driver {
 
 void Warnings::add(const ir::Note& warning) {
+  queue({warning.span.line, warning.message},
+        [&] { return ir::render("warning", warning.span, warning.message); });
+}
+
+void Warnings::add_report(const std::string& report) {
+  queue({0, report}, [&] { return report; });
+}
+
+void Warnings::queue(std::pair<int, std::string> key, const std::function<std::string()>& make_report) {
   const runtime::ForkSafeLock lock(mutex_);
-  if (!seen_.emplace(warning.span.line, warning.message).second) return;
-  queued_.push_back(ir::render("warning", warning.span, warning.message));
+  if (!seen_.insert(std::move(key)).second) return;
+  queued_.push_back(make_report());
   has_queued_.store(true, std::memory_order_release);
 }
 

@@ -20,6 +20,7 @@ class Warnings final : public runtime::WarningSink {
 
   // These only queue, so they may be called on any thread and in the middle of a run.
   void add(const ir::Note& warning) override;
+  void add_report(const std::string& report);
   void add_all(const std::vector<ir::Note>& warnings);
 
   // Hands over what is queued. Call it on the user's thread, with no lock held. If the callback throws, the
@@ -29,6 +30,7 @@ class Warnings final : public runtime::WarningSink {
   }
 
  private:
+  void queue(std::pair<int, std::string> key, const std::function<std::string()>& make_report);
   void deliver_queued();
 
   Callback callback_;

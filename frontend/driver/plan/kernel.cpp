@@ -1,5 +1,6 @@
 #include "sparloom/kernel.h"
 
+#include "frontend/driver/compile/instances.h"
 #include "frontend/driver/plan/plan.h"
 #include "frontend/dsl/access.h"
 #include "frontend/errors/errors.h"
@@ -9,6 +10,7 @@ namespace sparloom {
 Kernel::Kernel(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 void Kernel::run(Arguments arguments, Stream stream) const {
+  if (state_->instances) return instance(arguments).run(arguments, stream);
   guarded([&] { driver::call_directly(state_->compiler, arguments, stream); });
 }
 
@@ -17,10 +19,13 @@ void Kernel::check(Stream stream) const {
     runtime::FaultChannel& faults = *state_->compiler.device_state().faults;
     state_->compiler.backend().synchronize(stream);
     faults.throw_if_faulted(stream);
+    if (!state_->instances) return;
+    for (const Kernel& made : state_->instances->made_so_far()) made.check(stream);
   });
 }
 
 Plan Kernel::plan(Arguments arguments, const PlanOptions& options) const {
+  if (state_->instances) return instance(arguments).plan(arguments, options);
   return guarded([&] {
     return Plan(std::unique_ptr<Plan::State>(new Plan::State{driver::PlanCore(state_, arguments, options)}));
   });
@@ -38,9 +43,12 @@ const std::string& Kernel::name() const { return state_->compiler.signature().pr
 
 Target Kernel::target() const { return state_->compiler.target(); }
 
-const std::vector<Parameter>& Kernel::parameters() const { return state_->compiler.signature().parameters; }
+const std::vector<Parameter>& Kernel::parameters() const {
+  return state_->instances ? state_->instances->parameters() : state_->compiler.signature().parameters;
+}
 
 Extents Kernel::shape_of(std::string_view parameter, Arguments arguments, Stream stream) const {
+  if (state_->instances) return instance(arguments).shape_of(parameter, arguments, stream);
   return guarded([&] {
     const driver::Compiler& compiler = state_->compiler;
     const driver::Signature& signature = compiler.signature();
@@ -51,10 +59,20 @@ Extents Kernel::shape_of(std::string_view parameter, Arguments arguments, Stream
   });
 }
 
+Kernel Kernel::instance(Arguments arguments) const {
+  return state_->instances ? guarded([&] { return state_->instances->find(arguments); }) : *this;
+}
+
 Kernel compile(const Program& program, Target target, const CompileOptions& options) {
-  return guarded([&] {
+  const auto kernel_of = [&](ir::Program checked, std::shared_ptr<driver::Instances> instances) {
     return Kernel(std::shared_ptr<Kernel::State>(
-        new Kernel::State{driver::Compiler(checked_program(program), target, options)}));
+        new Kernel::State{driver::Compiler(std::move(checked), target, options), std::move(instances)}));
+  };
+  return guarded([&] {
+    if (written_kernel(program).type_parameters.empty() && options.types.empty())
+      return kernel_of(checked_program(program), nullptr);
+    const auto instances = std::make_shared<driver::Instances>(program, target, options);
+    return kernel_of(instances->typical_program(), instances->is_generic() ? instances : nullptr);
   });
 }
 

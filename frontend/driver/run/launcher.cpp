@@ -29,6 +29,8 @@ const void* memory_of(const ir::Buffer& stand_in, const Resources& resources) {
 
 Launcher make_launcher(Compiler& compiler, const Compiled& compiled, Launcher::Phase phase,
                        const Binding& binding, const Resources& resources) {
+  constexpr int64_t kMostSimulatedTurns = 1 << 14;
+  const bool is_simulated = compiler.target().kind == Target::Kind::sim;
   const bool is_setup = phase == Launcher::Phase::Setup;
   const void* stand_in = memory_of(is_setup ? compiled.stand_ins.setup : compiled.stand_ins.run, resources);
   return {compiled.module,
@@ -37,7 +39,7 @@ Launcher make_launcher(Compiler& compiler, const Compiled& compiled, Launcher::P
           arguments_of(binding),
           resources,
           {stand_in != nullptr ? stand_in : compiler.device_state().placeholder.get(), &compiler.warnings(),
-           compiler.target().kind == Target::Kind::sim}};
+           is_simulated, &compiler.backend(), is_simulated ? kMostSimulatedTurns : INT64_MAX}};
 }
 
 void resize_launcher(Launcher& launcher, const Compiled& compiled, const Binding& binding,

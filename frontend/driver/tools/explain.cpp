@@ -213,8 +213,9 @@ Json describe_launches(const std::vector<ir::Step>& steps, const Report& report)
   Json loops = Json::array();
   for (const ir::Step& step : steps) {
     if (const auto* repeat = std::get_if<ir::Repeat>(&step))
-      loops.push_back(
-          fmt::format("{} in {}..{}", repeat->var->name, formula_of(repeat->begin), formula_of(repeat->end)));
+      loops.push_back(repeat->flag ? "turn while " + repeat->flag->name
+                                   : fmt::format("{} in {}..{}", repeat->var->name, formula_of(repeat->begin),
+                                                 formula_of(repeat->end)));
     if (std::holds_alternative<ir::EndRepeat>(step)) loops.erase(loops.size() - 1);
     if (!std::holds_alternative<ir::Launch>(step)) continue;
     list.push_back(describe(std::get<ir::Launch>(step), report));

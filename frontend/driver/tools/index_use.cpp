@@ -43,6 +43,7 @@ class Tracer {
       note_access(store->buffer, store->indices);
       buffers_[store->buffer] |= follow(store->value);
     } else {
+      if (const auto* fetch = stmt.as<ir::FetchAdd>()) note_access(fetch->counter, fetch->indices);
       if (const auto* loop = stmt.as<ir::For>()) note_loop(loop->var, loop->domain);
       ir::for_each_child(
           stmt, [&](const ir::Expr& child) { follow(child); }, [&](const ir::Stmt& child) { follow(child); });

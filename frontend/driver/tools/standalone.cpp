@@ -159,7 +159,7 @@ bool can_be_left_out(const Parameter& parameter) {
 
 std::optional<std::string> first_open_size(const Kernel& kernel, Arguments arguments) {
   return guarded([&]() -> std::optional<std::string> {
-    const driver::Signature& signature = kernel.state().compiler.signature();
+    const driver::Signature& signature = kernel.instance(arguments).state().compiler.signature();
     const driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
     for (size_t at = 0; at < binding.sizes.size(); ++at) {
       if (!binding.sizes[at]) return signature.program.sizes[at]->name;

@@ -4,6 +4,7 @@
 
 #include "frontend/backend/gpu_machines.h"
 #include "frontend/driver/call/sizes.h"
+#include "frontend/driver/compile/instances.h"
 #include "frontend/driver/plan/plan.h"
 #include "frontend/errors/errors.h"
 #include "runtime/cache/disk_cache.h"
@@ -55,7 +56,13 @@ double measure(const Kernel& kernel, const std::function<void(Stream)>& work) {
 
 SetUpTimes set_up_times(const Plan& plan) { return driver::core_of(plan).times(); }
 
-double compile_seconds(const Kernel& kernel) { return kernel.state().compiler.seconds_compiling_for_calls(); }
+double compile_seconds(const Kernel& kernel) {
+  const Kernel::State& state = kernel.state();
+  double seconds = state.compiler.seconds_compiling_for_calls();
+  if (!state.instances) return seconds;
+  for (const Kernel& made : state.instances->made_so_far()) seconds += compile_seconds(made);
+  return seconds;
+}
 
 std::string info() {
   return guarded([] {
@@ -97,7 +104,7 @@ bool shape_uses(const Kernel& kernel, std::string_view parameter, std::string_vi
 
 Extents declared_shape(const Kernel& kernel, std::string_view parameter, Arguments arguments) {
   return guarded([&] {
-    const driver::Signature& signature = kernel.state().compiler.signature();
+    const driver::Signature& signature = kernel.instance(arguments).state().compiler.signature();
     const int found = signature.require_parameter(parameter);
     if (!signature.program.parameters[found].tensor)
       signature.refuse(found, "is a scalar, so it has no shape");

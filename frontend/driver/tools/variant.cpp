@@ -78,8 +78,9 @@ std::vector<std::string> stages() {
 }
 
 Variant Variant::direct(const Kernel& kernel, Arguments arguments) {
+  const Kernel typed = kernel.instance(arguments);
   return guarded([&] {
-    const driver::Compiler& compiler = kernel.state().compiler;
+    const driver::Compiler& compiler = typed.state().compiler;
     const driver::Signature& signature = compiler.signature();
     const driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
     driver::Survey survey(signature, binding, compiler.backend(), nullptr);
@@ -89,13 +90,14 @@ Variant Variant::direct(const Kernel& kernel, Arguments arguments) {
     }
     driver::Report report = preview(compiler, facts, binding, survey);
     report.for_one_call = true;
-    return variant_of(kernel, std::move(report));
+    return variant_of(typed, std::move(report));
   });
 }
 
 Variant Variant::planned(const Kernel& kernel, Arguments arguments, const PlanOptions& options) {
+  const Kernel typed = kernel.instance(arguments);
   return guarded([&] {
-    const driver::Compiler& compiler = kernel.state().compiler;
+    const driver::Compiler& compiler = typed.state().compiler;
     const driver::Signature& signature = compiler.signature();
     driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
     driver::Survey survey(signature, binding, compiler.backend(), options.stream);
@@ -107,7 +109,7 @@ Variant Variant::planned(const Kernel& kernel, Arguments arguments, const PlanOp
     const ir::Facts facts =
         driver::dynamic_facts(signature, binding, dynamic, driver::plan_facts(signature, binding, survey))
             .usual;
-    return variant_of(kernel, preview(compiler, facts, binding, survey));
+    return variant_of(typed, preview(compiler, facts, binding, survey));
   });
 }
 

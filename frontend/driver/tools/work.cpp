@@ -158,7 +158,7 @@ double bytes_of(const DenseView& view) {
 
 Work work_of(const Kernel& kernel, Arguments arguments) {
   return guarded([&] {
-    const driver::Compiler& compiler = kernel.state().compiler;
+    const driver::Compiler& compiler = kernel.instance(arguments).state().compiler;
     const driver::Signature& signature = compiler.signature();
     driver::Survey survey(signature, driver::bind_arguments(signature, arguments, std::nullopt),
                           compiler.backend(), nullptr);

@@ -97,6 +97,8 @@ typedef struct {
   const char* arch;
   /* Gets each of the kernel's warnings once. If it is null, they go to standard error. */
   void (*on_warning)(void* context, const char* report);
+  /* The kernel to take, if the text holds several. */
+  const char* name;
 } sparloom_compile_options;
 
 typedef struct {

@@ -112,6 +112,18 @@ class SPARLOOM_API Index : public Expr {
   explicit Index(std::string_view name, Location where = Location::current());
 };
 
+// An element type that a generic kernel takes from its arguments. Program::type_parameter makes one.
+class SPARLOOM_API TypeParameter {
+ public:
+  const std::string& name() const { return name_; }
+
+ private:
+  friend class Program;
+  explicit TypeParameter(std::string_view name) : name_(name) {}
+
+  std::string name_;
+};
+
 // A variable and what it runs over: the `for j in D` of a reduction or a loop.
 class SPARLOOM_API Over {
  public:
@@ -140,6 +152,8 @@ SPARLOOM_API Expr prod(const Operand& value, const Over& domain);
 SPARLOOM_API Expr max(const Operand& value, const Over& domain);
 SPARLOOM_API Expr min(const Operand& value, const Over& domain);
 SPARLOOM_API Expr mean(const Operand& value, const Over& domain);
+SPARLOOM_API Expr var(const Operand& value, const Over& domain);
+SPARLOOM_API Expr logsumexp(const Operand& value, const Over& domain);
 SPARLOOM_API Expr argmax(const Operand& value, const Over& domain);
 SPARLOOM_API Expr argmin(const Operand& value, const Over& domain);
 
@@ -148,12 +162,24 @@ SPARLOOM_API Expr min(const Operand& left, const Operand& right);
 SPARLOOM_API Expr ceil_div(const Operand& left, const Operand& right);
 SPARLOOM_API Expr select(const Operand& condition, const Operand& if_true, const Operand& if_false);
 SPARLOOM_API Expr cast(Type type, const Operand& value);
+SPARLOOM_API Expr cast(const TypeParameter& type, const Operand& value);
+SPARLOOM_API Expr pow(const Operand& base, const Operand& exponent);
+SPARLOOM_API Expr atan2(const Operand& y, const Operand& x);
 SPARLOOM_API Expr abs(const Operand& value);
 SPARLOOM_API Expr exp(const Operand& value);
 SPARLOOM_API Expr log(const Operand& value);
 SPARLOOM_API Expr sqrt(const Operand& value);
 SPARLOOM_API Expr tanh(const Operand& value);
 SPARLOOM_API Expr erf(const Operand& value);
+SPARLOOM_API Expr floor(const Operand& value);
+SPARLOOM_API Expr ceil(const Operand& value);
+SPARLOOM_API Expr round(const Operand& value);
+SPARLOOM_API Expr rsqrt(const Operand& value);
+SPARLOOM_API Expr expm1(const Operand& value);
+SPARLOOM_API Expr log1p(const Operand& value);
+SPARLOOM_API Expr sin(const Operand& value);
+SPARLOOM_API Expr cos(const Operand& value);
+SPARLOOM_API Expr isnan(const Operand& value);
 SPARLOOM_API Expr wrap(const Operand& index);
 SPARLOOM_API Expr clamp(const Operand& index);
 

@@ -17,6 +17,8 @@ struct ReadOptions {
   bool pattern = false;  // leaves a matrix's values empty
   // Called now and then with the bytes read so far and the file's size, which is 0 if unknown.
   std::function<void(int64_t done, int64_t total)> progress = {};
+  // If set, it is told the type of the values in one of NumPy's files. Text leaves it alone.
+  std::optional<Type>* stored_type = nullptr;
 };
 
 // Sorts the entries and adds up repeats; `rearranged` tells whether the file's order was lost. Index arrays

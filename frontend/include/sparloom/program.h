@@ -16,7 +16,8 @@ class Tensor;
 // How a tensor parameter is stored. A plain element type means dense.
 class SPARLOOM_API TensorType {
  public:
-  TensorType(Type element);  // NOLINT(google-explicit-constructor)
+  TensorType(Type element);                  // NOLINT(google-explicit-constructor)
+  TensorType(const TypeParameter& element);  // NOLINT(google-explicit-constructor)
   TensorType(const TensorType&) = default;
   TensorType& operator=(const TensorType&) = default;
 
@@ -32,10 +33,15 @@ class SPARLOOM_API TensorType {
 SPARLOOM_API TensorType csr(std::optional<Type> element = {});
 SPARLOOM_API TensorType csc(std::optional<Type> element = {});
 SPARLOOM_API TensorType coo(std::optional<Type> element = {});
+SPARLOOM_API TensorType csr(const TypeParameter& element);
+SPARLOOM_API TensorType csc(const TypeParameter& element);
+SPARLOOM_API TensorType coo(const TypeParameter& element);
 // Its shape is the trailing axes alone.
 SPARLOOM_API TensorType like(const Tensor& matrix, Type element);
+SPARLOOM_API TensorType like(const Tensor& matrix, const TypeParameter& element);
 // Its extents after the first may use `group`.
 SPARLOOM_API TensorType ragged(const Index& group, Type element);
+SPARLOOM_API TensorType ragged(const Index& group, const TypeParameter& element);
 
 // clang-format off
 enum class Loop : uint8_t {
@@ -53,28 +59,36 @@ class SPARLOOM_API Program {
   Program(const Program&) = default;
   Program& operator=(const Program&) = default;
 
+  TypeParameter type_parameter(std::string_view name, Location where = Location::current());
+
   Tensor input(std::string_view name, const TensorType& type, const Shape& shape = {},
                Location where = Location::current());
   Tensor output(std::string_view name, const TensorType& type, const Shape& shape = {},
                 Location where = Location::current());
   Tensor inout(std::string_view name, const TensorType& type, const Shape& shape = {},
                Location where = Location::current());
-  // A parameter passed by value.
-  Expr scalar(std::string_view name, Type type, Location where = Location::current());
+  // A parameter passed by value. Here and for `local` and `shared`, the type is a Type or a TypeParameter.
+  Expr scalar(std::string_view name, const TensorType& type, Location where = Location::current());
 
-  Tensor local(std::string_view name, Type type, const Shape& shape = {},
+  Tensor local(std::string_view name, const TensorType& type, const Shape& shape = {},
                Location where = Location::current());
-  Tensor shared(std::string_view name, Type type, const Shape& shape = {},
+  Tensor local(std::string_view name, const TensorType& type, const Shape& shape, const Operand& first_value);
+  Tensor shared(std::string_view name, const TensorType& type, const Shape& shape = {},
                 Location where = Location::current());
+  Tensor temp(std::string_view name, const TensorType& type, const Shape& shape = {},
+              Location where = Location::current());
   Expr let(std::string_view name, const Operand& value);
   Tensor let(std::string_view name, const std::vector<Index>& parameters, const Operand& value);
   // With no name, each is distinct from every other.
   Expr let(const Operand& value);
   Tensor let(const std::vector<Index>& parameters, const Operand& value);
+  // Adds to an integer cell, and gives the value that it had.
+  Expr fetch_add(std::string_view name, const Operand& cell, const Operand& amount);
 
   // Each calls its bodies once, at once, to record their statements.
   void loop(const Over& domain, const Body& body) { loop(domain, Loop::plain, body); }
   void loop(const Over& domain, Loop kind, const Body& body);
+  void loop_while(const Operand& condition, const Body& body);
   void when(const Operand& condition, const Body& then_body, const Body& else_body = {});
 
   void sync_warp(Location where = Location::current());
@@ -101,6 +115,8 @@ class SPARLOOM_API Element : public Expr {
   void operator=(const Element& value) &&;
   // NOLINTEND(misc-unconventional-assign-operator)
   void operator+=(const Operand& value) &&;
+  void operator-=(const Operand& value) &&;
+  void operator*=(const Operand& value) &&;
   void max_assign(const Operand& value) &&;
   void min_assign(const Operand& value) &&;
 
@@ -111,7 +127,7 @@ class SPARLOOM_API Element : public Expr {
   Program program_;
 };
 
-// A tensor parameter, a `local` or `shared` array, or a `let` function.
+// A tensor parameter, a `temp`, a `local` or `shared` array, or a `let` function.
 class SPARLOOM_API Tensor {
  public:
   Tensor(const Tensor&) = default;
@@ -142,8 +158,11 @@ class SPARLOOM_API Tensor {
   detail::AssignmentWatch watch_;
 };
 
-// Parses and checks a kernel in the text language. `file_name` appears in messages only.
+// Parses and checks a kernel in the text language. `file_name` appears in messages only. `name` chooses among
+// several kernels.
 SPARLOOM_API Program parse(std::string_view text, std::string_view file_name = "<kernel>");
+SPARLOOM_API Program parse(std::string_view text, std::string_view file_name, std::string_view name);
 SPARLOOM_API Program load(const std::string& path);
+SPARLOOM_API Program load(const std::string& path, std::string_view name);
 
 }  // namespace sparloom

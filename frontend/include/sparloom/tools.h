@@ -8,6 +8,8 @@ namespace sparloom::tools {
 // The names of the passes in order, then "ptx" and "asm".
 SPARLOOM_API std::vector<std::string> stages();
 
+SPARLOOM_API std::vector<Type> element_types();
+
 // The values that CompileOptions::arch may have, oldest first.
 SPARLOOM_API std::vector<std::string> architectures();
 

@@ -39,6 +39,14 @@ def _names_of_sizes(dynamic: object) -> list[str]:
     return [str(name) for name in names]
 
 
+def _pairs_of_types(types: object) -> list[tuple[str, str]]:
+    if not isinstance(types, Mapping) or not all(
+        isinstance(word, str) for pair in types.items() for word in pair
+    ):
+        raise error("argument", f'types must name element types, as in {{"T": "f64"}}, not {types!r}')
+    return list(types.items())
+
+
 def _point_out_nvidia_packages() -> None:
     for folder in sys.path:
         if isinstance(folder, str) and os.path.isdir(os.path.join(folder, "nvidia")):
@@ -59,11 +67,16 @@ class Plan:
     """
 
     def __init__(
-        self, native: _native.Plan, kernel: "Kernel", library: Library, shapes: dict[str, list[int]] | None
+        self,
+        native: _native.Plan,
+        signature: Signature,
+        warnings: Warnings,
+        library: Library,
+        shapes: dict[str, list[int]] | None,
     ) -> None:
         self._native = native
-        self._signature = kernel._signature
-        self._warnings = kernel._warnings
+        self._signature = signature
+        self._warnings = warnings
         self._library = library
         self._likely_library = library  # of the next call
         self._shapes = shapes  # of the outputs, unless sizes are dynamic
@@ -123,9 +136,16 @@ class Kernel:
     """A program that runs where its arguments are. Any number of threads may use it at once."""
 
     def __init__(
-        self, program: _native.Program, barriers: Barriers, unchecked: bool, deterministic: bool, threads: int
+        self,
+        program: _native.Program,
+        barriers: Barriers,
+        unchecked: bool,
+        deterministic: bool,
+        threads: int,
+        types: Mapping[str, str] | None = None,
     ) -> None:
         self._program = program
+        self._types = _pairs_of_types(types or {})
         barrier_mode = _choice("barriers", barriers, _BARRIERS)
         self._options = (barrier_mode, bool(unchecked), bool(deterministic), threads)
         self._compiled: dict[tuple[str, int], _native.Kernel] = {}
@@ -145,7 +165,11 @@ class Kernel:
             native = self._compiled_beside(call.library)
             if call.library.ordinal != HOST:
                 self._used_on_gpus.add(call.library)
-            return call.run(native.run, lambda name: native.shape_of(name, call.arguments, call.stream))
+            return call.run(
+                native.run,
+                lambda name: native.shape_of(name, call.arguments, call.stream),
+                native if self._signature.has_generic_outputs else None,
+            )
 
     @not_compiled
     def check(self) -> None:
@@ -177,10 +201,10 @@ class Kernel:
         sizes = _names_of_sizes(dynamic)
         options = (names, bool(tune), tune_seconds, os.fspath(tuning_file), sizes)
         with self._warnings, Call(self._signature, {**(named or {}), **arguments}) as call:
-            native = self._compiled_beside(call.library)
+            native = self._compiled_beside(call.library).instance(call.arguments)
             plan = native.plan(call.arguments, call.stream, *options)
             shapes = {name: plan.shape_of(name, call.arguments) for name in self._signature.outputs}
-        return Plan(plan, self, call.library, None if sizes else shapes)
+        return Plan(plan, Signature.of(native), self._warnings, call.library, None if sizes else shapes)
 
     def source(self, target: Target | str | None = None, /, **arguments: Any) -> str:
         """CUDA C++ or LLVM IR for a call with these arguments, or for a typical one. Needs no GPU.
@@ -205,7 +229,7 @@ class Kernel:
             if kind == "cuda":
                 _point_out_nvidia_packages()
             native = self._program.compile(
-                _choice("the target", kind, _TARGETS), ordinal, *self._options, arch
+                _choice("the target", kind, _TARGETS), ordinal, *self._options, arch, self._types
             )
             self._compiled.setdefault((target, ordinal), native)
         return self._compiled[target, ordinal]
@@ -234,23 +258,32 @@ class Kernel:
 
 def compile(
     text: str,
+    name: str | None = None,
     *,
+    types: Mapping[str, str] | None = None,
     barriers: Barriers = "auto",
     unchecked: bool = False,
     deterministic: bool = False,
     threads: int = 0,
 ) -> Kernel:
-    """Checks the kernel's text now. Code is generated when it is first called or planned."""
-    return Kernel(_native.parse(text), barriers, unchecked, deterministic, threads)
+    """Checks the kernel's text now. Code is generated when it is first called or planned.
+
+    `name` chooses among several kernels. `types` fixes type parameters, which arguments otherwise do.
+    """
+    return Kernel(_native.parse(text, name or ""), barriers, unchecked, deterministic, threads, types)
 
 
 def load(
     path: str | os.PathLike[str],
+    name: str | None = None,
     *,
+    types: Mapping[str, str] | None = None,
     barriers: Barriers = "auto",
     unchecked: bool = False,
     deterministic: bool = False,
     threads: int = 0,
 ) -> Kernel:
     """As `compile`, from a .loom file."""
-    return Kernel(_native.load(os.fspath(path)), barriers, unchecked, deterministic, threads)
+    return Kernel(
+        _native.load(os.fspath(path), name or ""), barriers, unchecked, deterministic, threads, types
+    )

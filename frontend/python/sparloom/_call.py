@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from . import _libraries, _sparse
-from ._library import HOST, Library
+from . import _libraries, _native, _sparse
+from ._library import DTYPES, HOST, Library
 from ._pytorch import PyTorch
 from ._reports import refusal
 from ._streams import History, Order, UnfinishedOutput
@@ -25,6 +25,11 @@ class Signature:
         self.inputs = {name for name, each in self.tensors.items() if each.role != "output"}
         self.matrices = {each.name for each in parameters if each.kind in ("sparse", "pattern")}
         self.outputs = {each.name: each.type for each in parameters if each.role == "output"}
+        self.has_generic_outputs = not DTYPES.keys() >= set(self.outputs.values())
+
+    @staticmethod
+    def of(kernel: _native.Kernel) -> "Signature":
+        return Signature([Parameter(*each) for each in kernel.parameters()])
 
     def result(self, arguments: dict[str, Any]) -> Any:
         if len(self.outputs) == 1:
@@ -143,11 +148,16 @@ class Call:
         self,
         run: Callable[[dict[str, Any], int], None],
         shape_of: Callable[[str], Sequence[int]],
+        generic: _native.Kernel | None = None,
     ) -> Any:
-        """Allocates the outputs that were not given, runs, and gives them all."""
+        """Allocates the outputs that were not given, runs, and gives them all.
+
+        `generic` is the kernel, if the arguments decide the outputs' types.
+        """
         given, library = self._given, self.library
-        missing = {name: element for name, element in self._signature.outputs.items() if name not in given}
         with self:
+            typed = Signature.of(generic.instance(self.arguments)) if generic else self._signature
+            missing = {name: element for name, element in typed.outputs.items() if name not in given}
             for name, element in missing.items():
                 self.arguments[name] = library.empty(name, element, shape_of(name))
             run(self.arguments, self.stream)

@@ -36,6 +36,21 @@ TEST(CInterface, MalformedArgumentsAreErrors) {
   sparloom_kernel_free(kernel);
 }
 
+TEST(CInterface, ChoosesAKernelByNameAndItsTypesByTheArguments) {
+  const std::string text = std::string(kTwice) + "\nkernel less<T>(inout x: T[N]) { x[i] -= 1 }";
+  sparloom_kernel* kernel = nullptr;
+  EXPECT_EQ(sparloom_compile(text.c_str(), SPARLOOM_SIMULATOR, nullptr, &kernel), SPARLOOM_ERROR_KERNEL);
+  EXPECT_THAT(sparloom_last_error(), HasSubstr("twice, less"));
+  const sparloom_compile_options options = {.size = sizeof(options), .name = "less"};
+  ASSERT_EQ(sparloom_compile(text.c_str(), SPARLOOM_SIMULATOR, &options, &kernel), SPARLOOM_OK);
+  uint16_t x = 0;
+  const int64_t one = 1;
+  const sparloom_argument argument = {"x", SPARLOOM_DENSE, {{&x, SPARLOOM_U16, 1, &one}}};
+  EXPECT_EQ(sparloom_kernel_run(kernel, &argument, 1, nullptr), SPARLOOM_OK);
+  EXPECT_EQ(x, 65535);
+  sparloom_kernel_free(kernel);
+}
+
 TEST(CInterface, OptionsMayComeFromAnotherVersion) {
   struct {
     sparloom_compile_options known;

@@ -48,7 +48,7 @@ TEST_P(Example, GoesOnFromTheTextAfterEveryStage) {
 #endif
   for (const Target target : targets) {
     for (const driver::Report& report : variants(target)) {
-      const auto& [program, facts, finished, setup, run] = *report.compiled;
+      const auto& [program, facts, finished, setup, run, stand_ins] = *report.compiled;
       const ir::Program read = ir::parse_program(ir::print(program, {.spans = true}));
       ir::Module module = passes::compile(read, facts, report.options, "specialise");
       const std::vector<std::string> stages = passes::stage_names();

@@ -1,4 +1,6 @@
 // Warnings of likely slips, and the hints in errors. Each piece of advice is followed, and must cure.
+#include "frontend/lang/advice.h"
+
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
@@ -152,6 +154,42 @@ TEST(Slips, CommonIdiomsAreNone) {
   }
 }
 
+TEST(Hints, TheFormulaForAMissingFunctionGivesItsValue) {
+  constexpr double kX = 0.5;
+  const double sigmoid = 1 / (1 + std::exp(-kX));
+  const std::map<std::string, double> values = {{"tan", std::tan(kX)},
+                                                {"asin", std::asin(kX)},
+                                                {"acos", std::acos(kX)},
+                                                {"atan", std::atan(kX)},
+                                                {"sinh", std::sinh(kX)},
+                                                {"cosh", std::cosh(kX)},
+                                                {"exp2", std::exp2(kX)},
+                                                {"log2", -1},
+                                                {"log10", std::log10(kX)},
+                                                {"cbrt", std::cbrt(kX)},
+                                                {"erfc", std::erfc(kX)},
+                                                {"sign", 1},
+                                                {"isinf", 0},
+                                                {"isfinite", 1},
+                                                {"relu", kX},
+                                                {"sigmoid", sigmoid},
+                                                {"silu", kX * sigmoid},
+                                                {"gelu", kX * std::erfc(-kX / std::sqrt(2)) / 2},
+                                                {"softplus", std::log(1 + std::exp(kX))}};
+  for (const auto& [name, value] : values) {
+    const std::string advice = lang::advice_for(lang::Missing::Function, name).value_or("");
+    std::string formula = advice.substr(advice.rfind("write ") + 6);
+    if (formula.starts_with("'fn"))
+      formula = formula.substr(formula.find('=') + 1, formula.size() - formula.find('=') - 2);
+    SCOPED_TRACE(advice);
+    const Call call(
+        compile(parse(fmt::format("kernel k(x: f64) -> (y: f64[]) {{ y[] = {} }}", formula)), Target::sim()),
+        {{"x", kX}});
+    call.run(Mode::Direct);
+    call.expect({{"y", {value}}}, 1e-14);
+  }
+}
+
 TEST(Hints, FollowingOneGivesWhatWasMeant) {
   struct Hint {
     std::string type, written, advice, followed;
@@ -159,22 +197,11 @@ TEST(Hints, FollowingOneGivesWhatWasMeant) {
   };
   const std::vector<Hint> hints = {
       {"f32",
-       "u[to[e]] *= x[e]",
-       "'for e in 0..E { }'",
-       "for e in 0..E { u[to[e]] = u[to[e]] * x[e] }",
-       {{"u", {120, 20, 1200}}}},
-      {"f32",
        "u[to[e]] /= x[e]",
        "'for e in 0..E { }'",
        "for e in 0..E { u[to[e]] = u[to[e]] / x[e] }",
        {{"u", {10.0 / 12, 20, 0.75}}}},
-      {"f32", "u[to[e]] -= x[e]", "negated value with '+='", "u[to[e]] += -x[e]", {{"u", {18, 20, -10}}}},
-      {"f32", "y[i] = x[i] ** 2", "multiply", "y[i] = x[i] * x[i]", {{"y", {4, 36, 1600}}}},
-      {"f32",
-       "y[i] = u[i] ** 2",
-       "positive x write exp(y * log(x))",
-       "y[i] = exp(2 * log(u[i]))",
-       {{"y", {100, 400, 900}}}},
+      {"i32", "y[i] = ~c[i]", "'x ^ -1'", "y[i] = c[i] ^ -1", {{"y", {-101, 49, -4}}}},
       {"i32", "y[i] = c[i] // 8", "'/' rounds integers down", "y[i] = c[i] / 8", {{"y", {12, -7, 0}}}},
       {"bool", "y[i] = x[i] < 0 && i > 0", "'and'", "y[i] = x[i] < 0 and i > 0", {{"y", {0, 1, 0}}}},
       {"bool", "y[i] = x[i] > 0 || i < 1", "'or'", "y[i] = x[i] > 0 or i < 1", {{"y", {1, 0, 1}}}},

@@ -43,6 +43,59 @@ TEST_F(Dsl, Spmm) {
   expect_example(p);
 }
 
+TEST_F(Dsl, TypeParametersTemporariesAndLoops) {
+  sl::Program p("k");
+  const sl::TypeParameter T = p.type_parameter("T");
+  const sl::TypeParameter I = p.type_parameter("I");
+  const auto A = p.input("A", sl::csr(T), {M, M});
+  const auto at = p.input("at", I, {N});
+  const auto scale = p.scalar("scale", T);
+  const auto y = p.output("y", T, {M});
+  const auto n = p.output("n", sl::u32);
+  const auto s = p.temp("s", sl::like(A, T), {2});
+  const auto t = p.temp("t", T, {N + 1});
+  s(i, j, k) = A(i, j) * sl::cast(T, k);
+  y(i) = sl::logsumexp(s(i, j, 0), over(j, A.row(i))) + sl::var(s(i, j, 1), over(j, A.row(i)));
+  y(at(i)) *= scale;
+  y(at(i)) -= t(i);
+  const auto left = p.local("left", I, {}, 3);
+  p.loop_while(left() > 0, [&] {
+    left() -= 1;
+    t(p.fetch_add("slot", n(), 2)) = 1;
+  });
+  EXPECT_EQ(text_of(p),
+            text_of(sl::parse(R"(kernel k<T, I>(A: csr<T>[M, M], at: I[N], scale: T) -> (y: T[M], n: u32[]) {
+    temp s: T[2] like A
+    temp t: T[N + 1]
+    s[i, j, k] = A[i, j] * T(k)
+    y[i] = logsumexp(s[i, j, 0] for j in A[i, :]) + var(s[i, j, 1] for j in A[i, :])
+    y[at[i]] *= scale
+    y[at[i]] -= t[i]
+    local left: I = 3
+    while left > 0 {
+      left -= 1
+      let slot = fetch_add(n[], 2)
+      t[slot] = 1
+    }
+  })")));
+}
+
+TEST_F(Dsl, Functions) {
+  const auto leaky = [](const sl::Expr& value, const sl::Expr& slope) {
+    return sl::max(value, slope * value);
+  };
+  sl::Program p("k");
+  const auto input = p.input("x", sl::f32, {N});
+  const sl::Expr x = input(i);
+  p.output("y", sl::f32, {N})(i) = leaky(x, 0.25) + sl::pow(x, 2) + sl::pow(2, x) + sl::atan2(x, 1) +
+                                   sl::floor(x) + sl::ceil(x) + sl::round(x) + sl::sin(x) + sl::cos(x) +
+                                   sl::rsqrt(x) + sl::log1p(x) + sl::expm1(x) + sl::isnan(x);
+  EXPECT_EQ(text_of(p), text_of(sl::parse(R"(fn leaky(x, slope) = max(x, slope * x)
+    fn all(x) = (leaky(x, 0.25) + x ** 2 + pow(2, x) + atan2(x, 1) + floor(x) + ceil(x) + round(x) + sin(x) + cos(x) +
+                 rsqrt(x) + log1p(x) + expm1(x) + isnan(x))
+    kernel k(x: f32[N]) -> (y: f32[N]) { y[i] = all(x[i]) })")));
+}
+
 TEST_F(Dsl, Gather) {
   sl::Program p("gather");
   const auto src = p.input("src", sl::f32, {sl::Size("R"), N});

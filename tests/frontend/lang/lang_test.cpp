@@ -199,7 +199,7 @@ TEST(Checker, BadStatements) {
 TEST(Checker, BadSignatures) {
   const Fault table[] = {
       {"", "1:1:", "expected 'kernel'"},
-      {"kernel k(x: float[N]) { }", "1:13:", "an element type"},
+      {"kernel k(x: number[N]) { }", "1:13:", "an element type"},
       {"kernel k(x: f32[N], x: f32[N]) { }", "1:21:", "declared twice"},
       {"kernel k(x: f32[n], n: i64) { }", "1:17:", "cannot also be a size"},
       {"kernel k(n: i64, x: f32[n]) { }", "1:25:", "cannot also be a size"},
@@ -214,7 +214,7 @@ TEST(Checker, BadSignatures) {
       {"kernel k(m: i64[N], x: f32[m[0]]) { }", "1:28:", "ragged"},
       {"kernel k(inout m: i64[G], R: f32[g: G, m[g]]) { }", "1:40:", "integer input"},
       {"kernel k(m: i64[G], R: f32[g: G, m[g + 1]]) { }", "1:34:", "an element for each group"},
-      {"kernel a() { }\nkernel b() { }", "2:1:", "one kernel"},
+      {"kernel a() { }\nkernel a() { }", "2:8:", "declared twice"},
       {"\xFF\xFEk", " error", "UTF-16"},
   };
   for (const Fault& fault : table) expect_fault(fault.text, fault);

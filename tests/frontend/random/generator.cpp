@@ -209,7 +209,7 @@ class Generator {
   void reduce() {
     if (chance(20)) return assign(format("total[({}) % {}]", scope_.in_threads ? "t" : "b", kTotals), "+=");
     const Text target = cell(any_index(1));
-    assign(target, one_of_these({"+=", "+=", "max=", "min="}));
+    assign(target, one_of_these({"+=", "+=", "-=", "*=", "max=", "min="}));
   }
 
   // The index alone would collide; the condition leaves each cell one thread.
@@ -271,11 +271,38 @@ class Generator {
     });
   }
 
+  void while_loop() {
+    const Text counter = fresh('w');
+    line(format("local {}: i64", counter));
+    const Text head = format("while {} < {}", counter, trip_count());
+    braces(chance(50) ? head : format("{} and {}", head, condition(1)), [&] {
+      line(counter + " += 1");
+      scope_.uniform.insert(scope_.uniform.end(), 3, counter);
+      nested();
+    });
+  }
+
+  // Threads that share a cell get its values in any order, so only the sum of those is kept.
+  void fetch() {
+    const Text name = fresh('v');
+    if (scope_.in_threads && chance(50)) {
+      const Text counter = cell(any_index(0));
+      line(format("let {} = fetch_add({}, {})", name, counter, 1 + below(3)));
+      return line(format("total[{}] += {}", below(kTotals), name));
+    }
+    const Text counter =
+        cell(scope_.in_threads ? one_of_these({"t", format("{} - t", threads_ - 1), "order[b, t]"})
+                               : any_index(0));
+    line(format("let {} = fetch_add({}, {})", name, counter, value(1)));
+    scope_.values.push_back(name);
+  }
+
   void statement() {
     const bool may_nest = --budget_ > 0 && scope_.depth < 3;
-    if (may_nest && chance(40)) return chance(50) ? branch() : loop();
+    if (may_nest && chance(40)) return chance(45) ? branch() : chance(65) ? loop() : while_loop();
     if (chance(7)) line(chance(50) ? "sync block" : "sync warp", true);
     if (chance(10)) define();
+    if (chance(10)) fetch();
     if (!scope_.in_threads) {
       if (chance(55)) return thread_nest([&] { nested(); }, chance(40));
       return chance(70) ? assign(cell(any_index(0)), "=") : reduce();

@@ -1,0 +1,39 @@
+#include "passes/analysis/places.h"
+
+#include "ir/build.h"
+
+namespace sparloom::passes {
+
+using namespace ir;
+
+Stmt with_places_changed(const Stmt& stmt, const std::function<void(Buffer&, std::vector<Expr>&)>& change) {
+  return match(
+      stmt,
+      [&](Store node) {
+        change(node.buffer, node.indices);
+        return make_stmt(std::move(node), stmt->span);
+      },
+      [&](Copy node) {
+        change(node.target, node.target_indices);
+        change(node.source, node.source_indices);
+        return make_stmt(std::move(node), stmt->span);
+      },
+      [&](FetchAdd node) {
+        change(node.target, node.target_indices);
+        change(node.counter, node.indices);
+        return make_stmt(std::move(node), stmt->span);
+      },
+      [&](Prefetch node) {
+        change(node.buffer, node.indices);
+        return make_stmt(std::move(node), stmt->span);
+      },
+      [&](Arrive node) {
+        change(node.counter, node.indices);
+        return make_stmt(std::move(node), stmt->span);
+      },
+      [&](const Let&) { return stmt; }, [&](const Allocate&) { return stmt; },
+      [&](const For&) { return stmt; }, [&](const While&) { return stmt; }, [&](const If&) { return stmt; },
+      [&](const Block&) { return stmt; }, [&](const Barrier&) { return stmt; });
+}
+
+}  // namespace sparloom::passes
