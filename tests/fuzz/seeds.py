@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
+ROOT = Path(__file__).parents[2]
 DENSE = np.array([[1, 0, 2], [0, 0, 0], [0, 3, 0]])
 TEXTS = (
     (
@@ -25,8 +27,11 @@ TEXTS = (
 
 
 def seeds() -> Iterator[tuple[str, bytes]]:
-    for kernel in sorted((Path(__file__).parents[2] / "examples").glob("*.loom")):
+    for kernel in sorted(ROOT.glob("examples/*.loom")):
         yield "loom", kernel.read_bytes()
+    for source in sorted([*ROOT.glob("examples/*.cpp"), *ROOT.glob("tests/frontend/*/*_test.cpp")]):
+        for text in re.findall(r'R"\((\s*(?:kernel|fn) .*?)\)"', source.read_text(), re.DOTALL):
+            yield "loom", text.encode()
     for kind, text in TEXTS:
         yield kind, text.encode()
         yield kind, text.encode("utf-16")
