@@ -77,13 +77,6 @@ void raise_as_python(const std::exception_ptr& thrown, void* error_type) {
   }
 }
 
-Type type_named(std::string_view name) {
-  for (const Type type : tools::element_types()) {
-    if (name_of(type) == name) return type;
-  }
-  throw Error(Error::Kind::argument, "error: there is no element type '" + std::string(name) + "'");
-}
-
 nb::ndarray<nb::array_api> zeros(std::string_view type_name, const std::vector<int64_t>& shape, int ordinal) {
   const Type type = type_named(type_name);
   auto array = without_gil([&] { return std::make_unique<Array>(type, Extents(shape), Device{ordinal}); });

@@ -40,7 +40,7 @@ def test_a_type_that_no_input_fixes() -> None:
 @pytest.mark.parametrize(
     ("types", "words"),
     [
-        ({"T": "real"}, "no element type 'real'"),
+        ({"T": "real"}, "'real' is not an element type"),
         ({"U": "f32"}, "not a type parameter"),
         ({"T": np.int8}, "must name"),
     ],
