@@ -95,7 +95,7 @@ Launch flatten(Launch launch, const Options& options) {
   launch.body = drop_aliases(launch.body);
   launch = flatten_accesses(launch);
   if (on_gpu(options)) launch = guide_gpu_compiler(launch);
-  launch.body = (on_gpu(options) ? check_batches_at_once : mark_uniform_locals)(launch.body);
+  launch.body = on_gpu(options) ? tidy(check_batches_at_once(launch.body)) : mark_uniform_locals(launch.body);
   return launch;
 }
 

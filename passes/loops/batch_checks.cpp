@@ -74,14 +74,15 @@ Stmt with_one_test(const CheckedBatch& batch, const Span& span) {
   const Buffer signs = make_buffer("out_of_range", type, Space::Local);
   const Buffer bad = make_buffer("bad_index", type, Space::Local);
   const Buffer turn = make_buffer("bad_turn", batch.loop.var->type, Space::Local);
-  const Stmt note_first =
-      branch(less(load(signs, only), zero), sequence({store(signs, only, zero), store(bad, only, check.value),
-                                                      store(turn, only, ref(batch.loop.var))}));
+  const bool needs_turn = check.position && uses(check.position, batch.loop.var);
+  const Stmt note_first = branch(less(load(signs, only), zero),
+                                 sequence({store(signs, only, zero), store(bad, only, check.value),
+                                           needs_turn ? store(turn, only, ref(batch.loop.var)) : Stmt()}));
   Check first = check;
   first.value = load(bad, only);
   first.position = substitute(check.position, {{batch.loop.var, load(turn, only)}});
   const Stmt report = sequence(
-      {allocate(bad, true), allocate(turn, true),
+      {allocate(bad, true), needs_turn ? allocate(turn, true) : Stmt(),
        each(branch(less(sign, zero), sequence({note_first, keep(zero)}))),
        let(make_var("reported", batch.check->type), make_expr(first, batch.check->type, batch.check->span))});
   return sequence({allocate(signs, true),

@@ -19,6 +19,22 @@ using namespace ir;
 
 constexpr int kWidestAccess = 16;
 
+// "B_jk" for an element of B whose indices come from the user's j and k.
+std::string element_name(const Buffer& buffer, const std::vector<Expr>& indices) {
+  std::string letters;
+  for (const Expr& index : indices) {
+    std::string name;
+    visit_exprs(index, [&](const Expr& expr) {
+      const Var var = as_var(expr);
+      if (name.empty() && var) name = var->label.empty() ? var->name : var->label;
+      if (name.empty() && expr.as<Load>() != nullptr) name = expr.as<Load>()->buffer->name;
+    });
+    letters += name.substr(0, name.find('_'));
+  }
+  const bool reads_well = !indices.empty() && letters.size() == indices.size();
+  return buffer->name + "_" + (reads_well ? letters : "value");
+}
+
 class Interleaver {
  public:
   Interleaver(const For& outer, Ranges& ranges, bool copies, bool on_gpu)
@@ -70,6 +86,7 @@ class Interleaver {
     bool has_common_work = false;
     size_t place = 0;  // of the statement being added
     bool is_last = false;
+    std::string target;  // the name of what that statement stores to
     std::map<Buffer, size_t> last_write;
   };
 
@@ -166,8 +183,9 @@ class Interleaver {
                               is_settled(value.as<Load>()->buffer, scope);
       return is_element ? value : spread(var->name, value, span, scope);
     }
-    const Var common = varies(value) ? make_var(*var) : var;
     const Expr base = varies(value) ? form->base : value;
+    if (varies(value) && as_var(base)) return value;
+    const Var common = varies(value) ? make_var(*var) : var;
     ranges_.define(common, base);
     scope.done.push_back(let(common, base, span));
     scope.has_common_work = scope.has_common_work || !is_arithmetic;
@@ -200,8 +218,9 @@ class Interleaver {
     for (const auto& [known, value] : scope.loaded) {
       if (same_expr(known, result)) return value;
     }
-    Expr value = define(make_var(source != nullptr ? source->buffer->name + "_item" : "index", result->type),
-                        result, result->span, scope);
+    std::string name = source != nullptr ? element_name(source->buffer, source->indices) : "index";
+    if (name == scope.target) name += "_part";
+    Expr value = define(make_var(name, result->type), result, result->span, scope);
     if (std::ranges::none_of(effects_of(result).reads, [&](const Buffer& read) {
           return written_.contains(read) || is_expansion(read);
         }))
@@ -309,8 +328,9 @@ class Interleaver {
     }
     const auto* ready = node.value.as<Load>();
     const bool is_ready = ready != nullptr && is_local_row(ready->buffer, ready->indices);
-    const Expr source =
-        is_ready ? node.value : spread(node.buffer->name + "_items", node.value, stmt->span, scope);
+    const Expr source = is_ready
+                            ? node.value
+                            : spread(element_name(node.buffer, node.indices), node.value, stmt->span, scope);
     add_copies(node, *source.as<Load>(), width, stmt->span, scope);
   }
 
@@ -349,6 +369,7 @@ class Interleaver {
     if (const auto* memory = original.as<Allocate>()) return add_memory(*memory, scope);
     const bool is_leaf = original.as<Let>() != nullptr || original.as<Store>() != nullptr;
     Stmt stmt = rewritten(original);
+    scope.target = stmt.as<Store>() != nullptr ? stmt.as<Store>()->buffer->name : "";
     if (is_leaf || original.as<If>() != nullptr) {
       const bool is_root = original.as<Let>() != nullptr || fills_local_row(stmt);
       stmt = map_children(
@@ -422,7 +443,7 @@ For normalised(For outer) {
   const Range bounds = std::get<Range>(outer.domain);
   const int64_t count = *constant_extent(outer);
   if (covers(bounds, integer(count))) return outer;
-  const Var turn = make_var(outer.var->name + "_turn");
+  const Var turn = make_var(outer.var->name);
   outer.body = sequence({let(outer.var, bounds.begin + ref(turn) * bounds.step), outer.body});
   outer.var = turn;
   outer.domain = range(integer(0), integer(count));

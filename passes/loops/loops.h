@@ -49,4 +49,7 @@ ir::Stmt check_batches_at_once(const ir::Stmt& root);
 // For a GPU: says which loops NVRTC may unroll, and which locals it may forget between iterations.
 ir::Launch guide_gpu_compiler(ir::Launch launch);
 
+// For a GPU, last of all: leaves out the names and the stores of zero that only lengthen the source.
+ir::Stmt tidy(const ir::Stmt& root);
+
 }  // namespace sparloom::passes

@@ -37,7 +37,7 @@ Stmt in_block(const Stmt& stmt) {
               same_exprs(next->indices, {first.indices[0], integer(static_cast<int64_t>(field))});
     }
     if (!whole) continue;
-    const Buffer row = make_buffer({.name = "fields",
+    const Buffer row = make_buffer({.name = first.buffer->name + "_row",
                                     .type = first.buffer->type,
                                     .space = Space::Local,
                                     .shape = {first.buffer->shape[1]},

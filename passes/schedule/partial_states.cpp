@@ -75,9 +75,9 @@ Stmt PartialStates::merge(int64_t batch) const {
   }
   const Stmt merging = make_stmt(
       For{sibling, range(integer(0), cut_.siblings), LoopKind::Serial, sequence(steps), fold_.accumulators});
-  return sequence(
-      {sequence(restart),
-       batch > 1 ? split(merging, batch, make_var("siblings"), make_var("u"), LoopKind::Unroll) : merging});
+  return sequence({sequence(restart), batch > 1 ? split(merging, batch, make_var("sibling_batch"),
+                                                        make_var("sibling_next"), LoopKind::Unroll)
+                                                : merging});
 }
 
 Stmt PartialStates::arrive(const Stmt& finish, Draft& draft) const {

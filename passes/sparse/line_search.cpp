@@ -22,12 +22,14 @@ Expr zero_without_lines(const Level& level, const Expr& count) {
 }
 
 Stmt search_line(const Level& level, const Expr& position, const Buffer& found) {
-  const Buffer past = make_buffer(*found);
+  BufferNode cell = *found;
+  cell.name += "_past";
+  const Buffer past = make_buffer(std::move(cell));
   const Var middle = make_var("middle");
   const Stmt halve = sequence({let(middle, (load(found) + load(past)) / 2),
                                branch(less_equal(wide_load(level->offsets, {ref(middle)}), position),
                                       store(found, {}, ref(middle)), store(past, {}, ref(middle)))});
-  return sequence({allocate(past), store(found, {}, integer(0)), store(past, {}, level->lines),
+  return sequence({store(found, {}, integer(0)), allocate(past), store(past, {}, level->lines),
                    make_stmt(While{less(load(found) + 1, load(past)), halve})});
 }
 
