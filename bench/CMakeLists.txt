@@ -7,6 +7,10 @@ target_link_libraries(bench_common PUBLIC sparloom::sparloom fmt::fmt Threads::T
 add_subdirectory(gpu)
 add_subdirectory(cpu)
 
+add_executable(bench_export EXCLUDE_FROM_ALL export/main.cpp)
+target_compile_definitions(bench_export PRIVATE SPARLOOM_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
+target_link_libraries(bench_export PRIVATE bench_common ${CMAKE_DL_LIBS})
+
 add_executable(bench_barriers EXCLUDE_FROM_ALL barriers/main.cpp)
 target_compile_definitions(bench_barriers PRIVATE SPARLOOM_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
 target_link_libraries(bench_barriers PRIVATE bench_common)

@@ -240,10 +240,15 @@ Text Expressions::spell(const ir::Unary& node, const Expr& whole) {
   if (const auto* test = node.operand.as<ir::Binary>();
       node.op == UnaryOp::Not && test != nullptr &&
       (test->op == BinaryOp::Less || test->op == BinaryOp::LessEqual) && ir::is_integer(test->left->type)) {
-    return infix(
-        {test->op == BinaryOp::Less ? BinaryOp::LessEqual : BinaryOp::Less, test->right, test->left});
+    if (test->left.as<ir::IntConst>() != nullptr)
+      return infix(
+          {test->op == BinaryOp::Less ? BinaryOp::LessEqual : BinaryOp::Less, test->right, test->left});
+    const auto [left, right] = operands(test->left, test->right);
+    return {fmt::format("{} {} {}", left.at(Level::Shift), test->op == BinaryOp::Less ? ">=" : ">",
+                        right.at(Level::Shift)),
+            Level::Compare};
   }
-  const Text operand = exact(node.operand);
+  Text operand = exact(node.operand);
   if (ir::is_integer(type) && ir::is_unsigned(type) && node.op == UnaryOp::Abs) return operand;
   if (type == Type::U32) return {"0u - " + operand.at(Level::Product), Level::Sum};
   if (ir::is_integer(type)) {
@@ -387,8 +392,9 @@ std::vector<std::string> Expressions::mask_declarations() const {
 }
 
 Text Expressions::spell(const ir::Shuffle& node, const Expr& whole) {
-  const Text value{fmt::format("__shfl_xor_sync({}, {}, {})", lane_mask(node.width), exact(node.value).text,
-                               node.distance)};
+  const Text value{
+      fmt::format("__shfl_xor_sync({}, {}, {})", lane_mask(node.width), exact(node.value).text,
+                  shuffle_distance_ ? names_[shuffle_distance_] : std::to_string(node.distance))};
   return ir::is_half(whole->type) ? c_cast(whole->type, value) : value;
 }
 

@@ -53,6 +53,9 @@ class Expressions {
   // Declares what `lane_mask` has named.
   std::vector<std::string> mask_declarations() const;
 
+  // While it is not null, every shuffle takes its distance from this variable.
+  void set_shuffle_distance(const ir::Var& distance) { shuffle_distance_ = distance; }
+
   bool reports_faults() const { return !sites_.empty(); }
 
  private:
@@ -82,6 +85,7 @@ class Expressions {
   std::map<const ir::ExprNode*, int> sites_;
   std::set<ir::Buffer> streamed_in_, streamed_out_, kept_apart_;
   std::set<int> mask_widths_;
+  ir::Var shuffle_distance_;
 };
 
 }  // namespace sparloom::codegen::cuda

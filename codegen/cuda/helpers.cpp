@@ -10,12 +10,24 @@ namespace {
 using ir::Type;
 
 // In a definition, $T is the overload's type, $U its unsigned twin, and $F declares an inline device
-// function.
+// function. $K gives each kernel a copy of its own, in a file with a host side.
 struct Definition {
   std::string_view name;
   std::string_view text;
   std::string_view text_for_double = {};
 };
+
+// A lambda for the body would cost registers: it is optimised before it is known which copy it is.
+constexpr std::string_view kBatches =
+    R"(// Runs the body on each batch of `count` steps from `first`, then on the rest. SL_EACH takes a batch's steps.
+#define SL_BATCHES(first, begin, end, count, step, ...) \
+  for (int first = begin; first < (end) - (count - 1) * step; first += count * step) \
+    { constexpr int sl_steps = count; const auto sl_has = [](int) { return true; }; __VA_ARGS__ } \
+  if (const int first = (begin) + (max((end) - (count - 1) * step, begin) - (begin) + (count * step - 1)) \
+                                  / (count * step) * (count * step); first < (end)) \
+    { constexpr int sl_steps = count - 1; \
+      const auto sl_has = [=](int sl_n) { return first + sl_n * step < (end); }; __VA_ARGS__ }
+#define SL_EACH(n) SL_UNROLL(n, sl_steps) if (sl_has(n)))";
 
 constexpr std::string_view kFaults = R"(// Where the first failed check is reported.
 struct sl_faults {
@@ -24,7 +36,7 @@ struct sl_faults {
   long long launch;
 };
 
-__device__ __noinline__ void sl_report(
+$K__device__ __noinline__ void sl_report(
     long long value, long long begin, long long end, long long position, int site, sl_faults faults) {
   if (*(volatile unsigned*)faults.claimed != 0 || atomicExch(faults.claimed, 1) != 0) return;
   faults.report[1] = site;
@@ -36,8 +48,15 @@ __device__ __noinline__ void sl_report(
   faults.report[0] = faults.launch;
 })";
 
+constexpr std::string_view kOwnFaults =
+    R"(// Gives each kernel its own sl_report. If they shared one, each would compile to other code than it does alone.
+template <int kKernel>
+struct sl_faults_of : sl_faults {
+  explicit sl_faults_of(const sl_faults& faults) : sl_faults(faults) {}
+};)";
+
 constexpr std::string_view kCheck =
-    R"($F $T sl_check(
+    R"($K$F $T sl_check(
     $T value, $T begin, $T end, long long position, int site, const sl_faults& faults) {
   const $U extent = ($U)max(begin, end) - begin;
   if (__builtin_expect(($U)value - begin < extent, 1)) return value;
@@ -182,11 +201,22 @@ $F bool sl_await_stream() {
 
 Definition definition_of(Helper helper, Type type) {
   switch (helper) {
+    case Helper::Unroll:
+      return {"SL_UNROLL",
+              R"(#define SL_UNROLL(n, count) _Pragma("unroll") for (int n = 0; n < count; ++n))"};
+    case Helper::Halving:
+      return {
+          "SL_HALVING",
+          R"(#define SL_HALVING(n, first, last) _Pragma("unroll") for (int n = first; n >= last; n /= 2))"};
+    case Helper::Batches:
+      return {"SL_BATCHES", kBatches};
     case Helper::HalfType:
       if (type == Type::F16) return {"sl_f16", "using sl_f16 = unsigned short;"};
       return {"sl_bf16", "using sl_bf16 = unsigned short;"};
     case Helper::Faults:
       return {"sl_faults", kFaults};
+    case Helper::OwnFaults:
+      return {"sl_faults_of", kOwnFaults};
     case Helper::Infinity:
       return {"sl_infinity", "$F float sl_infinity() { return __int_as_float(0x7f800000); }"};
     case Helper::Add:
@@ -268,7 +298,7 @@ bool is_integer_arithmetic(Helper helper) {
          helper == Helper::FloorMod || helper == Helper::Power;
 }
 
-std::string instantiate(const Definition& definition, Type type) {
+std::string instantiate(const Definition& definition, Type type, Helpers::Side side) {
   const bool has_own = type == Type::F64 && !definition.text_for_double.empty();
   const std::string_view text = has_own ? definition.text_for_double : definition.text;
   std::string result;
@@ -277,6 +307,8 @@ std::string instantiate(const Definition& definition, Type type) {
       result += text[i];
     } else if (text[++i] == 'F') {
       result += "__device__ __forceinline__";
+    } else if (text[i] == 'K') {
+      if (side == Helpers::Side::HostAndDevice) result += "template <class sl_faults>\n";
     } else if (text[i] == 'U') {
       result += type == Type::I64 ? "unsigned long long" : "unsigned";
     } else {
@@ -289,6 +321,7 @@ std::string instantiate(const Definition& definition, Type type) {
 }  // namespace
 
 std::string Helpers::use(Helper helper, Type type) {
+  if (helper == Helper::Batches) used_.emplace(Helper::Unroll, type);
   if (helper == Helper::FromF16 || helper == Helper::ToF16) used_.emplace(Helper::HalfType, Type::F16);
   if (helper == Helper::FromBF16 || helper == Helper::ToBF16) used_.emplace(Helper::HalfType, Type::BF16);
   if (helper == Helper::ToBF16) used_.emplace(helper, Type::F32);
@@ -301,11 +334,23 @@ std::string Helpers::type(Type type) {
   return std::string(type_name(type));
 }
 
+std::string Helpers::faults_type() {
+  std::string shared = use(Helper::Faults);
+  return side_ == Side::Device ? shared
+                               : use(Helper::OwnFaults) + "<" + std::to_string(faults_types_++) + ">";
+}
+
 std::string Helpers::definitions() const {
   std::string text;
+  bool follows_short = false;
   for (const auto& [helper, type] : used_) {
-    if (side_ == Side::HostAndDevice && is_integer_arithmetic(helper)) text += "__host__ ";
-    text += instantiate(definition_of(helper, type), type) + "\n\n";
+    const bool runs_on_host = side_ == Side::HostAndDevice && is_integer_arithmetic(helper);
+    const std::string definition = instantiate(definition_of(helper, type), type, side_);
+    // Those of one line stand together.
+    const bool is_short = definition.find('\n') == std::string::npos;
+    if (is_short && follows_short) text.pop_back();
+    text += (runs_on_host ? "__host__ " : "") + definition + "\n\n";
+    follows_short = is_short;
   }
   return text;
 }

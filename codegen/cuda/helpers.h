@@ -10,8 +10,12 @@ namespace sparloom::codegen::cuda {
 
 // Each comes after those that it calls.
 enum class Helper : uint8_t {
+  Unroll,
+  Halving,
+  Batches,
   HalfType,
   Faults,
+  OwnFaults,
   Infinity,
   Add,
   Subtract,
@@ -43,7 +47,7 @@ enum class Helper : uint8_t {
 // The helpers that one source file uses.
 class Helpers {
  public:
-  // Where integer arithmetic is needed. A host computes grids with it.
+  // A file with a host side computes grids with the integer arithmetic, and is compiled as a whole.
   enum class Side : uint8_t { Device, HostAndDevice };
 
   explicit Helpers(Side side = Side::Device) : side_(side) {}
@@ -53,10 +57,14 @@ class Helpers {
   // The C++ name of a type.
   std::string type(ir::Type type);
 
+  // That of the next kernel's last parameter, if it has checks.
+  std::string faults_type();
+
   std::string definitions() const;
 
  private:
   Side side_;
+  int faults_types_ = 0;
   std::set<std::pair<Helper, ir::Type>> used_;
 };
 

@@ -2,46 +2,24 @@
 
 #include <fmt/format.h>
 
+#include "codegen/cuda/formulas.h"
 #include "codegen/cuda/statements.h"
 #include "ir/build.h"
 #include "ir/effects.h"
-#include "ir/text/print.h"
 #include "ir/traverse.h"
 
 namespace sparloom::codegen::cuda {
 namespace {
 
-// "a x b", without the axes of 1 at the end.
-std::string shape_text(std::vector<std::string> extents) {
-  while (extents.size() > 1 && extents.back() == "1") extents.pop_back();
-  std::string text;
-  for (const std::string& extent : extents) {
-    const bool needs_parentheses = extents.size() > 1 && extent.find(' ') != std::string::npos;
-    text += (text.empty() ? "" : " x ") + (needs_parentheses ? "(" + extent + ")" : extent);
-  }
-  return text;
-}
-
-// A grid's extent is for people to read, so all of it is made i64 and it goes without casts.
-std::string extent_text(const ir::Expr& extent) {
-  std::map<ir::Var, ir::Expr> widened;
-  for (const ir::Var& var : ir::free_vars(extent)) widened[var] = ir::ref(ir::make_var(var->name));
-  return ir::print(ir::rewrite_exprs(extent, [&](const ir::Expr& expr) {
-    if (const auto* cast = expr.as<ir::Cast>()) return cast->operand;
-    if (const ir::Var var = ir::as_var(expr)) return widened.at(var);
-    return ir::is_integer(expr->type) ? ir::make_expr(expr->node, ir::Type::I64) : expr;
-  }));
-}
-
 std::string summary(const std::string& symbol, const ir::Launch& launch) {
   std::vector<std::string> grid;
   std::vector<std::string> block;
   for (int axis = 0; axis < 3; ++axis) {
-    grid.push_back(launch.grid[axis] ? extent_text(launch.grid[axis]) : "1");
+    grid.push_back(launch.grid[axis] ? formula(launch.grid[axis]) : "1");
     block.push_back(std::to_string(launch.block[axis]));
   }
   std::string text =
-      comment(fmt::format("{}: grid {}, block {}", symbol, shape_text(grid), shape_text(block))) + "\n";
+      comment(fmt::format("{}: grid {}, block {}", symbol, product_text(grid), product_text(block))) + "\n";
   for (const std::string& line : launch.heading) text += comment("  " + line) + "\n";
   return text;
 }
@@ -62,7 +40,7 @@ class KernelWriter {
     const std::set<ir::Var> used = ir::free_vars(launch_.body);
     declare_indices("blockIdx", launch_.block_vars, used, prologue);
     declare_indices("threadIdx", launch_.thread_vars, used, prologue);
-    body_.write_scope(launch_.body);
+    body_.write_body(launch_.body);
     for (const std::string& line : expressions_.mask_declarations()) prologue.add(line);
     entry.reports_faults = expressions_.reports_faults();
     entry.dynamic_shared_bytes = body_.dynamic_shared_bytes();
@@ -90,8 +68,21 @@ class KernelWriter {
     }
     for (const ir::Var& var : launch_.scalars)
       list.push_back(helpers_.type(var->type) + " " + names_.define(var));
-    if (expressions_.reports_faults()) list.push_back(helpers_.use(Helper::Faults) + " sl_channel");
+    if (expressions_.reports_faults()) list.push_back(helpers_.faults_type() + " sl_channel");
     return list;
+  }
+
+  // Whether its one use is in the arithmetic that the body starts with, so that it needs no name.
+  bool only_goes_into_an_index(const ir::Var& var) const {
+    int uses = 0;
+    ir::visit_exprs(launch_.body, [&](const ir::Expr& expr) { uses += ir::as_var(expr) == var ? 1 : 0; });
+    if (uses != 1 || var->type != ir::Type::I32) return false;
+    for (const ir::Stmt& stmt : ir::statements_of(launch_.body)) {
+      const auto* binding = stmt.as<ir::Let>();
+      if (binding == nullptr) return false;
+      if (ir::uses(binding->value, var)) return ir::purity_of(binding->value).is_arithmetic();
+    }
+    return false;
   }
 
   void declare_indices(std::string_view built_in, const std::array<ir::Var, 3>& vars,
@@ -99,6 +90,10 @@ class KernelWriter {
     for (int axis = 0; axis < 3; ++axis) {
       const ir::Var& var = vars[axis];
       if (!used.contains(var)) continue;
+      if (only_goes_into_an_index(var)) {
+        names_.spell(var, fmt::format("(int){}.{}", built_in, "xyz"[axis]));
+        continue;
+      }
       lines.add(fmt::format("const {} {} = {}.{};", helpers_.type(var->type), names_.define(var), built_in,
                             "xyz"[axis]));
     }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/cuda/lines.h"
+
 namespace sparloom::codegen::cuda {
 namespace {
 
@@ -113,6 +115,17 @@ std::string comment(std::string_view text) {
   }
   line.erase(line.find_last_not_of(' ') + 1);
   return line;
+}
+
+std::string paragraph(std::string_view text) {
+  constexpr size_t kRoom = kPageWidth - 5;
+  std::string lines;
+  while (!text.empty()) {
+    const size_t end = text.size() <= kRoom ? text.size() : std::min(text.rfind(' ', kRoom), text.size());
+    lines += comment((lines.empty() ? "" : "  ") + std::string(text.substr(0, end))) + "\n";
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return lines;
 }
 
 }  // namespace sparloom::codegen::cuda

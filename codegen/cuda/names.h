@@ -21,6 +21,8 @@ class Names {
   std::string define(const ir::Identity<Node>& named) {
     return bound_[named.get()] = fresh(named->name);
   }
+  // For a variable that is written out where it is used.
+  void spell(const ir::Var& var, std::string text) { bound_[var.get()] = std::move(text); }
   template <class Node>
   const std::string& operator[](const ir::Identity<Node>& named) const {
     const auto found = bound_.find(named.get());
@@ -42,5 +44,7 @@ std::string function_hint(const std::string& name);
 
 // "// text", on one line that cannot run on into the next.
 std::string comment(std::string_view text);
+// The same on as many lines as it needs, each with its newline.
+std::string paragraph(std::string_view text);
 
 }  // namespace sparloom::codegen::cuda

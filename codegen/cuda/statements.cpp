@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "codegen/cuda/comparison.h"
+#include "codegen/cuda/phases.h"
 #include "ir/build.h"
 #include "ir/effects.h"
 #include "ir/traverse.h"
@@ -48,10 +50,27 @@ bool initialises(const Stmt& stmt, const Stmt& declaration) {
          memory->buffer->shape.empty() && !ir::effects_of(store->value).reads.contains(memory->buffer);
 }
 
+// Whether it is a test around several statements, which an early return spares a level of nesting.
+bool is_long_guard(const Stmt& stmt) {
+  const auto* choice = stmt.as<ir::If>();
+  return choice != nullptr && !choice->else_body && choice->then_body.as<ir::Block>() != nullptr;
+}
+
+Expr opposite(const Expr& condition) {
+  const auto* test = condition.as<ir::Binary>();
+  if (test != nullptr && (test->op == BinaryOp::Equal || test->op == BinaryOp::NotEqual))
+    return ir::binary(test->op == BinaryOp::Equal ? BinaryOp::NotEqual : BinaryOp::Equal, test->left,
+                      test->right);
+  return ir::unary(ir::UnaryOp::Not, condition);
+}
+
 }  // namespace
 
 Statements::Statements(const ir::Launch& launch, Names& names, Helpers& helpers, Expressions& expressions)
-    : names_(names), helpers_(helpers), expressions_(expressions) {
+    : names_(names), helpers_(helpers), expressions_(expressions), phases_(describe_phases(launch.body)) {
+  ir::visit_exprs(launch.body, [&](const Expr& expr) {
+    if (const ir::Var var = ir::as_var(expr)) used_.insert(var);
+  });
   int64_t shared_bytes = 0;
   ir::visit_stmts(launch.body, [&](const Stmt& stmt) {
     if (const auto* copy = stmt.as<ir::Copy>()) copied_.insert({copy->source, copy->target});
@@ -63,20 +82,74 @@ Statements::Statements(const ir::Launch& launch, Names& names, Helpers& helpers,
   shared_is_dynamic_ = shared_bytes > kMostStaticShared;
 }
 
-void Statements::write_scope(const Stmt& body) {
+void Statements::write_scope(const Stmt& body, bool ends_kernel) {
   const size_t scope = names_.open_scope();
+  write_statements(body, ends_kernel);
+  names_.close_scope(scope);
+}
+
+void Statements::write_statements(const Stmt& body, bool ends_kernel) {
   const std::vector<Stmt> statements = ir::statements_of(body);
   for (size_t at = 0; at < statements.size(); ++at) {
-    if (at + 1 < statements.size() && initialises(statements[at + 1], statements[at])) {
+    const Stmt& stmt = statements[at];
+    const bool is_last = at + 1 == statements.size();
+    if (const auto phase = phases_.extract(stmt.get())) lines_.add(comment(phase.mapped()));
+    if (auto batches = batches_at(std::span(statements).subspan(at))) {
+      write_batches(*stmt.as<ir::For>(), std::move(*batches));
+      at += Batches::kStatements - 1;
+    } else if (const auto merge = lane_merge_at(std::span(statements).subspan(at))) {
+      write_merge(*merge);
+      at += merge->statements - 1;
+    } else if (ends_kernel && is_last && is_long_guard(stmt)) {
+      lines_.add(
+          fmt::format("if ({}) return;", expressions_.exact(opposite(stmt.as<ir::If>()->condition)).text));
+      write_statements(stmt.as<ir::If>()->then_body, true);
+    } else if (!is_last && initialises(statements[at + 1], stmt)) {
       const ir::Store& first = *statements[++at].as<ir::Store>();
       const std::string value = expressions_.converted(first.value).text;
       lines_.add(
           fmt::format("{} {} = {};", helpers_.type(first.buffer->type), names_.define(first.buffer), value));
     } else {
-      ir::match(statements[at], [&](const auto& node) { write(node); });
+      ir::match(stmt, [&](const auto& node) { write(node); });
     }
   }
+}
+
+void Statements::write_batches(const ir::For& whole, Batches batches) {
+  const size_t scope = names_.open_scope();
+  if (whole.kind == ir::LoopKind::Rolled) lines_.add("#pragma unroll 1");
+  lines_.open(fmt::format("{}({}, {}, {}, {}, {}, {{", helpers_.use(Helper::Batches),
+                          names_.define(whole.var),
+                          expressions_.exact(std::get<ir::Range>(whole.domain).begin).text,
+                          expressions_.exact(batches.end).text, batches.count, batches.step));
+  batches_ = std::move(batches);
+  write_scope(whole.body);
+  batches_ = {};
+  lines_.close("})");
   names_.close_scope(scope);
+}
+
+void Statements::write_merge(const LaneMerge& merge) {
+  const size_t scope = names_.open_scope();
+  const std::string distance = names_.define(merge.distance);
+  expressions_.set_shuffle_distance(merge.distance);
+  write_briefly(
+      fmt::format("{}({}, {}, {}) ", helpers_.use(Helper::Halving), distance, merge.first, merge.last),
+      merge.round);
+  expressions_.set_shuffle_distance({});
+  names_.close_scope(scope);
+}
+
+// For a loop that is one step for each of a few elements, and for the test of which ones exist.
+void Statements::write_briefly(const std::string& head, const Stmt& body) {
+  const size_t start = lines_.text().size();
+  lines_.open(head + "{");
+  if (const auto* choice = body.as<ir::If>(); choice != nullptr && !choice->else_body) {
+    write_briefly("if (" + expressions_.exact(choice->condition).text + ") ", choice->then_body);
+  } else {
+    write_scope(body);
+  }
+  lines_.close_briefly(start);
 }
 
 void Statements::write_nested(const std::string& head, const Stmt& body) {
@@ -89,6 +162,7 @@ void Statements::write_nested(const std::string& head, const Stmt& body) {
 
 void Statements::write(const ir::Let& node) {
   const std::string value = expressions_.converted(node.value).text;
+  if (node.value.as<ir::Check>() != nullptr && !used_.contains(node.var)) return lines_.add(value + ";");
   lines_.add(fmt::format("const {} {} = {};", helpers_.type(node.var->type), names_.define(node.var), value));
 }
 
@@ -112,8 +186,18 @@ void Statements::write(const ir::Allocate& node) {
   if (copied_.contains(buffer)) text += fmt::format("__align__({}) ", kWidestAccess);
   text += helpers_.type(buffer->type) + " " + names_.define(buffer);
   if (!buffer->shape.empty()) text += fmt::format("[{}]", std::max<int64_t>(ir::element_count(buffer), 1));
-  if (node.zeroed || node.cleared) text += buffer->shape.empty() ? " = 0" : " = {}";
+  const bool skips_tail =
+      node.cleared && !node.zeroed && batches_.count > 0 && !batches_.cleared.contains(buffer);
+  if ((node.zeroed || node.cleared || batches_.cleared.contains(buffer)) && !skips_tail)
+    text += buffer->shape.empty() ? " = 0" : " = {}";
   lines_.add(text + ";");
+  if (skips_tail) {
+    const std::string cells = buffer->shape.empty() ? names_[buffer]
+                                                    : fmt::format("SL_UNROLL(sl_n, {}) {}[sl_n]",
+                                                                  ir::element_count(buffer), names_[buffer]);
+    lines_.add(fmt::format("if (sl_steps == {}) {} = 0;  // frees its registers between batches",
+                           batches_.count, cells));
+  }
 }
 
 // ---- Memory
@@ -124,11 +208,13 @@ void Statements::write_assignment(const ir::Buffer& buffer, const std::vector<Ex
   if (const std::string_view writer = expressions_.writer(buffer); !writer.empty()) {
     return lines_.add(fmt::format("{}(&{}, {});", writer, cell, expressions_.converted(value).text));
   }
-  const auto* sum = value.as<ir::Binary>();
-  if (sum != nullptr && sum->op == BinaryOp::Add &&
-      (ir::is_float(value->type) || (!sum->may_wrap && ir::is_integer(value->type))) &&
-      sum->left.as<ir::Load>() != nullptr && expressions_.exact(sum->left).text == cell) {
-    return lines_.add(fmt::format("{} += {};", cell, expressions_.converted(sum->right).text));
+  const auto* update = value.as<ir::Binary>();
+  const bool adds = update != nullptr && update->op == BinaryOp::Add &&
+                    (ir::is_float(value->type) || (!update->may_wrap && ir::is_integer(value->type)));
+  if ((adds || (update != nullptr && update->op == BinaryOp::BitOr)) &&
+      update->left.as<ir::Load>() != nullptr && expressions_.exact(update->left).text == cell) {
+    return lines_.add(
+        fmt::format("{} {}= {};", cell, adds ? '+' : '|', expressions_.converted(update->right).text));
   }
   lines_.add(fmt::format("{} = {};", cell, expressions_.converted(value).text));
 }
@@ -227,6 +313,15 @@ void Statements::write(const ir::For& node) {
   const auto* range = std::get_if<ir::Range>(&node.domain);
   if (range == nullptr || !ir::runs_in_order(node.kind)) {
     throw ir::InternalError("the loop over '" + node.var->name + "' was not lowered");
+  }
+  if (const auto count = unrolled_count(node)) {
+    const size_t scope = names_.open_scope();
+    const std::string turn = names_.define(node.var);
+    write_briefly(batches_.step_loops.contains(&node)
+                      ? fmt::format("SL_EACH({}) ", turn)
+                      : fmt::format("{}({}, {}) ", helpers_.use(Helper::Unroll), turn, *count),
+                  node.body);
+    return names_.close_scope(scope);
   }
   const auto is_held_outside = [&](const Expr& bound) {
     return ir::size_in_bytes(bound->type) > ir::size_in_bytes(node.var->type) &&

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "codegen/cuda/batches.h"
 #include "codegen/cuda/expressions.h"
+#include "codegen/cuda/lane_merges.h"
 #include "codegen/cuda/lines.h"
 
 namespace sparloom::codegen::cuda {
@@ -10,7 +12,8 @@ class Statements {
  public:
   Statements(const ir::Launch& launch, Names& names, Helpers& helpers, Expressions& expressions);
 
-  void write_scope(const ir::Stmt& body);
+  // The whole body.
+  void write_body(const ir::Stmt& body) { write_scope(body, /*ends_kernel=*/true); }
 
   const std::string& text() const { return lines_.text(); }
   // What the Shared buffers so far take of `sl_shared`. It is 0 if they are few enough to be static.
@@ -30,6 +33,11 @@ class Statements {
   void write(const ir::Arrive& node);
   void write(const ir::FetchAdd& node);
 
+  void write_scope(const ir::Stmt& body, bool ends_kernel = false);
+  void write_statements(const ir::Stmt& body, bool ends_kernel);
+  void write_batches(const ir::For& whole, Batches batches);
+  void write_merge(const LaneMerge& merge);
+  void write_briefly(const std::string& head, const ir::Stmt& body);
   void write_dynamic(const ir::Buffer& buffer);
   void write_assignment(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices,
                         const ir::Expr& value);
@@ -42,6 +50,9 @@ class Statements {
   Helpers& helpers_;
   Expressions& expressions_;
   Lines lines_{1};
+  std::map<const ir::StmtNode*, std::string> phases_;
+  Batches batches_;  // those whose body is being written
+  std::set<ir::Var> used_;
   std::set<ir::Buffer> copied_;
   bool shared_is_dynamic_ = false;
 

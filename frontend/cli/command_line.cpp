@@ -12,6 +12,7 @@ constexpr const char* kExamples = R"(Examples:
   sparloom run spmm.loom A=graph.mtx B=features.npy -o C=result.npy
   sparloom run -e 'kernel k(x: f32[N]) -> (y: f32[]) { y[] = sum(x[i] for i) }' x=random --size N=1000
   sparloom emit spmm.loom --target cuda
+  sparloom export spmm.loom --size N=64 -o kernels
   sparloom explain spmm.loom A=graph.mtx --size N=64
   sparloom bench spmm.loom A=graph.mtx B=random --size N=64 --tune
 
@@ -46,6 +47,7 @@ class Grammar {
     app_.require_subcommand(0, 1);
     app_.allow_extras();
     add_emit();
+    add_export();
     add_run();
     add_explain();
     add_bench();
@@ -115,6 +117,20 @@ class Grammar {
         app.add_option("--stage", request_.stage, "Print the IR after this pass, or ptx or asm");
     app.add_flag("--standalone", request_.standalone, "Add a launcher, so that nvcc builds the file alone")
         ->excludes(stage);
+    add_architecture(app);
+  }
+
+  void add_export() {
+    CLI::App& app =
+        add_kernel_command("export", "Write a .cu and a .h that build with nvcc alone; needs no GPU",
+                           Command::export_cuda, "sparloom export spmm.loom --size N=64 -o kernels");
+    app.add_option("-o,--output", request_.folder, "The folder for NAME.cu and NAME.h")
+        ->type_name("DIR")
+        ->required();
+    app.add_option("--name", request_.export_name,
+                   "Of the files and their functions; the default is the kernel's")
+        ->type_name("NAME");
+    app.remove_option(app.get_option("--dynamic"));
     add_architecture(app);
   }
 

@@ -5,6 +5,7 @@
 
 #include "call.h"
 #include "display.h"
+#include "export.h"
 #include "sparloom/io.h"
 #include "sparloom/tools.h"
 #include "terminal.h"
@@ -25,8 +26,9 @@ Program program_of(const Request& request) {
 
 Target target_of(const Request& request) {
   if (request.target) return *request.target;
-  return request.standalone || request.stage == "ptx" || !request.compile.arch.empty() ? Target::cuda()
-                                                                                       : Target::best();
+  const bool is_for_gpu = request.command == Command::export_cuda || request.standalone ||
+                          request.stage == "ptx" || !request.compile.arch.empty();
+  return is_for_gpu ? Target::cuda() : Target::best();
 }
 
 CompileOptions options_of(const Request& request) {
@@ -61,6 +63,13 @@ class Job {
     const tools::Variant chosen = variant(call);
     for (const std::string& warning : chosen.warnings()) report(warning);
     print(request_.standalone ? chosen.standalone(call.arguments()) : chosen.source(request_.stage));
+  }
+
+  void export_cuda() const {
+    const Call call(program_, kernel_, request_);
+    const tools::Variant chosen = tools::Variant::direct(kernel_, call.arguments());
+    for (const std::string& warning : chosen.warnings()) report(warning);
+    save(chosen.exported(request_.export_name), request_.folder);
   }
 
   void explain() const {
@@ -200,6 +209,8 @@ void perform(const Request& request) {
   switch (request.command) {
     case Command::emit:
       return Job(request).emit();
+    case Command::export_cuda:
+      return Job(request).export_cuda();
     case Command::run:
       return Job(request).run();
     case Command::explain:

@@ -10,7 +10,7 @@
 
 namespace sparloom::cli {
 
-enum class Command : uint8_t { emit, run, explain, bench, info, show_cache, clear_cache };
+enum class Command : uint8_t { emit, export_cuda, run, explain, bench, info, show_cache, clear_cache };
 
 // NAME=VALUE
 struct Binding {
@@ -30,6 +30,8 @@ struct Request {
   std::vector<Binding> outputs;
   std::vector<Binding> sizes;
   std::string stage;
+  std::string folder;  // to export to
+  std::string export_name;
   bool standalone = false;
   bool no_plan = false;
   bool json = false;

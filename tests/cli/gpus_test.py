@@ -27,6 +27,23 @@ def test_the_output_says_which_gpu_it_assumed(words):
     assert re.search(r"Scheduled for: .* \(sm_\d+", sparloom(*words, SPMV, "--target", "cuda"))
 
 
+def test_the_source_opens_with_what_it_assumes():
+    words = ("emit", str(EXAMPLES / "spmm.loom"), "--arch=sm_90", "--no-plan", "A=random:8", "--size=M=5000")
+    opening = sparloom(*words, "--size=K=300", "--size=N=12").split("\n\n")[0].replace("\n//  ", "")
+    for text in ("K from 1 to 4096;", "N from 1 to 4096 and a multiple of 4", "32-bit", "B, C aligned to 16"):
+        assert text in opening
+    stated = {name: int(size) for name, size in re.findall(r"Workspace (\w+): .* which is (\d+)", opening)}
+    report = json.loads(sparloom("explain", *words[1:], "--size=K=300", "--size=N=12", "--json"))
+    assert stated
+    assert stated == {workspace["name"]: workspace["bytes"] for workspace in report["workspaces"]}
+
+
+@pytest.mark.parametrize("example", ["spmv", "spmm"])
+def test_each_batch_of_a_sparse_product_is_written_once(example):
+    source = sparloom("emit", str(EXAMPLES / f"{example}.loom"), "--arch=sm_90")
+    assert source.count("A_values[") == source.count("= partial_sum[") == 1
+
+
 def test_a_wrong_architecture():
     assert "sm_70, sm_75, sm_80" in sparloom("emit", SPMV, "--arch", "sm_87", status=2)
     assert "--target cpu" in sparloom("explain", SPMV, "--arch=sm_86", "--target=cpu", status=2)

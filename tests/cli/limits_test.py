@@ -107,5 +107,6 @@ def test_paths_and_comments_stay_text():
         source = sparloom("emit", name, "--target", "cuda", *flags)
         code = re.sub(r'//.*|"(\\.|[^"\\\n])*"', "", source)
         assert "#error" not in code
-        assert not re.search(r"(\\|\?\?/)\s*$", source, re.MULTILINE)
+        without_macros = re.sub(r"#define SL_(.*\\\n)*", "", source)
+        assert not re.search(r"(\\|\?\?/)\s*$", without_macros, re.MULTILINE)
     assert json.loads(sparloom("explain", name, "--json"))["kernel"] == "k"

@@ -47,7 +47,9 @@ def check_console(text, **where):
         assert doctest.OutputChecker().check_output(expected, printed, doctest.ELLIPSIS), printed
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/embedding.md", "docs/python.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tutorial.md", "docs/embedding.md", "docs/export.md", "docs/python.md"]
+)
 def test_the_code_on_a_page(page, environment, tmp_path):
     blocks = BLOCK.findall((ROOT / page).read_text())
     assert {"console", "python"} & {language for language, _ in blocks}

@@ -5,17 +5,17 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "codegen/cuda/formulas.h"
+#include "codegen/cuda/interface.h"
 #include "frontend/backend/gpu_machines.h"
 #include "frontend/driver/call/sizes.h"
 #include "frontend/driver/run/launcher.h"
-#include "ir/build.h"
-#include "ir/text/print.h"
-#include "ir/traverse.h"
 #include "runtime/inspect/inspector.h"
 
 namespace sparloom::driver {
 namespace {
 
+using codegen::cuda::formula;
 using Json = nlohmann::ordered_json;
 
 constexpr int kJsonVersion = 1;
@@ -70,22 +70,11 @@ std::string dynamic_line(const Compiled& compiled) {
   return parts.empty() ? "" : "Dynamic: " + joined(parts, "; ") + "\n";
 }
 
-// In the language's own spelling, where every size is an i64.
-std::string formula_of(const ir::Expr& root) {
-  return ir::print(ir::rewrite_exprs(root, [](const ir::Expr& expr) {
-    const auto* cast = expr.as<ir::Cast>();
-    if (cast != nullptr && ir::as_var(cast->operand))
-      return ir::ref(ir::make_var(ir::as_var(cast->operand)->name, expr->type));
-    const auto* node = expr.as<ir::Binary>();
-    return node != nullptr ? ir::make_expr(ir::Binary{node->op, node->left, node->right}, expr->type) : expr;
-  }));
-}
-
 // A number if the host knows it, else the formula.
 Json value_of(const ir::Expr& expr, const Report& report) {
   if (!expr) return 1;
   if (is_known(expr, report.environment)) return ir::evaluate(expr, report.environment);
-  return formula_of(expr);
+  return formula(expr);
 }
 
 std::string text_of(const Json& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
@@ -214,8 +203,8 @@ Json describe_launches(const std::vector<ir::Step>& steps, const Report& report)
   for (const ir::Step& step : steps) {
     if (const auto* repeat = std::get_if<ir::Repeat>(&step))
       loops.push_back(repeat->flag ? "turn while " + repeat->flag->name
-                                   : fmt::format("{} in {}..{}", repeat->var->name, formula_of(repeat->begin),
-                                                 formula_of(repeat->end)));
+                                   : fmt::format("{} in {}..{}", repeat->var->name, formula(repeat->begin),
+                                                 formula(repeat->end)));
     if (std::holds_alternative<ir::EndRepeat>(step)) loops.erase(loops.size() - 1);
     if (!std::holds_alternative<ir::Launch>(step)) continue;
     list.push_back(describe(std::get<ir::Launch>(step), report));
@@ -305,6 +294,15 @@ std::string assumed_gpu_line(const Report& report, std::string_view prefix) {
   return is_gpu(report)
              ? fmt::format("{}Scheduled for: {}\n", prefix, backend::describe_gpu(report.options.gpu))
              : "";
+}
+
+std::string opening_comments(const Report& report) {
+  if (!is_gpu(report)) return {};
+  const Compiled& compiled = *report.compiled;
+  return assumed_gpu_line(report, "// ") +
+         codegen::cuda::assumptions(
+             codegen::cuda::interface_of(compiled.program, compiled.facts, compiled.module), compiled.module,
+             report.environment);
 }
 
 std::string explain_as_text(const Report& report) {

@@ -20,6 +20,8 @@ struct Report {
 
 // A line that says which GPU the variant was scheduled for, after `prefix`. Empty for a CPU.
 std::string assumed_gpu_line(const Report& report, std::string_view prefix = {});
+// That line, what the CUDA code assumes, and the size of each workspace. Empty for a CPU.
+std::string opening_comments(const Report& report);
 
 std::string explain_as_text(const Report& report);
 std::string explain_as_json(const Report& report);

@@ -144,7 +144,7 @@ std::string Variant::standalone(Arguments arguments) const {
     }
     const driver::Compiled& compiled = *state_->report.compiled;
     driver::Sampler sampler(state_->kernel.state().compiler, compiled, arguments);
-    return driver::assumed_gpu_line(state_->report, "// ") +
+    return driver::opening_comments(state_->report) +
            codegen::cuda::generate_standalone(compiled.module, sampler.take());
   });
 }

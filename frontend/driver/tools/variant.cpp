@@ -5,6 +5,8 @@
 
 #include "frontend/driver/call/dynamic.h"
 #include "frontend/driver/call/facts.h"
+#include "frontend/driver/call/layout.h"
+#include "frontend/driver/call/sizes.h"
 #include "frontend/driver/plan/plan.h"
 #include "frontend/driver/tools/explain.h"
 #include "frontend/errors/errors.h"
@@ -31,6 +33,20 @@ bool can_inspect(const driver::Signature& signature, const driver::Binding& bind
   return suffices_for_a_plan(signature, binding) &&
          std::ranges::all_of(driver::scalars_fixed_by(signature, compiled.module),
                              [&](int at) { return binding.parameters[at].given; });
+}
+
+// The sizes alone may show that a tensor needs 64-bit offsets.
+void assume_dense_layouts(const driver::Signature& signature, driver::Binding& binding) {
+  const auto is_known = [&](const ir::Expr& extent) { return driver::is_known(extent, binding.environment); };
+  for (int at = 0; at < signature.count(); ++at) {
+    driver::Bound& bound = binding.parameters[at];
+    if (bound.given || signature.parameters[at].kind != Parameter::Kind::dense ||
+        !std::ranges::all_of(signature.program.parameters[at].tensor->shape, is_known))
+      continue;
+    bound.values = driver::row_major(signature.parameters[at].type,
+                                     driver::view_shape(signature, binding, at), Device::host());
+    bound.shaped = true;
+  }
 }
 
 // Inspections run where they can, since grids and workspaces depend on what they count.
@@ -82,8 +98,9 @@ Variant Variant::direct(const Kernel& kernel, Arguments arguments) {
   return guarded([&] {
     const driver::Compiler& compiler = typed.state().compiler;
     const driver::Signature& signature = compiler.signature();
-    const driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
+    driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
     driver::Survey survey(signature, binding, compiler.backend(), nullptr);
+    assume_dense_layouts(signature, binding);
     ir::Facts facts = driver::direct_facts(signature, binding);
     if (passes::needs_inspection(signature.program, facts, compiler.ir_options())) {
       facts = driver::one_call_facts(signature, binding, survey);
@@ -133,7 +150,7 @@ std::string Variant::source(std::string_view stage) const {
       return driver::assumed_gpu_line(state_->report, "# ") + after_pass(state_->report, stage);
     const ir::Module& module = state_->report.compiled->module;
     const std::vector<ir::Launch> launches = module.launches();
-    return driver::assumed_gpu_line(state_->report, "// ") +
+    return driver::opening_comments(state_->report) +
            state_->kernel.state().compiler.backend().source(launches, stage);
   });
 }

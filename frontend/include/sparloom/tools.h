@@ -16,6 +16,13 @@ SPARLOOM_API std::vector<std::string> architectures();
 // Adds a folder of Python packages, such as one of `sys.path`, to those in which pip's NVRTC is looked for.
 SPARLOOM_API void add_package_folder(const std::string& folder);
 
+// The text of NAME.h and NAME.cu, which nvcc builds with nothing else.
+struct Exported {
+  std::string name;
+  std::string header;
+  std::string source;
+};
+
 // One specialisation of a kernel, to look at. Nothing is run, no GPU is needed, and arguments may be on the
 // host whatever the target. Sizes and tensors that the arguments leave open are taken to be typical.
 class SPARLOOM_API Variant {
@@ -31,6 +38,9 @@ class SPARLOOM_API Variant {
   // A CUDA program that runs one call and prints the sum of each output. It holds the arguments, which must
   // be those that the variant was made for, and must fix every size.
   std::string standalone(Arguments arguments) const;
+  // A direct CUDA variant, with C functions that check their arguments and launch it. The name is the
+  // kernel's unless one is given.
+  Exported exported(std::string name = {}) const;
   std::string explain() const;
   std::string explain_json() const;
   // Each is a whole report, "file:line:column: warning: ...", with no final newline.

@@ -68,23 +68,66 @@ row_sums(const int* __restrict__ ends, const float* __restrict__ x, float* y) {
   const int row = threadIdx.y;
   const unsigned sl_thread = threadIdx.x + 8 * threadIdx.y;
   const unsigned sl_lanes8 = 0xffu << (sl_thread & 24);
+  // Accumulates total from ends and x
   float total = 0;
   for (int p = lane * 4, p_end = ends[b * 8 + row]; p < p_end; p += 32) {
     __align__(16) float part[4];
     *(float4*)&part[0] = __ldcs((const float4*)&x[p]);
-    #pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      total += part[k];
-    }
+    SL_UNROLL(k, 4) total += part[k];
   }
   total += __shfl_xor_sync(sl_lanes8, total, 4);
   __syncwarp(sl_lanes8);  // y is read above
+  // Stores y
   if (lane == 0) {
     y[(long long)b * 8 + row] = -(total - 1.0f);
   }
 }
 )");
   EXPECT_THAT(source, Not(HasSubstr("sl_check")));
+  expect_to_compile(source);
+}
+
+// The fields are where the loop stopped, which of the steps left over exist, and their term.
+constexpr std::string_view kBatched = R"(launch k
+  var n: i32  buffer x: f32[n]  buffer y: f32[1]
+  local total: f32 @zeroed
+  for p: i32 in 0..n - 6 step 8 {{
+    for s: i32 in 0..4 unroll {{ total[0] += x[p + s * 2] }}
+  }}
+  let rest = (max(n - 6, 0) + {}) / 8 * 8
+  if rest < n {{
+    for s: i32 in 0..3 unroll {{ if {} < n {{ total[0] += {} }} }}
+  }}
+  y[0] = total[0])";
+
+TEST(CudaSource, ABatchAndItsTailAreWrittenOnce) {
+  const std::string source = source_of(fmt::format(kBatched, 7, "rest + s * 2", "x[rest + s * 2]"));
+  EXPECT_THAT(source, HasSubstr(R"(  SL_BATCHES(p, 0, n, 4, 2, {
+    SL_EACH(s) total += x[p + s * 2];
+  })
+  y[0] = total;)"));
+  expect_to_compile(source);
+}
+
+TEST(CudaSource, ATailThatDiffersFromItsBatchIsWrittenOut) {
+  for (const std::string& text : {fmt::format(kBatched, 6, "rest + s * 2", "x[rest + s * 2]"),
+                                  fmt::format(kBatched, 7, "rest + s", "x[rest + s * 2]"),
+                                  fmt::format(kBatched, 7, "rest + s * 2", "x[rest + s]")})
+    EXPECT_THAT(source_of(text), Not(HasSubstr("SL_BATCHES")));
+}
+
+TEST(CudaSource, RoundsOfShufflesAreALoopWhileTheyAreAlike) {
+  const std::string source = source_of(R"(launch k buffer y: f32[32]
+    thread.x t: i32 < 32
+    local peak: f32 @zeroed
+    peak[0] = max(peak[0], shuffle(peak[0], 16, 32))
+    peak[0] = max(peak[0], shuffle(peak[0], 8, 32))
+    peak[0] = max(peak[0], shuffle(peak[0], 4, 32))
+    peak[0] = min(peak[0], shuffle(peak[0], 2, 32))
+    y[t] = peak[0])");
+  EXPECT_THAT(source, HasSubstr(R"(
+  SL_HALVING(distance, 16, 4) peak = sl_max(peak, __shfl_xor_sync(0xffffffffu, peak, distance));
+  peak = sl_min(peak, __shfl_xor_sync(0xffffffffu, peak, 2));)"));
   expect_to_compile(source);
 }
 

@@ -47,6 +47,13 @@ TEST_F(Standalone, BuildsWithNvccAndPrintsEachOutputsSum) {
   EXPECT_EQ(output, "y: 3 elements, sum 462\ncopy: 3 elements, sum -0.375\n");
 }
 
+TEST_F(Standalone, OnlyADirectVariantIsExported) {
+  const std::vector<Argument> arguments = {{"A", matrix}};
+  EXPECT_THAT(tools::Variant::direct(kernel, arguments).exported("pick").header, HasSubstr("pick_launch("));
+  EXPECT_THAT([&] { tools::Variant::planned(kernel, arguments).exported(); },
+              ::testing::ThrowsMessage<Error>(HasSubstr("export its direct variant")));
+}
+
 TEST_F(Standalone, NeedsWhatItCannotMakeUp) {
   const std::vector<Argument> arguments = {{"A", matrix}};
   EXPECT_THAT([&] { tools::Variant::direct(kernel, arguments).standalone(arguments); },
