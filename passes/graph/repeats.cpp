@@ -9,6 +9,7 @@
 #include "passes/analysis/loops.h"
 #include "passes/graph/graph.h"
 #include "passes/graph/steps.h"
+#include "passes/graph/wide_updates.h"
 
 namespace sparloom::passes {
 namespace {
@@ -42,6 +43,28 @@ double trips_up_to_count(const For& outer) {
   return std::isinf(shortest) ? kTypicalLength : shortest;
 }
 
+// Loops around one update that reads nothing of its target. As a nest of their own, they will be a scatter.
+bool is_scatter(const Stmt& root) {
+  Stmt inside = root;
+  while (const auto* outer = inside.as<For>()) inside = outer->body;
+  const auto* update = inside.as<Store>();
+  return update != nullptr && update->op != StoreOp::Assign && update->buffer->space == Space::Global &&
+         std::ranges::count_if(accesses_of(root),
+                               [&](const Access& access) { return access.buffer == update->buffer; }) == 1;
+}
+
+// Marks the loops of the scatters among a body's own statements as free, for counting alone.
+Stmt with_scatters_freed(const Stmt& stmt) {
+  if (is_scatter(stmt)) {
+    return rewrite_stmts(stmt, [](const Stmt& part) {
+      const auto* outer = part.as<For>();
+      return outer != nullptr ? loop(outer->var, outer->domain, LoopKind::Free, outer->body) : part;
+    });
+  }
+  if (stmt.as<For>() != nullptr && stmt.as<For>()->kind != LoopKind::Serial) return stmt;
+  return map_children(stmt, [](const Expr& expr) { return expr; }, with_scatters_freed);
+}
+
 // In its largest statement, counting each in-order loop once.
 double parallel_steps(const Stmt& stmt, bool is_outermost) {
   double steps = 1;
@@ -65,7 +88,7 @@ Stmt without_condition(const Stmt& nest) {
 
 // A loop that fetches becomes parallel only as a nest of its own.
 double parallel_steps_of_nests(const Stmt& body, const Options& options, bool counts_queues) {
-  if (!contains_stmt<FetchAdd>(body)) return parallel_steps(body, counts_queues);
+  if (!contains_stmt<FetchAdd>(body)) return parallel_steps(with_scatters_freed(body), counts_queues);
   Module trial;
   add_nests_of_repeat(body, boolean(true), trial);
   double steps = 1;
@@ -131,11 +154,13 @@ void add_while(const Stmt& stmt, const Expr& is_reached, Module& module, const O
 }
 
 void add_repeated(Nest nest, Module& module, const Options& options) {
-  const Stmt whole = without_condition(nest.body);
-  if (nest.origin != Nest::Origin::User || !is_worth_repeating(whole, options)) {
+  if (nest.origin != Nest::Origin::User || !is_worth_repeating(without_condition(nest.body), options)) {
     module.run.emplace_back(std::move(nest));
     return;
   }
+  // Updates are rounded when the whole loop ends, and not with each launch.
+  const std::vector<Nest> roundings = use_wide_copies(nest, module);
+  const Stmt whole = without_condition(nest.body);
   const Expr is_reached = whole.same_as(nest.body) ? boolean(true) : nest.body.as<If>()->condition;
   if (const auto* outer = whole.as<For>()) {
     const auto& bounds = std::get<Range>(outer->domain);
@@ -149,6 +174,7 @@ void add_repeated(Nest nest, Module& module, const Options& options) {
     add_while(whole, is_reached, module, options);
   }
   module.run.emplace_back(EndRepeat());
+  module.run.insert(module.run.end(), roundings.begin(), roundings.end());
 }
 
 }  // namespace

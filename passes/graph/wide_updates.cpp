@@ -1,3 +1,5 @@
+#include "passes/graph/wide_updates.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -75,18 +77,7 @@ Nest use_wide_copy(Nest& nest, const Buffer& narrow, Type type, Module& module) 
 }
 
 void widen(Nest nest, Module& module) {
-  std::vector<Nest> roundings;
-  for (const auto& [buffer, type] : narrow_targets(nest.body)) {
-    // Shared memory is scarce, so it stays as it is declared.
-    if (buffer->space == Space::Shared || stores_once_per_cell(nest.body, buffer)) continue;
-    if (buffer->space == Space::Global) {
-      roundings.push_back(use_wide_copy(nest, buffer, type, module));
-    } else {
-      BufferNode node = *buffer;
-      node.type = type;
-      nest.body = redirect(nest.body, buffer, make_buffer(std::move(node)));
-    }
-  }
+  const std::vector<Nest> roundings = use_wide_copies(nest, module);
   // `resolve_scatters` turns other updates into a load and a store. These stay, so they take their cell's
   // type.
   const bool adds_in_place = has_bound_loops(nest.body);
@@ -103,6 +94,22 @@ void widen(Nest nest, Module& module) {
 }
 
 }  // namespace
+
+std::vector<Nest> use_wide_copies(Nest& nest, Module& module) {
+  std::vector<Nest> roundings;
+  for (const auto& [buffer, type] : narrow_targets(nest.body)) {
+    // Shared memory is scarce, so it stays as it is declared.
+    if (buffer->space == Space::Shared || stores_once_per_cell(nest.body, buffer)) continue;
+    if (buffer->space == Space::Global) {
+      roundings.push_back(use_wide_copy(nest, buffer, type, module));
+    } else {
+      BufferNode node = *buffer;
+      node.type = type;
+      nest.body = redirect(nest.body, buffer, make_buffer(std::move(node)));
+    }
+  }
+  return roundings;
+}
 
 void widen_repeated_updates(Module& module) {
   replace_nests(module, [&](Nest nest) { widen(std::move(nest), module); });

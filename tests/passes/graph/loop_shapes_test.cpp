@@ -179,6 +179,18 @@ TEST_P(LoopShapes, StepsInTimeFollowEachOther) {
   expect_outputs(kernel(kSteps), {{"steps", int64_t{-1}}, {"u", u}}, {{"u", u.values}, {"mass", {0}}});
 }
 
+TEST_P(LoopShapes, UpdatesAreRoundedWhenTheLoopOfLaunchesEnds) {
+  const int64_t size = GetParam() == Target::Kind::cpu ? 200'000 : 4000;
+  for (const std::string head : {"for s in 0..8 {", "local s: i64\nwhile s < 8 { s += 1"}) {
+    const std::string text = "kernel k(inout u: f32[N], inout y: bf16[N]) {\n" + head +
+                             "\n u[i] = u[wrap(i + 1)]\n y[i] += u[i] } }";
+    EXPECT_THAT(ir::print(compiled_for(text, {.sizes = {{"N", 2'000'000}}})), HasSubstr("end_repeat"));
+    expect_outputs(kernel(text),
+                   {{"u", vector_of(f32, Numbers(size, 1))}, {"y", vector_of(bf16, Numbers(size, 256))}},
+                   {{"y", Numbers(size, 264)}});
+  }
+}
+
 TEST(LargeLoopShapes, ALoopInOrderAroundLargeStatementsIsALoopOfLaunches) {
   for (const ir::Backend backend : {ir::Backend::Cuda, ir::Backend::Cpu}) {
     const std::string text = parallel_launches(kSteps, {.sizes = {{"N", 2'000'000}}, .backend = backend});
@@ -186,6 +198,14 @@ TEST(LargeLoopShapes, ALoopInOrderAroundLargeStatementsIsALoopOfLaunches) {
     EXPECT_EQ(ir::print(ir::parse_module(text)), text);
     EXPECT_THAT(ir::print(compiled_for(kSteps, {.sizes = {{"N", 8}}, .backend = backend})),
                 Not(HasSubstr("end_repeat")));
+  }
+}
+
+TEST(LargeLoopShapes, AScatterIsEnoughWorkForALoopOfLaunches) {
+  for (const std::string head : {"for t in 0..9 { y[0] = y[1]", "local t: i64\nwhile t < 9 { t += 1"}) {
+    const std::string text =
+        "kernel k(to: i32[E], v: f32[E]) -> (y: f32[M]) {\n" + head + "\n y[to[e]] += v[e] } }";
+    EXPECT_THAT(parallel_launches(text, {.sizes = {{"E", 2'000'000}, {"M", 10}}}), HasSubstr("end_repeat"));
   }
 }
 
