@@ -210,10 +210,16 @@ Facts with_elements(Facts facts, int64_t count) {
 void require_sound_schedule(const Program& program, const Facts& facts, const Options& options) {
   // One keeps within every limit. An extent such as N - 1 or N / 32 needs more.
   constexpr int64_t kSeveral = 64;
+  const auto compile_with = [&](int64_t count) {
+    Facts filled = with_elements(facts, count);
+    // A walk that was dropped may need tables, for which that call would make a plan.
+    filled.planned = filled.planned || needs_inspection(program, filled, options);
+    compile_as_scheduled(program, filled, options, {});
+  };
   try {
-    compile_as_scheduled(program, with_elements(facts, 1), options, {});
+    compile_with(1);
   } catch (const UserError&) {
-    compile_as_scheduled(program, with_elements(facts, kSeveral), options, {});
+    compile_with(kSeveral);
   }
 }
 

@@ -135,6 +135,16 @@ TEST_P(Meaning, AWrongScheduleIsWrongOnEmptyInputsToo) {
   }
 }
 
+TEST_P(Meaning, ASoundScheduleFitsEmptyInputsThatWouldNeedAPlanIfFilled) {
+  expect_outputs(kernel(R"(kernel k(A: coo<f32>[M, N], x: f32[N]) -> (y: f32[N], z: f32[N]) {
+                   y[j] = max(A[i, j] for i in A[:, j])
+                   z[j] = sum(x[p] * x[j] for p in 2..N)
+                   schedule cpu { nest(z); split(j, 12, outer, inner); pieces(p, 3, piece) }
+                 })"),
+                 {{"A", Matrix{4, 0, {}, {}, {}, f32, Format::coo}}, {"x", vector_of(f32, {})}},
+                 {{"y", {}}, {"z", {}}});
+}
+
 std::string nested_divisions(int depth) {
   std::string value = "x[i]";
   for (int level = 0; level < depth; ++level) value = "x[i] / (" + value + " - z[i])";
