@@ -313,12 +313,15 @@ Value Typing::power(const Value& base, const Value& exponent, const Span& span) 
     return simple ? Value{simple} : result;
   }
   if (ir::is_float(result.type()) || ir::is_unsigned(exponent.type())) return result;
-  const ir::Check check = {ir::cast(Type::I64, node.right),
+  // A check's end is excluded, so none could let the highest i64 through. This one gives zero if it passes.
+  const Expr if_negative = ir::minimum(ir::cast(Type::I64, node.right), ir::integer(0));
+  const ir::Check check = {if_negative,
                            ir::integer(0),
-                           ir::integer(ir::range_of(Type::I64).high),
+                           ir::integer(1),
                            {},
                            "an integer cannot be raised to the power {value}; cast it to a float first"};
-  node.right = ir::cast(result.type(), ir::make_expr(check, Type::I64, span));
+  node.right = operation(BinaryOp::BitOr, node.right,
+                         ir::cast(result.type(), ir::make_expr(check, Type::I64, span)), span);
   return {ir::make_expr(std::move(node), result.type(), span)};
 }
 
