@@ -144,8 +144,15 @@ class Meter {
     match(
         stmt, [&](const Let& node) { point_.bind(node.var, point_.value_of(node.value)); },
         [&](const Store& node) { visit_store(node, path); }, [&](const For& node) { visit_loop(node, path); },
+        [&](const FetchAdd& node) { tally_up(tallies_[&node], path.chain * path.threads, path); },
         [&](const If& node) { visit_branch(node, path); },
         [&](const While& node) {
+          if (node.may_not_end) {
+            Path turns = path;
+            turns.chain *= kWhileTurns;
+            turns.waits *= kWhileTurns;
+            return visit(node.body, turns);
+          }
           Path search = path;
           search.chain = 0;
           for (int turn = 0; turn < kLongestSearch && point_.value_of(node.condition).number != 0; ++turn)
@@ -297,10 +304,11 @@ Costs costs_of(const Compiled& compiled, const Call& call, Data data) {
   int repeats = 0;
   for (const Step& step : scheduled.run) {
     if (const auto* repeat = std::get_if<Repeat>(&step)) {
-      const auto trips = static_cast<double>(
-          point.enter(repeat->var, Range{repeat->begin, repeat->end, repeat->step}).number);
+      const Expr end = repeat->flag ? integer(kWhileTurns) : repeat->end;
+      const auto trips =
+          static_cast<double>(point.enter(repeat->var, Range{repeat->begin, end, repeat->step}).number);
       // One turn stands for them all, so it is the middle one.
-      point.bind(repeat->var, point.value_of((repeat->begin + repeat->end) / 2));
+      point.bind(repeat->var, point.value_of((repeat->begin + end) / 2));
       repeats += starts.size() == 1 ? 1 : 0;
       starts.push_back(starts.back() * trips);
     }

@@ -121,16 +121,18 @@ class JobCounter {
 
   // The copy that the checker gives a statement which reads its own target is no part of the job.
   bool is_copy(const Buffer& buffer) const {
-    return buffer->space == Space::Global &&
+    return buffer->space == Space::Global && buffer->name.ends_with("_old") &&
            std::ranges::count(call_.signature.program.parameters, buffer, &ir::Parameter::tensor) == 0;
   }
 
   void visit(const Stmt& stmt) {
     const auto* loop = stmt.as<For>();
+    const bool is_while = stmt.as<While>() != nullptr;
+    if (is_while) open(make_var("turn"), range(integer(0), integer(kWhileTurns)), effects_of(stmt).writes);
     if (loop == nullptr || open(loop->var, loop->domain, effects_of(stmt).writes))
       for_each_child(
           stmt, [&](const Expr& child) { visit(child); }, [&](const Stmt& child) { visit(child); });
-    if (loop != nullptr) loops_.pop_back();
+    if (loop != nullptr || is_while) loops_.pop_back();
     if (const auto* binding = stmt.as<Let>()) {
       point_.bind(binding->var, point_.value_of(binding->value));
       lets_[binding->var] = loops_of(binding->value);

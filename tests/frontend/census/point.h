@@ -14,6 +14,9 @@ namespace sparloom::census {
 enum class Data : uint8_t { Least, Mixed, Most, Apart };
 inline constexpr std::array kAllData = {Data::Least, Data::Mixed, Data::Most, Data::Apart};
 
+// A kernel's own `while` is taken to run this often, since the data decides and no model has it.
+inline constexpr int64_t kWhileTurns = 2;
+
 struct Value {
   int64_t number = 0;
   bool is_guess = false;  // it comes from a float, a reduction, or memory of which there is no model

@@ -85,7 +85,7 @@ CaseArguments::CaseArguments(const Case& of, uint64_t seed, Device device) : cas
     // A flat array does not show the extent of its last axis.
     if (tensor.kind == Kind::Ragged && tensor.axes.size() > 1 && named.insert(tensor.axes[1]).second)
       arguments_.emplace_back(tensor.axes[1]->name, tensor.axes[1]->value);
-    if (tensor.kind == Kind::Local) continue;
+    if (!tensor.is_parameter()) continue;
     if (tensor.kind == Kind::Scalar) {
       const Number& value = tensor.values[0];
       arguments_.push_back(is_float(tensor.type) ? Argument(tensor.name, value.real)

@@ -1,4 +1,4 @@
-// Random statements, each as text and as a function that carries it out one element at a time.
+// Chooses the statements of a random kernel.
 #include "tests/frontend/property/kernels.h"
 
 #include <fmt/format.h>
@@ -6,70 +6,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "tests/frontend/property/source.h"
+#include "tests/frontend/property/statements.h"
+
 namespace sparloom::property_testing {
 namespace {
 
 using Kind = Tensor::Kind;
 using Role = Tensor::Role;
-
-struct Statement {
-  std::string text;
-  std::function<void(Memory&)> run;
-};
-
-Statement in_order(const std::vector<Statement>& statements) {
-  std::string text;
-  for (const Statement& statement : statements) text += statement.text;
-  return {text, [=](Memory& memory) {
-            for (const Statement& statement : statements) statement.run(memory);
-          }};
-}
-
-void for_each_point(std::span<Variable* const> variables, const Memory& memory,
-                    const std::function<void()>& body) {
-  if (variables.empty()) {
-    body();
-  } else {
-    variables[0]->for_each(memory, [&] { for_each_point(variables.subspan(1), memory, body); });
-  }
-}
-
-// The left side of a statement.
-struct Target {
-  const Tensor* tensor = nullptr;
-  Place place;
-  Scope variables;  // those that no loop declares
-  bool repeats = false;
-};
-
-// Works out every value first, so that each sees the old contents.
-void assign(const Target& target, const std::string& op, const Term& value, Memory& memory) {
-  const Type stored = target.tensor->type;
-  const bool accumulates = op == "+=" && is_float(stored);
-  Type type = op == "=" ? stored : compute_type(stored);
-  if (accumulates) type = common_type(type, value.type);
-  std::map<size_t, std::vector<Number>> updates;
-  for_each_point(target.variables, memory, [&] {
-    updates[target.place.offset(memory)].push_back(convert(value.value(memory), value.type, type));
-  });
-  std::vector<Number>& elements = memory.try_emplace(target.tensor, target.tensor->values).first->second;
-  for (auto& [offset, terms] : updates) {
-    if (op != "=") terms.push_back(elements.at(offset));
-    const Number result = op == "=" ? terms[0] : reduce(op == "+=" ? "sum" : op.substr(0, 3), type, terms);
-    elements.at(offset) = accumulates ? result : convert(result, type, stored);
-    elements.at(offset).unrounded = accumulates && type != stored;
-  }
-}
-
-// Updates are rounded when their statement or outermost loop ends.
-Statement with_final_rounding(const Statement& outermost) {
-  return {outermost.text, [=](Memory& memory) {
-            outermost.run(memory);
-            for (auto& [tensor, cells] : memory) {
-              for (Number& cell : cells) cell = as_rounded(cell, tensor->type);
-            }
-          }};
-}
 
 class KernelMaker {
  public:
@@ -80,16 +24,20 @@ class KernelMaker {
     std::vector<Statement> statements;
     for (int64_t left = dice_.one_of<int64_t>({1, 1, 1, 2, 2, 3, 4}); left > 0; --left) {
       if (dice_.chance(20)) statements.push_back(dice_.chance(80) ? function() : binding({}));
+      if (dice_.chance(3)) statements.push_back(dice_.chance(50) ? one_fetch() : accumulation({}));
       const int64_t kind = dice_.between(0, 99);
       statements.push_back(kind < 15   ? loop({})
-                           : kind < 25 ? bound_assignment()
-                           : kind < 37 ? matrix_product()
+                           : kind < 20 ? counted_while({})
+                           : kind < 25 ? fetching_loop()
+                           : kind < 34 ? bound_assignment()
+                           : kind < 45 ? matrix_product()
                                        : assignment({}));
-      statements.back() = with_final_rounding(statements.back());
     }
-    return in_order(statements);
+    std::ranges::transform(statements, statements.begin(), with_final_rounding);
+    return with_temporaries(in_order(statements), 0, {});
   }
 
+  const std::string& definitions() const { return terms_.definitions; }
   void restart() { terms_.restart(); }
 
   std::vector<Nest> nests;
@@ -97,19 +45,57 @@ class KernelMaker {
  private:
   Tensor* writable(Tensor wanted) {
     for (Tensor& tensor : world_.tensors) {
-      const bool fits =
-          tensor.kind == wanted.kind && tensor.related == wanted.related && tensor.axes == wanted.axes;
+      const bool fits = tensor.kind == wanted.kind && tensor.related == wanted.related &&
+                        tensor.axes == wanted.axes && !tensor.is_hidden;
       if (fits && tensor.role != Role::Input && dice_.chance(60)) return &tensor;
     }
     wanted.type = world_.any_type();
     wanted.role = dice_.chance(30) ? Role::InOut : Role::Output;
-    return world_.add(std::move(wanted));
+    if (wanted.kind == Kind::Ragged || dice_.chance(85)) return world_.add(std::move(wanted));
+    wanted.role = Role::Temporary;
+    return undeclared_.emplace_back(world_.add(std::move(wanted)));
+  }
+
+  // Adds a temporary to a new output, so that its values are compared.
+  Statement publication(const Tensor* temporary, const Scope& loops) {
+    Tensor wanted = {.kind = temporary->kind,
+                     .role = Role::Output,
+                     .type = temporary->type,
+                     .axes = temporary->axes,
+                     .related = temporary->related};
+    Target target = {world_.add(std::move(wanted))};
+    std::vector<Term> indices;
+    if (const Tensor* matrix = temporary->related) {
+      Variable* row = terms_.over_axis(matrix->axes[0]);
+      target.variables = {row, terms_.over_entries(matrix, 1, row)};
+    }
+    for (Size* size : temporary->axes)
+      indices.push_back(Terms::index(target.variables.emplace_back(terms_.over_axis(size))));
+    const auto place_in = [&](const Tensor* tensor) {
+      if (tensor->related == nullptr) return Terms::dense_place(tensor, indices);
+      return Terms::entry_place(tensor, target.variables[1], indices.empty() ? nullptr : target.variables[2]);
+    };
+    target.place = place_in(target.tensor);
+    const std::string op = loops.empty() ? "=" : temporary->type == boolean ? "max=" : "+=";
+    return store(target, op, Terms::read(temporary, place_in(temporary)), loops);
+  }
+
+  // Declares the temporaries that were made up since there were `known`. They end with this block.
+  Statement with_temporaries(Statement body, size_t known, const Scope& loops) {
+    for (; undeclared_.size() > known; undeclared_.pop_back()) {
+      Tensor* temporary = undeclared_.back();
+      body = in_order({declaration(temporary, loops), body,
+                       dice_.chance(80) ? publication(temporary, loops) : in_order({})});
+      temporary->is_hidden = true;
+    }
+    return body;
   }
 
   std::vector<Size*> target_axes(const Scope& loops) {
     std::vector<std::vector<Size*>> written;
     for (const Tensor& tensor : world_.tensors) {
-      if (tensor.kind == Kind::Dense && tensor.role != Role::Input) written.push_back(tensor.axes);
+      if (tensor.kind == Kind::Dense && tensor.role != Role::Input && !tensor.is_hidden)
+        written.push_back(tensor.axes);
     }
     if (!written.empty() && dice_.chance(45)) return dice_.one_of(written);
     std::vector<Size*> axes;
@@ -190,20 +176,19 @@ class KernelMaker {
     const Type type = target.tensor->type;
     std::string op = !target.repeats && dice_.chance(loops.empty() ? 75 : 50)
                          ? "="
-                         : dice_.one_of<std::string>({"+=", "+=", "max=", "min="});
-    if (op == "+=" && type == boolean) op = "max=";
+                         : dice_.one_of<std::string>({"+=", "+=", "+=", "-=", "*=", "max=", "min="});
+    if (op.size() == 2 && type == boolean) op = "max=";
     Scope scope = loops;
     scope.insert(scope.end(), target.variables.begin(), target.variables.end());
     terms_.destination = is_float(type) ? compute_type(type) : f64;
     terms_.reduced.clear();
-    const bool contracts = is_float(type) && (op == "=" || op == "+=") && dice_.chance(30);
+    const bool contracts = is_float(type) && (op == "=" || op == "+=" || op == "-=") && dice_.chance(30);
     Term value = contracts         ? terms_.contraction(scope, depth_)
                  : dice_.chance(4) ? terms_.softmax(scope)
                                    : terms_.any(scope, depth_);
     if (is_float(value.type) && !is_float(type)) value = Terms::cast(type, value);
     if (loops.empty()) note_nest(target);
-    return {fmt::format("{}{} {} {}\n", indent(loops), target.place.text, op, value.text),
-            [=](Memory& memory) { assign(target, op, value, memory); }};
+    return store(target, op, value, loops);
   }
 
   // The shape that the strategies know best, which chance alone seldom gives.
@@ -218,8 +203,7 @@ class KernelMaker {
     const Term product = terms_.matrix_product(target.variables[0], target.variables[1]);
     const Term value = is_float(type) ? product : Terms::cast(type, product);
     note_nest(target);
-    return {fmt::format("  {} = {}\n", target.place.text, value.text),
-            [=](Memory& memory) { assign(target, "=", value, memory); }};
+    return store(target, "=", value, {});
   }
 
   // An assignment whose first variables are bound to blocks and threads. That keeps its meaning unless it
@@ -228,6 +212,8 @@ class KernelMaker {
     const Target target = any_target({});
     Statement statement = assignment(target, {});
     nests.pop_back();
+    // Each thread would have its own copy of a local, and its own part in what is done with it.
+    if (has_outer_locals_) return statement;
     const std::string& name = target.tensor->name;
     const size_t after_target = statement.text.find(name) + 1;
     if (statement.text.find(name + "[", after_target) != std::string::npos) return statement;
@@ -261,8 +247,6 @@ class KernelMaker {
     for (const Variable* variable : target.variables) nest.loops.push_back(variable->name);
     for (const Variable* variable : terms_.reduced) nest.reductions.push_back(variable->name);
   }
-
-  static std::string indent(const Scope& loops) { return std::string(2 * loops.size() + 2, ' '); }
 
   Statement function() {
     Terms::Function named = {world_.new_name("f")};
@@ -300,57 +284,136 @@ class KernelMaker {
             }};
   }
 
+  // Makes a cell's value one that later terms may use.
+  Term named_value(const Target& cell) {
+    Term value = Terms::read(cell.tensor, cell.place);
+    terms_.functions.push_back(
+        {value.text, {}, value.type, [=](const Memory& memory, const auto&) { return value.value(memory); }});
+    return value;
+  }
+
   // A local that an inner loop accumulates in.
   Statement accumulation(const Scope& loops) {
-    const Tensor* local = world_.add({.kind = Kind::Local, .type = compute_type(world_.any_type())});
-    const Target target = {local, {local->name, [](const Memory&) { return 0; }}};
-    const Statement declaration = {fmt::format("{}local {}\n", indent(loops), local->declaration()),
-                                   [=](Memory& memory) { memory.erase(local); }};
+    const Tensor* local = world_.add({.kind = Kind::Local, .type = world_.any_type()});
+    const Target target = {local, Terms::only_place(local)};
+    has_outer_locals_ = has_outer_locals_ || loops.empty();
+    terms_.destination = is_float(local->type) ? compute_type(local->type) : f64;
+    Term first = dice_.chance(50) ? terms_.any(loops, depth_ - 1) : Term();
+    if (is_float(first.type) && !is_float(local->type)) first = Terms::cast(local->type, first);
     const Statement filling =
         loop_around(loops, [&](const Scope& inner) { return assignment(target, inner); });
-    const Term total = Terms::read(local, target.place);
-    terms_.functions.push_back({local->name, {}, total.type, [=](const Memory& memory, const auto&) {
-                                  return total.value(memory);
-                                }});
-    return in_order({declaration, filling});
+    named_value(target);
+    return in_order({declaration(local, loops, first), filling});
   }
 
   Statement branch(const Scope& loops) {
     terms_.destination = f64;
     const Term test = terms_.condition(loops, 1);
     const Statement then_body = assignment(loops);
-    const Statement else_body = dice_.chance(40) ? assignment(loops) : in_order({});
-    return {fmt::format("{0}if {1} {{\n{2}{0}}} else {{\n{3}{0}}}\n", indent(loops), test.text,
-                        then_body.text, else_body.text),
-            [=](Memory& memory) {
-              const Number taken = test.value(memory);
-              if (!taken.known) throw Undecided();
-              (taken.integer != 0 ? then_body : else_body).run(memory);
-            }};
+    return if_else(test, then_body, dice_.chance(40) ? assignment(loops) : in_order({}), loops);
   }
 
-  Statement loop_around(Scope loops, const std::function<Statement(const Scope&)>& make_body) {
-    const std::string margin = indent(loops);
-    Variable* variable = terms_.over_anything(loops);
-    loops.push_back(variable);
+  // The names that `make_body` adds last no longer.
+  Statement in_scope(const std::function<Statement()>& make_body) {
     const size_t outer_names = terms_.functions.size();
-    const Statement body = make_body(loops);
+    Statement body = make_body();
     terms_.functions.resize(outer_names);
-    return {
-        fmt::format("{0}for {1} in {2} {{\n{3}{0}}}\n", margin, variable->name, variable->domain, body.text),
-        [=](Memory& memory) { variable->for_each(memory, [&] { body.run(memory); }); }};
+    return body;
+  }
+
+  Statement loop_around(const Scope& outer, const std::function<Statement(const Scope&)>& make_body) {
+    Scope loops = outer;
+    loops.push_back(terms_.over_anything(outer));
+    return for_loop(loops.back(), in_scope([&] { return make_body(loops); }), outer);
+  }
+
+  Statement loop_body(const Scope& loops) {
+    const size_t outer_temporaries = undeclared_.size();
+    std::vector<Statement> body;
+    if (dice_.chance(35)) body.push_back(dice_.chance(50) ? binding(loops) : accumulation(loops));
+    do {
+      if (loops.size() < 3 && dice_.chance(40)) {
+        body.push_back(dice_.chance(88) ? loop(loops) : counted_while(loops));
+      } else {
+        body.push_back(dice_.chance(20) ? branch(loops) : assignment(loops));
+      }
+    } while (dice_.chance(20));
+    return dice_.chance(50) ? with_temporaries(in_order(body), outer_temporaries, loops) : in_order(body);
   }
 
   // Its iterations may or may not depend on each other; the compiler has to find out.
   Statement loop(const Scope& outer) {
+    return loop_around(outer, [&](const Scope& loops) { return loop_body(loops); });
+  }
+
+  // A counter ends it after a few turns, if a test of what the body writes does not end it sooner.
+  Statement counted_while(const Scope& loops) {
+    const bool is_local = dice_.chance(loops.empty() ? 50 : 85);
+    Tensor* counter = world_.add({.kind = is_local ? Kind::Local : Kind::Dense,
+                                  .role = Role::Temporary,
+                                  .type = world_.any_integer_type(),
+                                  .is_hidden = true});
+    const Target cell = {counter, is_local ? Terms::only_place(counter) : Terms::dense_place(counter, {})};
+    has_outer_locals_ = has_outer_locals_ || (is_local && loops.empty());
+    const Term turns = named_value(cell);
+    const Statement body = in_scope([&] { return loop_body(loops); });
+    terms_.destination = f64;
+    Term test = Terms::binary("<", turns, Terms::whole_number(dice_.between(1, 3), counter->type));
+    if (dice_.chance(50)) test = terms_.conjunction(test, terms_.condition(loops, depth_));
+    const Statement step = store(cell, "+=", Terms::whole_number(1, counter->type), loops);
+    return in_order({declaration(counter, loops), while_loop(test, in_order({body, step}), loops)});
+  }
+
+  // A tensor of integers that no other statement has used.
+  Tensor* new_counts(std::vector<Size*> axes) {
+    return world_.add({.role = dice_.chance(30) ? Role::InOut : Role::Output,
+                       .type = world_.any_integer_type(),
+                       .axes = std::move(axes)});
+  }
+
+  // Outside any loop the slot is certain, so later terms may use it.
+  Statement one_fetch() {
+    terms_.destination = f64;
+    const Term amount = terms_.integer({}, 1);
+    const Tensor* counter = new_counts({});
+    const auto slot = std::make_shared<Number>();
+    const std::string name = world_.new_name("slot");
+    terms_.functions.push_back({name, {}, counter->type, [=](const Memory&, const auto&) { return *slot; }});
+    return fetch_add(name, slot, {counter, Terms::dense_place(counter, {})}, amount, {});
+  }
+
+  // The amount is always the same, so every order hands out the same slots. They are summed or counted.
+  Statement fetch_and_tally(const Scope& loops) {
+    terms_.destination = f64;
+    const Term test = dice_.chance(60) ? terms_.condition(loops, 1) : Term();
+    std::vector<Size*> axes;
+    std::vector<Term> indices;
+    if (Size* size = world_.any_size(); dice_.chance(50) && size->value > 0) {
+      axes.push_back(size);
+      indices.push_back(terms_.computed_index(size, loops, 1));
+    }
+    const Tensor* counter = new_counts(axes);
+    const auto slot = std::make_shared<Number>();
+    const Term taken = {world_.new_name("slot"), counter->type, [=](const Memory&) { return *slot; }};
+    const Statement fetch =
+        fetch_add(taken.text, slot, {counter, Terms::dense_place(counter, indices)},
+                  Terms::whole_number(dice_.one_of<int64_t>({1, 1, 3}), counter->type), loops);
+
+    Size* bins = world_.long_size();
+    const bool sums = bins->value == 0 || dice_.chance(30);
+    const Tensor* tally = new_counts(sums ? std::vector<Size*>() : std::vector{bins});
+    const Statement use =
+        sums
+            ? store({tally, Terms::dense_place(tally, {})}, "+=", taken, loops)
+            : store({tally, Terms::dense_place(tally, {Terms::bounded_index(taken, bins, dice_.chance(70))})},
+                    "+=", Terms::whole_number(1, tally->type), loops);
+    const Statement body = in_order({fetch, use});
+    return test.value ? if_else(test, body, in_order({}), loops) : body;
+  }
+
+  Statement fetching_loop(const Scope& outer = {}) {
     return loop_around(outer, [&](const Scope& loops) {
-      std::vector<Statement> body;
-      if (dice_.chance(35)) body.push_back(dice_.chance(50) ? binding(loops) : accumulation(loops));
-      do {
-        const bool nested = loops.size() < 3 && dice_.chance(40);
-        body.push_back(nested ? loop(loops) : dice_.chance(20) ? branch(loops) : assignment(loops));
-      } while (dice_.chance(20));
-      return in_order(body);
+      return loops.size() < 2 && dice_.chance(40) ? fetching_loop(loops) : fetch_and_tally(loops);
     });
   }
 
@@ -358,23 +421,15 @@ class KernelMaker {
   Dice& dice_;
   Terms terms_;
   int depth_;
+  bool has_outer_locals_ = false;
+  std::vector<Tensor*> undeclared_;  // temporaries whose block is still open
 };
-
-std::string signature(const World& world) {
-  std::string inputs;
-  std::string outputs;
-  for (const Tensor& tensor : world.tensors) {
-    std::string& list = tensor.role == Role::Output ? outputs : inputs;
-    if (tensor.kind != Kind::Local) list += (list.empty() ? "" : ", ") + tensor.declaration();
-  }
-  return fmt::format("kernel random({}) -> ({})", inputs, outputs);
-}
 
 Case attempt_case(uint64_t seed) {
   Case made = {.world = std::make_unique<World>(seed)};
   const auto maker = std::make_shared<KernelMaker>(*made.world);
   const Statement body = maker->body();
-  made.text = fmt::format("{} {{\n{}}}\n", signature(*made.world), body.text);
+  made.text = source_of(*made.world, maker->definitions(), body.text);
   made.nests = maker->nests;
   made.run = [maker, body](Memory& memory) {
     maker->restart();

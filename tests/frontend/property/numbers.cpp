@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <utility>
 
 #include "ir/type.h"
 
@@ -20,10 +19,13 @@ int width(Type type) { return 8 * size_in_bytes(type); }
 
 // ---- Integers
 
+bool has_sign(Type type) { return type == i8 || type == i16 || type == i32 || type == i64; }
 int64_t highest(Type type) {
-  return type == boolean ? 1 : type == u8 ? 255 : INT64_MAX >> (64 - width(type));
+  return type == boolean ? 1
+                         : static_cast<int64_t>(UINT64_MAX >> (64 - width(type) + (has_sign(type) ? 1 : 0)));
 }
-int64_t lowest(Type type) { return type == boolean || type == u8 ? 0 : -highest(type) - 1; }
+int64_t lowest(Type type) { return has_sign(type) ? -highest(type) - 1 : 0; }
+bool holds(Type type, Type other) { return lowest(type) <= lowest(other) && highest(other) <= highest(type); }
 
 Number wrapped(Type type, Wide value) {
   if (type == boolean) return {value != 0};
@@ -36,6 +38,13 @@ Wide floor_quotient(Wide a, Wide b) {
   return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
 }
 
+Wide wrapping_power(Wide base, Wide exponent) {
+  if (exponent < 0) throw Fault();
+  if (exponent == 0) return 1;
+  const auto root = static_cast<uint64_t>(wrapping_power(base, exponent / 2));
+  return static_cast<int64_t>(root * root * static_cast<uint64_t>(exponent % 2 == 0 ? 1 : base));
+}
+
 Wide integer_result(std::string_view op, Type type, Wide a, Wide b) {
   if (op == "+") return a + b;
   if (op == "*") return a * b;
@@ -43,6 +52,7 @@ Wide integer_result(std::string_view op, Type type, Wide a, Wide b) {
   if (op == "/") return floor_quotient(a, b);
   if (op == "%") return a - floor_quotient(a, b) * b;
   if (op == "ceil_div") return -floor_quotient(-a, b);
+  if (op == "**") return wrapping_power(a, b);
   if (op == "min") return std::min(a, b);
   if (op == "max") return std::max(a, b);
   if (op == "&") return a & b;
@@ -89,12 +99,38 @@ Number remainder(Type type, const Number& a, const Number& b) {
   return rounded(type, rest != 0 && (rest < 0) != (b.real < 0) ? rest + b.real : rest, 0);
 }
 
+// A constant exponent may become up to 16 products, or a square root, to which -inf gives NaN.
+Number power(Type type, const Number& a, const Number& b) {
+  const Real exact = std::pow(a.real, b.real);
+  const bool is_exact = a.error == 0 && b.error == 0;
+  if (a.real == -INFINITY || (!is_exact && !std::isfinite(a.real + b.real))) return kUnknown;
+  if (may_be_zero(a) && (!is_exact || b.real < 0)) return kUnknown;
+  if (a.real < 0 && b.error > 0) return kUnknown;
+  if (std::isfinite(a.real + b.real) && std::isinf(exact)) return kUnknown;
+  Real error = 0;
+  for (const Real base : {a.real - a.error, a.real + a.error}) {
+    for (const Real exponent : {b.real - b.error, b.real + b.error})
+      error = std::max(error, std::abs(std::pow(base, exponent) - exact));
+  }
+  return rounded(type, exact, error + 10 * epsilon(type) * std::abs(exact));
+}
+
+// Left of the origin, the sign of a zero decides between pi and -pi.
+Number angle(Type type, const Number& y, const Number& x) {
+  if (may_be_zero(y) && (x.real < 0 || may_be_zero(x))) return kUnknown;
+  const Real exact = std::atan2(y.real, x.real);
+  return rounded(type, exact,
+                 4 * (x.error + y.error) / std::hypot(x.real, y.real) + 4 * epsilon(type) * std::abs(exact));
+}
+
 Number real_result(std::string_view op, Type type, const Number& a, const Number& b) {
   if (op == "*") return multiply(type, a, b);
   if (op == "+") return rounded(type, a.real + b.real, a.error + b.error);
   if (op == "-") return rounded(type, a.real - b.real, a.error + b.error);
   if (op == "/") return divide(type, a, b);
   if (op == "%") return remainder(type, a, b);
+  if (op == "**") return power(type, a, b);
+  if (op == "atan2") return angle(type, a, b);
   if (std::isnan(a.real) || std::isnan(b.real)) return {.real = NAN};
   const Real best = op == "min" ? std::min(a.real, b.real) : std::max(a.real, b.real);
   return {.real = best, .error = std::isinf(best) ? 0 : std::max(a.error, b.error)};
@@ -111,12 +147,34 @@ bool too_close(const Number& a, const Number& b) {
   return a.error + b.error > 0 && std::abs(a.real - b.real) <= 2 * (a.error + b.error);
 }
 
-// All of these rise with their argument.
+// But for the first three, these rise with their argument.
 Real function_value(std::string_view function, Real x) {
+  if (function == "sin") return std::sin(x);
+  if (function == "cos") return std::cos(x);
+  if (function == "rsqrt") return 1 / std::sqrt(x);
+  if (function == "floor") return std::floor(x);
+  if (function == "ceil") return std::ceil(x);
+  if (function == "round") return std::nearbyint(x);
   if (function == "exp") return std::exp(x);
+  if (function == "expm1") return std::expm1(x);
   if (function == "log") return std::log(x);
+  if (function == "log1p") return std::log1p(x);
   if (function == "sqrt") return std::sqrt(x);
   return function == "tanh" ? std::tanh(x) : std::erf(x);
+}
+
+Number real_function(std::string_view function, Type type, const Number& x) {
+  const auto shifted_by = [&](Real errors) { return function_value(function, x.real + errors * x.error); };
+  const Real exact = shifted_by(0);
+  if (function == "floor" || function == "ceil" || function == "round")
+    return x.error == 0 || shifted_by(-2) == shifted_by(2) ? Number{.real = exact} : kUnknown;
+  if (function == "rsqrt" && may_be_zero(x)) return kUnknown;
+  const Real own_error = function == "sqrt" ? 0 : 3 * epsilon(type) * std::abs(exact);
+  if (function == "sin" || function == "cos") return rounded(type, exact, x.error + own_error);
+  const Real below = shifted_by(-1);
+  const Real above = shifted_by(1);
+  if (x.error > 0 && std::isfinite(below) != std::isfinite(above)) return kUnknown;
+  return rounded(type, exact, std::abs(above - below) + own_error);
 }
 
 // ---- Reductions
@@ -152,6 +210,33 @@ Number real_product(Type type, const std::vector<Number>& terms) {
   return product;
 }
 
+// Each term may rescale the sum so far.
+Number log_sum_exp(Type type, const std::vector<Number>& terms) {
+  const Number peak = reduce("max", type, terms);
+  if (!std::isfinite(peak.real)) return peak;
+  Real total = 0;
+  for (const Number& term : terms) total += std::exp(term.real - peak.real);
+  const Real roundings = 4 * static_cast<Real>(terms.size() + 2) + std::abs(peak.real);
+  return rounded(type, peak.real + std::log(total), peak.error + roundings * epsilon(type));
+}
+
+// The bound is that of a stable method: it grows with the terms' size, and not with its square.
+Number variance(Type type, const std::vector<Number>& terms) {
+  if (terms.empty()) return {};
+  const Number highest = reduce("max", type, terms);
+  const Number lowest = reduce("min", type, terms);
+  if (std::isnan(highest.real)) return highest;
+  const auto count = static_cast<Real>(terms.size());
+  const Real largest = std::max(size(highest), size(lowest));
+  if (!(count * largest * largest < kHuge)) return kUnknown;
+  Real total = 0;
+  for (const Number& term : terms) total += term.real;
+  Real squares = 0;
+  for (const Number& term : terms) squares += (term.real - total / count) * (term.real - total / count);
+  const Real shift = highest.error + 2 * (count + 4) * epsilon(type) * largest;
+  return rounded(type, squares / count, 2 * shift * (highest.real - lowest.real + shift));
+}
+
 Number place_of_best(std::string_view extreme, Type type, const std::vector<Number>& terms,
                      std::span<const int64_t> places) {
   const Number best = reduce(extreme, type, terms);
@@ -184,8 +269,13 @@ void write_as(std::byte* memory, T value) {
 }  // namespace
 
 Type common_type(Type left, Type right) {
-  if ((left == i8 && right == u8) || (left == u8 && right == i8)) return i32;
-  return std::max(left, right);
+  for (const Type real : {f64, f32}) {
+    if (left == real || right == real) return real;
+  }
+  for (const Type whole : {left, right, i32}) {
+    if (holds(whole, left) && holds(whole, right)) return whole;
+  }
+  return i64;
 }
 
 Number make_number(Type type, double value) {
@@ -211,8 +301,8 @@ Number convert(const Number& value, Type from, Type to, bool saturate) {
 }
 
 Number as_rounded(const Number& cell, Type type) {
-  Number value = cell;
-  return std::exchange(value.unrounded, false) ? convert(value, f64, type) : value;
+  const Number value = {cell.integer, cell.real, cell.error, cell.known};
+  return cell.unrounded ? convert(value, f64, type) : value;
 }
 
 Number apply(std::string_view op, Type type, const Number& left, const Number& right) {
@@ -234,18 +324,16 @@ Number apply(std::string_view function, Type type, const Number& operand) {
     if (function == "abs" && operand.integer >= 0 && !(operand.real < 0)) return operand;
     return is_float(type) ? Number{0, -operand.real, operand.error} : wrapped(type, -Wide{operand.integer});
   }
-  const Real exact = function_value(function, operand.real);
-  const Real below = function_value(function, operand.real - operand.error);
-  const Real above = function_value(function, operand.real + operand.error);
-  if (operand.error > 0 && std::isfinite(below) != std::isfinite(above)) return kUnknown;
-  const Real own_error = function == "sqrt" ? 0 : 3 * epsilon(type) * std::abs(exact);
-  return rounded(type, exact, above - below + own_error);
+  if (function == "isnan") return {std::isnan(operand.real)};
+  return real_function(function, type, operand);
 }
 
 Number reduce(std::string_view op, Type type, const std::vector<Number>& terms,
               std::span<const int64_t> places) {
   if (!std::ranges::all_of(terms, &Number::known)) return kUnknown;
   if (op.starts_with("arg")) return place_of_best(op.substr(3), type, terms, places);
+  if (op == "logsumexp") return log_sum_exp(type, terms);
+  if (op == "var") return variance(type, terms);
   if (op == "mean") {
     return apply("/", type, real_sum(type, terms),
                  {.real = static_cast<Real>(std::max<size_t>(terms.size(), 1))});
@@ -258,6 +346,18 @@ Number reduce(std::string_view op, Type type, const std::vector<Number>& terms,
   const std::string_view step = op == "sum" ? "+" : op == "prod" ? "*" : op;
   for (const Number& term : terms) result = apply(step, type, result, term);
   return result;
+}
+
+Number multiply_cell(Type type, const Number& cell, std::vector<Number> factors) {
+  Real spread = cell.spread;
+  for (const Number& factor : factors) {
+    if (factor.real != 0 && std::isfinite(factor.real))
+      spread *= std::max(size(factor), 1 / std::abs(factor.real));
+  }
+  factors.push_back(cell);
+  Number product = spread < kHuge ? reduce("prod", type, factors) : kUnknown;
+  product.spread = spread;
+  return product;
 }
 
 void write_element(std::byte* memory, Type type, const Number& value) {
@@ -277,9 +377,9 @@ Number read_element(const std::byte* memory, Type type) {
   if (type == f64) return {.real = read_as<double>(memory)};
   if (type == f32) return {.real = read_as<float>(memory)};
   if (is_float(type)) return {.real = ir::half_value(ir_type(type), read_as<uint16_t>(memory))};
-  if (type == i64) return {read_as<int64_t>(memory)};
-  return wrapped(type == boolean ? u8 : type,
-                 type == i32 ? read_as<uint32_t>(memory) : read_as<uint8_t>(memory));
+  uint64_t bits = 0;
+  std::memcpy(&bits, memory, size_in_bytes(type));
+  return wrapped(type == boolean ? u8 : type, bits);
 }
 
 bool agrees(const Number& got, const Number& wanted, Type type) {

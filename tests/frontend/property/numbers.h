@@ -16,6 +16,8 @@ struct Number {
   long double error = 0;
   bool known = true;       // false if rounding may decide a comparison, say, so that any value could be right
   bool unrounded = false;  // a cell's updates so far, still in the type that they accumulate in
+  long double spread =
+      1;  // of a cell: the most that some of its factors so far can scale a number, up or down
 };
 
 constexpr Number kUnknown = {.known = false};
@@ -23,7 +25,7 @@ constexpr Number kUnknown = {.known = false};
 // The kernel must report an error.
 struct Fault {};
 
-constexpr bool is_float(Type type) { return type >= f16; }
+constexpr bool is_float(Type type) { return type == f16 || type == bf16 || type == f32 || type == f64; }
 constexpr Type compute_type(Type type) { return type == f16 || type == bf16 ? f32 : type; }
 Type common_type(Type left, Type right);
 
@@ -39,6 +41,9 @@ Number apply(std::string_view function, Type type, const Number& operand);
 // `places` are the variable's values, which only argmax and argmin need.
 Number reduce(std::string_view op, Type type, const std::vector<Number>& terms,
               std::span<const int64_t> places = {});
+
+// A cell after `*=` by each of `factors`, which may be taken in any order with its earlier ones.
+Number multiply_cell(Type type, const Number& cell, std::vector<Number> factors);
 
 void write_element(std::byte* memory, Type type, const Number& value);
 Number read_element(const std::byte* memory, Type type);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace sparloom::property_testing {
 namespace {
@@ -25,25 +26,6 @@ Term constant(std::string text, Type type, double value) {
 // It follows the size when that is changed.
 Term size_less(std::string text, const Size* size, int64_t less) {
   return {std::move(text), i64, [size, less](const Memory&) { return Number{size->value - less}; }};
-}
-
-Term whole_number(int64_t value, Type type = i64) {
-  return constant(std::to_string(value), type, static_cast<double>(value));
-}
-
-Term binary(const std::string& op, const Term& left, const Term& right) {
-  const bool compares = op == "<" || op == ">" || op.ends_with('=');
-  const bool named = op == "min" || op == "max" || op == "ceil_div";
-  Type type = common_type(left.type, right.type);
-  if (type == boolean && op != "min" && op != "max" && op != "&" && op != "|" && op != "^") type = i64;
-  return {named ? fmt::format("{}({}, {})", op, left.text, right.text)
-                : fmt::format("({} {} {})", left.text, op, right.text),
-          compares ? boolean : type,
-          [op, type, a = Terms::converted(left, type).value,
-           b = Terms::converted(right, type).value](const Memory& memory) {
-            const Number first = a(memory);
-            return apply(op, type, first, b(memory));
-          }};
 }
 
 Term unary(const std::string& function, const Term& operand, Type type) {
@@ -188,13 +170,20 @@ Term Terms::computed_index(Size* size, const Scope& scope, int depth) {
     return read(table, dense_place(table, indices));
   }
   const bool wraps = dice_.chance(50);
-  const Term position = integer(scope, depth - 1);
+  return bounded_index(integer(scope, depth - 1), size, wraps);
+}
+
+Term Terms::bounded_index(const Term& position, const Size* size, bool wraps) {
   return {fmt::format("{}({})", wraps ? "wrap" : "clamp", position.text), i64, [=](const Memory& memory) {
             const Number x = position.value(memory);
             if (size->value == 0) throw Fault();
             return wraps ? apply("%", i64, x, {size->value})
                          : apply("min", i64, apply("max", i64, x, {0}), {size->value - 1});
           }};
+}
+
+Place Terms::only_place(const Tensor* tensor) {
+  return {tensor->name, [](const Memory&) { return 0; }};
 }
 
 Place Terms::dense_place(const Tensor* tensor, const std::vector<Term>& indices) {
@@ -285,7 +274,28 @@ Term Terms::call(const Function& function, const Scope& scope) {
           }};
 }
 
+// An argument is evaluated where the function uses it.
+Term Terms::call_of_new_fn(const Scope& scope, int depth) {
+  std::vector<Term> parameters;
+  std::string arguments;
+  std::string names;
+  for (int64_t left = dice_.between(1, 3); left > 0; --left) {
+    Term& parameter = parameters.emplace_back(any(scope, depth - 1));
+    const std::string name(1, static_cast<char>('a' + parameters.size() - 1));
+    arguments += (arguments.empty() ? "" : ", ") + std::exchange(parameter.text, name);
+    names += (names.empty() ? "" : ", ") + name;
+  }
+  std::swap(fn_parameters_, parameters);
+  Term result = any({}, 2);
+  std::swap(fn_parameters_, parameters);
+  const std::string name = world_.new_name("fn");
+  definitions += fmt::format("fn {}({}) = {}\n", name, names, result.text);
+  result.text = fmt::format("{}({})", name, arguments);
+  return result;
+}
+
 Term Terms::leaf(const Scope& scope, int depth) {
+  if (!fn_parameters_.empty()) return dice_.one_of(fn_parameters_);
   if (!functions.empty() && dice_.chance(35))
     return call(dice_.chance(60) ? functions.back() : dice_.one_of(functions), scope);
   if (!scope.empty() && dice_.chance(45))
@@ -293,10 +303,29 @@ Term Terms::leaf(const Scope& scope, int depth) {
   if (!scope.empty() && dice_.chance(12)) return index(dice_.one_of(scope));
   if (dice_.chance(90)) return dense_read(scope, depth);
   const Tensor* scalar = world_.find_or_add({.kind = Kind::Scalar, .type = world_.any_type()});
-  return read(scalar, {scalar->name, [](const Memory&) { return 0; }});
+  return read(scalar, only_place(scalar));
 }
 
 // ---- Operators
+
+Term Terms::whole_number(int64_t value, Type type) {
+  return constant(std::to_string(value), type, static_cast<double>(value));
+}
+
+Term Terms::binary(const std::string& op, const Term& left, const Term& right) {
+  const bool compares = op == "<" || op == ">" || op.ends_with('=');
+  const bool named = op == "min" || op == "max" || op == "ceil_div" || op == "atan2";
+  Type type = common_type(left.type, right.type);
+  if (type == boolean && op != "min" && op != "max" && op != "&" && op != "|" && op != "^") type = i64;
+  return {
+      named ? fmt::format("{}({}, {})", op, left.text, right.text)
+            : fmt::format("({} {} {})", left.text, op, right.text),
+      compares ? boolean : type,
+      [op, type, a = converted(left, type).value, b = converted(right, type).value](const Memory& memory) {
+        const Number first = a(memory);
+        return apply(op, type, first, b(memory));
+      }};
+}
 
 Term Terms::converted(const Term& term, Type type) {
   if (term.type == type) return term;
@@ -316,11 +345,15 @@ Number Terms::decided(const Number& number) const {
   return number;
 }
 
+Term Terms::decided(const Term& term) const {
+  return {term.text, term.type, [this, term](const Memory& memory) { return decided(term.value(memory)); }};
+}
+
 Term Terms::integer(const Scope& scope, int depth) {
   const Term shift = whole_number(dice_.between(0, 3));
   const Term term =
       !scope.empty() && dice_.chance(40) ? binary("-", index(dice_.one_of(scope)), shift) : any(scope, depth);
-  return is_float(term.type) || term.type == boolean ? cast(dice_.one_of<Type>({i32, i64, i8}), term) : term;
+  return is_float(term.type) || term.type == boolean ? cast(world_.any_integer_type(), term) : term;
 }
 
 Term Terms::literal_beside(Type neighbour) {
@@ -332,19 +365,45 @@ Term Terms::literal_beside(Type neighbour) {
 
 Term Terms::function_of(const Term& operand) {
   if (dice_.chance(25)) return cast(world_.any_type(), operand);
-  if (dice_.chance(45))
+  if (dice_.chance(30))
     return unary(dice_.chance(50) ? "-" : "abs", operand, operand.type == boolean ? i64 : operand.type);
+  if (dice_.chance(6)) {
+    Term test = unary("isnan", operand, operand.type);
+    test.type = boolean;
+    return test;
+  }
   const Type type = is_float(operand.type) ? operand.type : destination;
-  const std::string function = dice_.one_of<std::string>({"exp", "exp", "tanh", "erf", "sqrt", "log"});
-  const bool keep_positive =
-      (function == "sqrt" || function == "log") && operand.type != boolean && dice_.chance(80);
+  const std::string function =
+      dice_.one_of<std::string>({"exp", "exp", "expm1", "tanh", "erf", "sin", "cos", "floor", "ceil", "round",
+                                 "sqrt", "rsqrt", "log", "log1p"});
+  const bool needs_positive = function.ends_with("sqrt") || function.starts_with("log");
+  const bool keep_positive = needs_positive && operand.type != boolean && dice_.chance(80);
   return unary(function, keep_positive ? unary("abs", operand, operand.type) : operand, type);
+}
+
+Term Terms::power(const Term& base, const Scope& scope, int depth) {
+  const Term grouped = {"(" + base.text + ")", base.type, base.value};
+  if (dice_.chance(60)) {
+    const double exponent = dice_.one_of<double>({0, 1, 2, 2, 3, 5, 17, -1, -2, 0.5, -0.5, 1.5});
+    const bool needs_float = exponent < 0 || exponent != std::trunc(exponent);
+    const Type whole = base.type == boolean ? i64 : base.type;
+    const Type type = needs_float && !is_float(base.type) ? destination : whole;
+    return binary("**", grouped, constant(fmt::format("{}", exponent), type, exponent));
+  }
+  const Term exponent = any(scope, depth - 1);
+  if (is_float(common_type(base.type, exponent.type)) || exponent.type == boolean)
+    return binary("**", grouped, exponent);
+  return binary(
+      "**", grouped,
+      world_.may_fault ? decided(exponent) : binary("max", exponent, whole_number(0, exponent.type)));
 }
 
 Term Terms::arithmetic(const Scope& scope, int depth) {
   const Term left = any(scope, depth - 1);
+  if (dice_.chance(10)) return power(left, scope, depth);
   Term right = dice_.chance(20) ? literal_beside(left.type) : any(scope, depth - 1);
   const Type type = common_type(left.type, right.type);
+  if (dice_.chance(4)) return binary("atan2", is_float(type) ? left : converted(left, destination), right);
   std::string op = dice_.one_of<std::string>({"+", "+", "-", "*", "*", "*", "min", "max", "/", "/", "%"});
   if (is_float(type)) return binary(op, left, right);
   if (dice_.chance(30)) op = dice_.one_of<std::string>({"&", "|", "^", "<<", ">>", "ceil_div"});
@@ -355,9 +414,7 @@ Term Terms::arithmetic(const Scope& scope, int depth) {
   if (op == "ceil_div") return binary(op, cast(i32, left), binary("|", right, whole_number(1, right.type)));
   if (!world_.may_fault)
     return binary(op, left, binary(shifts ? "&" : "|", right, whole_number(shifts ? 7 : 1, right.type)));
-  return binary(op, left, {right.text, right.type, [this, right](const Memory& memory) {
-                             return decided(right.value(memory));
-                           }});
+  return binary(op, left, decided(right));
 }
 
 Term Terms::choice(const Term& test, const Term& if_true, const Term& if_false) const {
@@ -371,13 +428,16 @@ Term Terms::choice(const Term& test, const Term& if_true, const Term& if_false) 
           }};
 }
 
+Term Terms::conjunction(const Term& left, const Term& right) const {
+  return {fmt::format("({} and {})", left.text, right.text), boolean,
+          choice(left, right, whole_number(0, boolean)).value};
+}
+
 Term Terms::condition(const Scope& scope, int depth) {
   if (depth > 0 && dice_.chance(25)) {
     const Term left = condition(scope, depth - 1);
     const Term right = condition(scope, depth - 1);
-    if (dice_.chance(50))
-      return {fmt::format("({} and {})", left.text, right.text), boolean,
-              choice(left, right, whole_number(0, boolean)).value};
+    if (dice_.chance(50)) return conjunction(left, right);
     return {fmt::format("(not {} or {})", left.text, right.text), boolean,
             choice(left, right, whole_number(1, boolean)).value};
   }
@@ -388,9 +448,11 @@ Term Terms::condition(const Scope& scope, int depth) {
 
 Term Terms::any(const Scope& scope, int depth) {
   if (depth <= 0 || dice_.chance(12)) return leaf(scope, depth);
-  if (scope.size() < 5 && dice_.chance(scope.size() < 3 ? 40 : 15)) return any_reduction(scope, depth);
-  if (dice_.chance(65)) return arithmetic(scope, depth);
-  if (dice_.chance(65)) return function_of(any(scope, depth - 1));
+  if (dice_.chance(6)) return call_of_new_fn(scope, depth);
+  if (fn_parameters_.empty() && scope.size() < 5 && dice_.chance(scope.size() < 3 ? 40 : 15))
+    return any_reduction(scope, depth);
+  if (dice_.chance(60)) return arithmetic(scope, depth);
+  if (dice_.chance(70)) return function_of(any(scope, depth - 1));
   Term test = condition(scope, depth - 1);
   if (dice_.chance(20)) return test;
   const Term if_true = any(scope, depth - 1);
@@ -403,7 +465,7 @@ Term Terms::reduction(const std::string& op, Variable* variable, const Term& val
                       const Term& empty, bool name_domain) {
   reduced.push_back(variable);
   Type type = value.type;
-  if (!is_float(type) && op == "mean") type = destination;
+  if (!is_float(type) && (op == "mean" || op == "var" || op == "logsumexp")) type = destination;
   if (!is_float(type) && (op == "sum" || op == "prod")) type = i64;
   const std::string text = fmt::format(
       "{}({} for {}{}{}{})", op, value.text, variable->name, name_domain ? " in " + variable->domain : "",
@@ -428,7 +490,7 @@ Term Terms::reduction(const std::string& op, Variable* variable, const Term& val
 
 Term Terms::any_reduction(const Scope& scope, int depth) {
   const std::string op = dice_.one_of<std::string>(
-      {"sum", "sum", "sum", "sum", "prod", "max", "min", "mean", "argmax", "argmin"});
+      {"sum", "sum", "sum", "sum", "prod", "max", "min", "mean", "var", "logsumexp", "argmax", "argmin"});
   Variable* variable = over_anything(scope);
   const Scope inner = with(scope, variable);
   Term value = any(inner, depth - 1);
@@ -468,8 +530,9 @@ Term Terms::matrix_product(Variable* row, Variable* column) {
                                      : over_axis(world_.long_size());
   const Term left = inner->walks() ? read_along(inner, {}) : operand(row, inner);
   const Term product = binary("*", left, operand(inner, column));
-  return reduction(dice_.one_of<std::string>({"sum", "sum", "sum", "sum", "max", "mean", "argmin"}), inner,
-                   product);
+  return reduction(
+      dice_.one_of<std::string>({"sum", "sum", "sum", "sum", "max", "mean", "var", "logsumexp", "argmin"}),
+      inner, product);
 }
 
 Term Terms::softmax(const Scope& scope) {

@@ -56,6 +56,12 @@ class Terms {
   Term matrix_product(Variable* row, Variable* column);
   // exp(x - max x) / sum, summed against a value.
   Term softmax(const Scope& scope);
+  Term integer(const Scope& scope, int depth);
+  static Term whole_number(int64_t value, Type type = i64);
+  static Term binary(const std::string& op, const Term& left, const Term& right);
+  Term conjunction(const Term& left, const Term& right) const;
+  // `position` as a whole index, wrapped or clamped.
+  static Term bounded_index(const Term& position, const Size* size, bool wraps);
   static Term converted(const Term& term, Type type);
   static Term cast(Type type, const Term& term);
 
@@ -67,6 +73,8 @@ class Terms {
   // An index that is no bare variable, which is in range unless the world may fault.
   Term computed_index(Size* size, const Scope& scope, int depth);
   static Term index(Variable* variable);
+  // Of a scalar or a local.
+  static Place only_place(const Tensor* tensor);
   static Place dense_place(const Tensor* tensor, const std::vector<Term>& indices);
   // `trailing` is null unless the tensor has such an axis.
   static Place entry_place(const Tensor* tensor, Variable* walk, Variable* trailing);
@@ -84,7 +92,8 @@ class Terms {
     std::function<Number(const Memory&, const std::vector<int64_t>&)> call;
   };
   std::vector<Function> functions;
-  Type destination = f64;  // the float type of a literal with no neighbour
+  std::string definitions;  // of each `fn` that a term calls
+  Type destination = f64;   // the float type of a literal with no neighbour
   std::vector<const Variable*> reduced;
 
  private:
@@ -94,7 +103,8 @@ class Terms {
   Term dense_read(const Scope& scope, int depth, Variable* first = nullptr);
   Term read_along(Variable* variable, const Scope& scope);
   Term call(const Function& function, const Scope& scope);
-  Term integer(const Scope& scope, int depth);
+  Term call_of_new_fn(const Scope& scope, int depth);
+  Term power(const Term& base, const Scope& scope, int depth);
   Term literal_beside(Type neighbour);
   Term function_of(const Term& operand);
   Term arithmetic(const Scope& scope, int depth);
@@ -103,11 +113,13 @@ class Terms {
   Term reduction(const std::string& op, Variable* variable, const Term& value, const Term& filter = {},
                  const Term& empty = {}, bool name_domain = true);
   Number decided(const Number& number) const;
+  Term decided(const Term& term) const;
   void spend(int64_t steps);
 
   World& world_;
   Dice& dice_;
   std::deque<Variable> variables_;
+  std::vector<Term> fn_parameters_;  // inside a `fn`, all that there is to use
   int64_t steps_ = 0;
 };
 

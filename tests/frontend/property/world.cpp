@@ -21,14 +21,14 @@ std::vector<int64_t> Tensor::shape() const {
   return {axes.size() > 1 ? count * extents[1] : count};
 }
 
-std::string Tensor::declaration() const {
+std::string Tensor::declaration(std::string element) const {
   std::string extents;
   for (const Size* axis : axes) {
     const bool groups = kind == Kind::Ragged && extents.empty();
     extents += groups ? fmt::format("g: {}, {}[g]", axis->name, related->name)
                       : (extents.empty() ? "" : ", ") + axis->name;
   }
-  std::string element = sparloom::name_of(type);
+  if (element.empty()) element = sparloom::name_of(type);
   const char* matrix = format == Format::csr ? "csr" : format == Format::csc ? "csc" : "coo";
   if (kind == Kind::Sparse) element = fmt::format("{}<{}>", matrix, element);
   if (kind == Kind::Pattern) element = matrix;
@@ -54,8 +54,13 @@ std::string World::name_of(Size* size) {
 }
 
 Type World::any_type() {
-  return dice.chance(70) ? usual_type_ : static_cast<Type>(dice.between(0, static_cast<int>(f64)));
+  if (dice.chance(70)) return usual_type_;
+  return dice.chance(55) ? dice.one_of<Type>({boolean, f16, bf16, f32, f64}) : any_integer_type();
 }
+
+Type World::any_integer_type() { return dice.one_of<Type>({i8, u8, i16, u16, i32, u32, i64}); }
+
+Type World::any_index_type() { return dice.one_of<Type>({i32, i32, i32, i64, i64, i64, i16, u16, u32}); }
 
 // Small multiples of a half keep most sums exact, so that one lost term shows.
 Number World::any_value(Type type, bool special) {
@@ -65,12 +70,16 @@ Number World::any_value(Type type, bool special) {
   if (type == boolean) return {dice.between(0, 1)};
   const int64_t value =
       special ? dice.one_of<int64_t>({INT64_MIN, INT64_MAX, INT32_MIN, INT32_MAX}) : dice.between(-5, 5);
-  return convert({value}, i64, type, /*saturate=*/true);
+  // Wrapped, a negative one is near the top of an unsigned type.
+  return convert({value}, i64, type, /*saturate=*/special || dice.chance(50));
 }
 
 Tensor* World::add(Tensor tensor) {
   tensor.name = new_name(tensor.kind == Kind::Sparse || tensor.kind == Kind::Pattern ? "A" : "t");
-  for (Size* axis : tensor.axes) axis->declared = true;
+  for (Size* axis : tensor.axes) {
+    if (tensor.role == Tensor::Role::Temporary) name_of(axis);
+    axis->declared = true;
+  }
   fill(tensor);
   return &tensors.emplace_back(std::move(tensor));
 }
@@ -80,7 +89,7 @@ void World::fill(Tensor& tensor) {
   for (const int64_t extent : tensor.shape()) count *= extent;
   if (count > 100'000) throw Undecided();
   const bool has_special = dice.chance(10);
-  const bool zeros = tensor.role == Tensor::Role::Output || tensor.kind == Kind::Local;
+  const bool zeros = tensor.role == Tensor::Role::Output || !tensor.is_parameter();
   while (std::ssize(tensor.values) < count)
     tensor.values.push_back(zeros ? Number() : any_value(tensor.type, has_special && dice.chance(4)));
 }
@@ -88,7 +97,8 @@ void World::fill(Tensor& tensor) {
 Tensor* World::find_or_add(const Tensor& wanted) {
   std::vector<Tensor*> found;
   for (Tensor& tensor : tensors) {
-    if (tensor.kind != wanted.kind || tensor.axes != wanted.axes || tensor.related != wanted.related)
+    if (tensor.kind != wanted.kind || tensor.axes != wanted.axes || tensor.related != wanted.related ||
+        tensor.is_hidden)
       continue;
     found.insert(found.end(), tensor.role == Tensor::Role::Input ? 1 : 3, &tensor);
   }
@@ -141,7 +151,7 @@ Tensor* World::places(std::vector<Size*> axes, Size* target) {
   for (Tensor& tensor : tensors) {
     if (tensor.indexes == target && tensor.axes == axes && dice.chance(60)) return &tensor;
   }
-  Tensor* tensor = add({.type = dice.chance(50) ? i32 : i64, .axes = std::move(axes), .indexes = target});
+  Tensor* tensor = add({.type = any_index_type(), .axes = std::move(axes), .indexes = target});
   fill_with_places(*tensor);
   return tensor;
 }
@@ -151,8 +161,8 @@ void World::fill_with_places(Tensor& tensor) {
   for (Number& value : tensor.values) value = {dice.between(0, last)};
   if (may_fault && !tensor.values.empty() && dice.chance(50)) {
     const int64_t far = tensor.type == i64 ? int64_t{1} << 32 : INT32_MAX;
-    tensor.values[dice.between(0, std::ssize(tensor.values) - 1)] = {
-        dice.one_of<int64_t>({-1, tensor.indexes->value, far})};
+    const Number bad = {dice.one_of<int64_t>({-1, tensor.indexes->value, far})};
+    tensor.values[dice.between(0, std::ssize(tensor.values) - 1)] = convert(bad, i64, tensor.type);
   }
 }
 
@@ -161,7 +171,7 @@ Tensor* World::lengths(Size* groups) {
     if (tensor.kind == Kind::Ragged && tensor.axes[0] == groups && dice.chance(80))
       return const_cast<Tensor*>(tensor.related);
   }
-  Tensor* tensor = add({.type = dice.chance(50) ? i32 : i64, .axes = {groups}});
+  Tensor* tensor = add({.type = any_index_type(), .axes = {groups}});
   for (Number& value : tensor->values) value = {dice.one_of<int64_t>({0, 1, 2, 3, 5, 31, 33})};
   return tensor;
 }

@@ -25,7 +25,7 @@ struct Size {
 
 struct Tensor {
   enum class Kind : uint8_t { Scalar, Dense, Sparse, Pattern, Like, Ragged, Local };
-  enum class Role : uint8_t { Input, InOut, Output };
+  enum class Role : uint8_t { Input, InOut, Output, Temporary };
 
   std::string name;
   Kind kind = Kind::Dense;
@@ -36,13 +36,16 @@ struct Tensor {
   // A `like` tensor's matrix, or the lengths of a ragged one's second axis.
   const Tensor* related = nullptr;
   Size* indexes = nullptr;  // the axis that its values are places on, if any
+  bool is_hidden = false;   // no further statement may use it
 
   Format format = Format::csr;
   std::vector<std::array<int64_t, 2>> entries;  // rows and columns, in stored order
 
   // The shape of its array of values.
   std::vector<int64_t> shape() const;
-  std::string declaration() const;
+  bool is_parameter() const { return kind != Kind::Local && role != Role::Temporary; }
+  // `element` spells its type, if that is a type parameter.
+  std::string declaration(std::string element = {}) const;
 };
 
 class World {
@@ -59,6 +62,7 @@ class World {
   // The size's name, which a parameter is made to declare.
   std::string name_of(Size* size);
   Type any_type();
+  Type any_integer_type();
   std::string new_name(std::string_view prefix) { return std::string(prefix) + std::to_string(names_++); }
 
   // Fills in the name and the data.
@@ -82,6 +86,7 @@ class World {
 
  private:
   int64_t any_extent();
+  Type any_index_type();
   void fill(Tensor& tensor);
   void fill_with_places(Tensor& tensor);
   Number any_value(Type type, bool special);
