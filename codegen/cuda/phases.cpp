@@ -41,13 +41,13 @@ bool has_parts(const Stmt& root) {
 // "a, b and c", for those that `wanted` accepts.
 template <class Wanted>
 std::string listed(const std::set<Buffer>& buffers, const Wanted& wanted, std::string_view last = " and ") {
-  std::vector<std::string> names;
+  std::set<std::string> names;  // buffers have another order once a module has been stored
   for (const Buffer& buffer : buffers) {
-    if (wanted(buffer) && std::ranges::count(names, buffer->name) == 0) names.push_back(buffer->name);
+    if (wanted(buffer)) names.insert(buffer->name);
   }
   std::string text;
-  for (size_t at = 0; at < names.size(); ++at)
-    text += fmt::format("{}{}", at == 0 ? "" : (at + 1 == names.size() ? last : ", "), names[at]);
+  for (const std::string& name : names)
+    text += fmt::format("{}{}", text.empty() ? "" : (name == *names.rbegin() ? last : ", "), name);
   return text;
 }
 
