@@ -75,6 +75,7 @@ constexpr std::string_view kFloorDiv = R"($F $T sl_floor_div($T a, $T b) {
 })";
 
 constexpr std::string_view kFloorMod = R"($F $T sl_floor_mod($T a, $T b) {
+  if (0 <= a && a < b) return a;  // as most indices that wrap are
   const $T rest = b == -1 ? 0 : a % b;
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 })";

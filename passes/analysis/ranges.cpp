@@ -1,6 +1,7 @@
 #include "passes/analysis/ranges.h"
 
 #include <algorithm>
+#include <list>
 #include <numeric>
 
 #include "ir/build.h"
@@ -49,6 +50,7 @@ struct Ranges::Knowledge {
 
   std::map<Var, Variable> variables;
   std::vector<Assumed> assumed;
+  std::list<std::pair<Expr, std::vector<Linear>>> of_operators;  // those that one proof has met
 
   Variable& variable(const Var& var) {
     const auto [found, added] = variables.try_emplace(var);
@@ -139,12 +141,20 @@ struct Ranges::Knowledge {
     return {difference(expand(node.left), scaled), difference(scaled, expand(node.left), -largest_rest)};
   }
 
-  std::vector<Linear> facts_about(const Expr& atom) {
-    const Linear self = {.terms = {{atom}}};
-    std::vector<Linear> facts;
-    if (const Var var = as_var(atom)) facts = variable(var).facts;
-    if (const auto* node = atom.as<Binary>()) facts = facts_about_operator(*node, self);
-    for (const Assumed& entry : assumed) facts.push_back(entry.fact);
+  // The pointers last until the next proof begins.
+  std::vector<const Linear*> facts_about(const Expr& atom) {
+    const std::vector<Linear>* own = nullptr;
+    if (const Var var = as_var(atom)) own = &variable(var).facts;
+    if (const auto* node = atom.as<Binary>()) {
+      auto known =
+          std::ranges::find_if(of_operators, [&](const auto& entry) { return entry.first.same_as(atom); });
+      if (known == of_operators.end())
+        known = of_operators.emplace(known, atom, facts_about_operator(*node, {.terms = {{atom}}}));
+      own = &known->second;
+    }
+    std::vector<const Linear*> facts;
+    for (size_t at = 0; own != nullptr && at < own->size(); ++at) facts.push_back(&(*own)[at]);
+    for (const Assumed& entry : assumed) facts.push_back(&entry.fact);
     return facts;
   }
 
@@ -167,7 +177,8 @@ struct Ranges::Knowledge {
     if (depth == 0) return false;
     for (const Linear::Term& term : goal.terms) {
       if (contains_expr<Load>(term.atom)) continue;
-      for (const Linear& fact : facts_about(term.atom)) {
+      for (const Linear* held : facts_about(term.atom)) {
+        const Linear& fact = *held;
         const auto known =
             std::ranges::find_if(fact.terms, [&](const auto& own) { return same_expr(own.atom, term.atom); });
         if (known == fact.terms.end() || (known->factor > 0) != (term.factor > 0)) continue;
@@ -175,6 +186,7 @@ struct Ranges::Knowledge {
         const int64_t scale = std::abs(known->factor / common);
         // An integer's multiple that is above -scale is not negative.
         Linear rest = {.constant = scale - 1};
+        rest.terms.reserve(goal.terms.size() + fact.terms.size());
         rest.add(goal, scale);
         rest.add(fact, -std::abs(term.factor / common));
         if (prove(rest, steps, depth - 1)) return true;
@@ -189,7 +201,15 @@ struct Ranges::Knowledge {
     const Interval high = interval(larger);
     if (gap == 0 ? low.high <= high.low : low.high < high.low) return true;
     if (low.low > high.high) return false;
+    // No fact is kept of what loads, but a remainder or a clamp has its bound whatever it reads.
+    if (const auto* node = smaller.as<Binary>(); node != nullptr && contains_expr<Load>(smaller)) {
+      const auto is_below = [&](const Expr& operand) { return proves(operand, larger, gap); };
+      if (node->op == BinaryOp::Mod) return interval(node->right).low > 0 && proves(node->right, larger, 0);
+      if (node->op == BinaryOp::Min) return is_below(node->right) || is_below(node->left);
+      if (node->op == BinaryOp::Max) return is_below(node->right) && is_below(node->left);
+    }
     int steps = kProofSteps;
+    of_operators.clear();
     return prove(difference(expand(larger), expand(smaller), gap), steps, 4);
   }
 

@@ -2,6 +2,7 @@
 
 #include "ir/build.h"
 #include "ir/traverse.h"
+#include "passes/analysis/estimates.h"
 #include "passes/analysis/linear.h"
 #include "passes/analysis/loops.h"
 #include "passes/analysis/simplify.h"
@@ -42,10 +43,10 @@ std::optional<GuardedLoop> as_guarded_tile(const For& tile) {
   return extent && covers(tile.domain, integer(*extent)) ? as_guarded(tile) : std::nullopt;
 }
 
-bool holds_parallel_loop(const Stmt& root) {
+bool holds_loop(const Stmt& root, LoopKind kind) {
   bool found = false;
   visit_stmts(root, [&](const Stmt& stmt) {
-    found = found || (stmt.as<For>() != nullptr && stmt.as<For>()->kind == LoopKind::Parallel);
+    found = found || (stmt.as<For>() != nullptr && stmt.as<For>()->kind == kind);
   });
   return found;
 }
@@ -83,7 +84,20 @@ Stmt drop_idle_lanes(const Stmt& stmt) {
                    stmt->span);
 }
 
-Stmt peel_last_round(const Stmt& stmt, bool on_gpu) {
+// Whether a GPU loses nothing by guarding every round of a reduction, which is then half the code to compile.
+// The terms under a filter have predicates in any case. So have most of a line's scalar terms, since a warp
+// whose lanes end in different rounds would run a separate last round as well as the full one.
+bool predicates_cheaply(const For& tile, const Stmt& term, const Range& bounds, bool has_copies) {
+  const std::vector<Stmt> work = statements_of(term);
+  if (tile.accumulators.empty() || work.empty() || contains_stmt<For>(term)) return false;
+  // The last piece to arrive merges alone, while all else waits.
+  const bool merges_pieces =
+      std::ranges::any_of(effects_of(term).reads, [](const Buffer& read) { return read->coherent; });
+  return work.back().as<If>() != nullptr || (!is_static(bounds) && !has_copies && !merges_pieces);
+}
+
+// `has_copies` is whether the launch has loops that will repeat each term for several outputs.
+Stmt peel_last_round(const Stmt& stmt, bool on_gpu, bool has_copies) {
   For outer = *stmt.as<For>();
   const auto* tile = outer.body.as<For>();
   if (tile == nullptr || !is_unmapped(outer.kind) || mapping_of(tile->kind) != Mapping::Copies) return stmt;
@@ -92,9 +106,11 @@ Stmt peel_last_round(const Stmt& stmt, bool on_gpu) {
   const int64_t extent = constant_extent(*tile).value_or(0);
   if (!guarded || as_var(guarded->position.base) != outer.var || !same_expr(guarded->limit, bounds.end) ||
       contains_expr<Load>(bounds.begin) || as_integer(bounds.step) != extent * guarded->position.factor ||
-      has_bound_loops(tile->body) || holds_parallel_loop(tile->body) || contains_stmt<Arrive>(tile->body)) {
+      has_bound_loops(tile->body) || holds_loop(tile->body, LoopKind::Parallel) ||
+      contains_stmt<Arrive>(tile->body)) {
     return stmt;
   }
+  if (on_gpu && predicates_cheaply(*tile, guarded->unguarded_body, bounds, has_copies)) return stmt;
   For last = *tile;
   if (last.kind == LoopKind::Unroll || on_gpu) last.domain = range(integer(0), integer(extent - 1));
   bounds.end = bounds.end - (extent - 1) * guarded->position.factor;
@@ -133,8 +149,9 @@ Stmt guard_once(const Stmt& stmt, const Ranges& ranges) {
 
 Stmt separate_tails(const Stmt& root, bool on_gpu) {
   const Ranges ranges = ranges_within(root, Ranges());
+  const bool has_copies = holds_loop(root, LoopKind::Vector) || holds_loop(root, LoopKind::Interleave);
   const Stmt peeled = rewrite_stmts(root, [&](const Stmt& stmt) {
-    return stmt.as<For>() != nullptr ? peel_last_round(stop_early(stmt, ranges), on_gpu) : stmt;
+    return stmt.as<For>() != nullptr ? peel_last_round(stop_early(stmt, ranges), on_gpu, has_copies) : stmt;
   });
   Stmt result = rewrite_stmts(peeled, [&](const Stmt& stmt) { return guard_once(stmt, ranges); });
   if (!on_gpu) result = rewrite_stmts(simplify(result), drop_idle_lanes);

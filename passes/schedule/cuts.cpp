@@ -26,23 +26,23 @@ class Lets {
   std::vector<Stmt> statements_;
 };
 
-// Offsets that do not rise may lead a search to the wrong line, and then nobody would take that piece. A
-// search never goes back as its position rises, so a line whose two ends find it is found from everywhere
-// between.
+// Offsets that do not rise may lead a search to the wrong line, and then nobody would take that piece. This
+// follows the one path on which a search comes to the line, and tests that each of its positions takes it.
 Stmt test_search_finds(const Level& level, const Expr& line, int64_t limit, const Buffer& verdict) {
   Lets lets;
   const Expr begin = lets.add("first", wide_load(level->offsets, {line}));
   const Expr end = lets.add("past", wide_load(level->offsets, {line + 1}));
   const Expr is_within =
       both(both(less_equal(integer(0), begin), less(begin, end)), less_equal(end, level->entries));
-  const Buffer at_begin = make_line_cell(level);
-  const Buffer at_end = make_line_cell(level);
-  const Stmt searches =
-      sequence({allocate(at_begin), search_line(level, begin, at_begin), allocate(at_end),
-                search_line(level, end - 1, at_end),
-                store(verdict, {}, both(equal(load(at_begin), line), equal(load(at_end), line)))});
-  return sequence({lets.take(), store(verdict, {}, boolean(false)),
-                   branch(both(is_within, less(integer(limit), end - begin)), searches)});
+  const Stmt bounds = lets.take();
+  const Buffer found = make_line_cell(level);
+  const Stmt search = bisect_lines(level, found, [&](const Expr& middle, const Expr& offset) {
+    const Expr goes_up = less_equal(middle, line);
+    const Expr agrees = select(goes_up, less_equal(offset, begin), less_equal(end, offset));
+    return Turn{goes_up, store(verdict, {}, both(load(verdict), agrees))};
+  });
+  return sequence({bounds, store(verdict, {}, both(is_within, less(integer(limit), end - begin))),
+                   branch(load(verdict), sequence({allocate(found), search}))});
 }
 
 // One of a user's own segments may well hold much of the whole.

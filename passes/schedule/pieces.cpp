@@ -93,6 +93,15 @@ bool always_reaches_reduction(const ReductionSite& site, const LineCounter& coun
                      [](const Layer& layer) { return layer.loop() != nullptr; });
 }
 
+// The pieces have reported these faults, so their merge has only to stay in range.
+Stmt with_clamps_for_checks(const Stmt& root) {
+  return rewrite_exprs(root, [](const Expr& expr) {
+    const auto* check = expr.as<Check>();
+    if (check == nullptr) return expr;
+    return maximum(minimum(check->value, check->end - integer(1, expr->type)), check->begin);
+  });
+}
+
 // Adds a nest that merges and finishes the lines that are cut. Gives the statement that lists those for it.
 Stmt merge_in_next_launch(const ReductionSite& site, const Cut& cut, const LineCounter& counter,
                           const Var& piece, const Stmt& merge, Draft& draft) {
@@ -106,9 +115,10 @@ Stmt merge_in_next_launch(const ReductionSite& site, const Cut& cut, const LineC
   for (const Layer& layer : site.layers) {
     if (&layer > counter.loop) steps.push_back(sequence(layer.prefix));
   }
-  steps.insert(steps.end(), {site.before, cut.at_merge, merge, site.finish});
+  steps.insert(steps.end(), {site.before, cut.at_merge, merge});
   Stmt body = sequence({let(listed, wide_load(lines, {ref(chunk)})),
-                        branch(less_equal(integer(0), ref(listed)), sequence(steps))});
+                        branch(less_equal(integer(0), ref(listed)),
+                               sequence({with_clamps_for_checks(sequence(steps)), site.finish}))});
   for (Layer layer : std::views::reverse(site.layers)) {
     const Stmt& own = counter.loop->last;
     if (const For* outer = layer.loop()) {

@@ -21,16 +21,24 @@ Expr zero_without_lines(const Level& level, const Expr& count) {
   return count * minimum(maximum(level->lines, integer(0)), integer(1));
 }
 
-Stmt search_line(const Level& level, const Expr& position, const Buffer& found) {
+Stmt bisect_lines(const Level& level, const Buffer& found,
+                  const std::function<Turn(const Expr&, const Expr&)>& turn_at) {
   BufferNode cell = *found;
   cell.name += "_past";
   const Buffer past = make_buffer(std::move(cell));
   const Var middle = make_var("middle");
-  const Stmt halve = sequence({let(middle, (load(found) + load(past)) / 2),
-                               branch(less_equal(wide_load(level->offsets, {ref(middle)}), position),
-                                      store(found, {}, ref(middle)), store(past, {}, ref(middle)))});
+  const Var offset = make_var("offset");
+  const Turn turn = turn_at(ref(middle), ref(offset));
+  const Stmt halve = sequence(
+      {let(middle, (load(found) + load(past)) / 2), let(offset, wide_load(level->offsets, {ref(middle)})),
+       turn.also, branch(turn.goes_up, store(found, {}, ref(middle)), store(past, {}, ref(middle)))});
   return sequence({store(found, {}, integer(0)), allocate(past), store(past, {}, level->lines),
                    make_stmt(While{less(load(found) + 1, load(past)), halve})});
+}
+
+Stmt search_line(const Level& level, const Expr& position, const Buffer& found) {
+  return bisect_lines(level, found,
+                      [&](const Expr&, const Expr& offset) { return Turn{less_equal(offset, position)}; });
 }
 
 }  // namespace sparloom::passes

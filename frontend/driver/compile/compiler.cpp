@@ -9,6 +9,7 @@
 #include "frontend/driver/compile/module_cache.h"
 #include "frontend/driver/compile/stopwatch.h"
 #include "frontend/lang/lang.h"
+#include "ir/traverse.h"
 #include "passes/pipeline.h"
 #include "runtime/process/cores.h"
 #include "runtime/process/fork.h"
@@ -39,6 +40,19 @@ std::shared_ptr<backend::Backend> make_backend(Target target, const CompileOptio
       return backend::make_sim_backend(options);
   }
   throw ir::UserError(ir::ErrorKind::Argument, {}, "unknown target");
+}
+
+// NVRTC parses one source at a time, so the launch that takes longest to compile must not wait for the
+// others.
+std::vector<size_t> largest_first(const std::vector<ir::Launch>& launches) {
+  std::vector<int64_t> sizes(launches.size());
+  std::vector<size_t> order(launches.size());
+  for (size_t at = 0; at < launches.size(); ++at) {
+    ir::visit_exprs(launches[at].body, [&](const ir::Expr&) { ++sizes[at]; });
+    order[at] = at;
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](size_t at) { return sizes[at]; });
+  return order;
 }
 
 }  // namespace
@@ -80,7 +94,9 @@ std::shared_ptr<const Compiled> Compiler::compile(const ir::Facts& facts,
   const ir::Module& module = compiled->module;
   const std::vector<ir::Launch> launches = module.launches();
   Executables all(launches.size());
-  in_parallel(all.size(), [&](size_t at) { all[at] = backend_->load(launches[at]); }, &warnings_);
+  const std::vector<size_t> order = largest_first(launches);
+  in_parallel(
+      all.size(), [&](size_t turn) { all[order[turn]] = backend_->load(launches[order[turn]]); }, &warnings_);
   const auto first_of_run = all.begin() + std::ranges::distance(ir::steps_of<ir::Launch>(module.setup));
   compiled->setup.assign(all.begin(), first_of_run);
   compiled->run.assign(first_of_run, all.end());
