@@ -10,6 +10,8 @@
 namespace sparloom::ir {
 namespace {
 
+constexpr std::string_view kScaledSums = "softmax";
+
 Expr extreme(Type type, bool highest) {
   if (is_float(type)) return number(highest ? INFINITY : -INFINITY, type);
   return integer(highest ? range_of(type).high : range_of(type).low, type);
@@ -64,6 +66,21 @@ Stmt instantiate(const Stmt& steps, const Accumulator& accumulator, const std::v
   return substitute(replace_buffers(fresh_copy(steps), cells), values);
 }
 
+// The lanes agree on their peak first. Each then scales its sums once, and not in every round of shuffles.
+Stmt merge_under_common_peak(const Accumulator& accumulator,
+                             const std::function<Stmt(const Accumulator&)>& merge) {
+  const Buffer& own_peak = accumulator.state[0];
+  const Buffer peak = make_buffer("common_" + own_peak->name, own_peak->type, Space::Local);
+  std::vector<Expr> no_terms = accumulator.reducer->identity;
+  no_terms[0] = load(peak);
+  std::vector<Stmt> steps = {allocate(peak), store(peak, {}, load(own_peak)),
+                             merge({plain_reducer(ReduceOp::Max, peak->type), {peak}}),
+                             update(accumulator, no_terms)};
+  for (size_t cell = 1; cell < accumulator.state.size(); ++cell)
+    steps.push_back(merge({plain_reducer(ReduceOp::Sum, peak->type), {accumulator.state[cell]}}));
+  return sequence(steps);
+}
+
 }  // namespace
 
 Reducer plain_reducer(ReduceOp op, Type type) {
@@ -96,7 +113,7 @@ Reducer place_reducer(ReduceOp op, Type type) {
 }
 
 Reducer softmax_reducer(Type type, size_t sums, const Expr& rate) {
-  ReducerNode node = named("softmax", type);
+  ReducerNode node = named(kScaledSums, type);
   add_cell(node, "peak", extreme(type, false));
   for (size_t sum = 0; sum < sums; ++sum) add_cell(node, "sum", number(0, type));
   node.merge = merge_scaled_sums(node, rate, /*symmetric=*/true);
@@ -168,6 +185,11 @@ std::optional<StoreOp> store_for(ReduceOp op) {
 }
 
 Stmt merge_by_shuffles(const Accumulator& accumulator, int lanes, int width, const Span& span, int stride) {
+  if (lanes > 2 && accumulator.reducer->name.starts_with(kScaledSums)) {
+    return merge_under_common_peak(accumulator, [&](const Accumulator& part) {
+      return merge_by_shuffles(part, lanes, width, span, stride);
+    });
+  }
   std::vector<Stmt> steps;
   for (int distance = lanes / 2 * stride; distance >= stride; distance /= 2) {
     std::vector<Expr> others;

@@ -82,12 +82,15 @@ Expr any_disorder(const std::map<Level, Level>& levels, const Domain& lines) {
 }
 
 // Offsets that rise are known to be in range. A clamp tells later passes so, and needs no branch.
-Expr without_checks(const Expr& bound, const Expr& entries) {
+Expr without_checks(const Expr& bound, const LevelNode& level) {
+  const Expr& entries = level.entries;
+  const bool narrows =
+      level.offsets->type == Type::I64 && range_of(Type::I32).contains(Ranges().interval(entries));
   return rewrite_exprs(bound, [&](const Expr& expr) {
     const auto* check = expr.as<Check>();
-    return check != nullptr && as_integer(check->begin) == 0 && same_expr(check->end, entries)
-               ? maximum(minimum(check->value, entries - 1), integer(0))
-               : expr;
+    if (check == nullptr || as_integer(check->begin) != 0 || !same_expr(check->end, entries)) return expr;
+    const Expr offset = narrows ? cast(expr->type, cast(Type::I32, check->value)) : check->value;
+    return maximum(minimum(offset, entries - 1), integer(0));
   });
 }
 
@@ -106,8 +109,8 @@ void add_both_versions(Nest nest, const Stmt& segments, Module& module) {
   For freed = *change_segments(segments, serial.var, [&](const Var&, Range& bounds) {
                  LevelNode node = *bounds.level;
                  node.trust = Trust::Rising;
-                 bounds.begin = without_checks(bounds.begin, node.entries);
-                 bounds.end = without_checks(bounds.end, node.entries);
+                 bounds.begin = without_checks(bounds.begin, node);
+                 bounds.end = without_checks(bounds.end, node);
                  bounds.level = rising.try_emplace(bounds.level, make_level(std::move(node))).first->second;
                }).as<For>();
   freed.kind = LoopKind::Free;

@@ -4,6 +4,7 @@
 
 #include "ir/build.h"
 #include "ir/reducers.h"
+#include "ir/traverse.h"
 
 namespace sparloom::passes {
 namespace {
@@ -62,11 +63,17 @@ Stmt take_from_warps(const Accumulator& accumulator, const Launch& launch, int w
         let(other, load(partial, {place(ref(turn) * takers + index_on(1) % takers)}, span), span));
     theirs.push_back(ref(other));
   }
+  const Stmt publish =
+      sequence({sequence(allocations),
+                branch(equal(index_on(1) % rows_in_a_warp, integer(0)), sequence(writes), {}, span)});
+  if (takers == warps) {
+    for (size_t cell = 0; cell < theirs.size(); ++cell)
+      reads.push_back(store(accumulator.state[cell], {}, theirs[cell], span));
+    return sequence({publish, substitute(sequence(reads), {{turn, integer(0)}})});
+  }
   reads.push_back(merge_into(accumulator, theirs));
   return sequence(
-      {sequence(allocations),
-       branch(equal(index_on(1) % rows_in_a_warp, integer(0)), sequence(writes), {}, span),
-       reset(accumulator),
+      {publish, reset(accumulator),
        loop(turn, range(integer(0), integer(warps / takers)),
             warps / takers <= kMostUnrolled ? LoopKind::Unroll : LoopKind::Serial, sequence(reads), span)});
 }
