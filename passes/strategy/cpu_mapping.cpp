@@ -6,6 +6,7 @@
 
 #include "ir/build.h"
 #include "passes/analysis/loops.h"
+#include "passes/strategy/cpu_measures.h"
 #include "passes/strategy/cpu_sinking.h"
 
 namespace sparloom::passes {
@@ -221,6 +222,9 @@ class CpuScheduleWriter {
     if (shares_reduction()) {
       const Var& loop = shape_.reduction->var;
       writer_.share_among_lanes(loop, mapping_.lanes, loop);
+      const std::optional<int64_t> extent = as_integer(trip_count(shape_.reduction->bounds));
+      if (extent && *extent > mapping_.lanes && takes_few_whole_steps(*extent, mapping_.lanes))
+        writer_.try_to_apply(rewrite::Unroll{loop});
       explain(fmt::format("{} lanes share the reduction over {}", mapping_.lanes, name(loop)));
     }
     writer_.vectorise(lanes_);

@@ -45,6 +45,10 @@ int64_t lanes_without_masks(const For& loop, int64_t hardware, int64_t vectors) 
   return std::min({whole, vectors * hardware, kMostCpuLanes});
 }
 
+bool takes_few_whole_steps(int64_t extent, int64_t lanes) {
+  return extent % lanes == 0 && extent <= kVectorsInAStep * lanes;
+}
+
 // About as many bytes are on their way whether the rows are narrow or wide.
 int64_t prefetch_distance(const Operand& operand) {
   constexpr double kBytesAhead = 8192;

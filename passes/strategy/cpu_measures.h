@@ -34,4 +34,7 @@ int64_t lanes_without_masks(const ir::For& loop, int64_t hardware, int64_t vecto
 // How many iterations ahead to fetch the rows that are gathered from the operand.
 int64_t prefetch_distance(const Operand& operand);
 
+// Whether a reduction is better unrolled than left as a loop of steps of so many lanes.
+bool takes_few_whole_steps(int64_t extent, int64_t lanes);
+
 }  // namespace sparloom::passes

@@ -36,6 +36,10 @@ class SharedWork {
       return std::nullopt;
     const Axis* heads = find_heads(outputs);
 
+    // With the heads as its lanes, a term's function is quick, and only a reduction before it makes a chain
+    // long enough to be worth taking apart.
+    const bool has_long_steps = heads == nullptr || !shape_.nested.empty() || !shape_.reduction;
+
     int64_t points = 1;  // of the free axes, in one tile
     for (const For& outer : outputs) {
       mapping_.outputs.push_back(tile_of_outputs(outer, heads != nullptr));
@@ -45,7 +49,8 @@ class SharedWork {
       mapping_.heads = tile_of_heads(*heads);
       points *= mapping_.heads.size;
       mapping_.unrolls_heads =
-          as_integer(trip_count(heads->bounds)) && std::ranges::all_of(outputs, [&](const For& outer) {
+          has_long_steps && as_integer(trip_count(heads->bounds)) &&
+          std::ranges::all_of(outputs, [&](const For& outer) {
             return constant_extent(outer) &&
                    extent_of(outer) <= kVectorsInAStep * hardware_lanes(shape_, outer.var, machine_);
           });
@@ -55,7 +60,7 @@ class SharedWork {
     choose_prefetches();
     choose_streams();
     for (const For& fold : reductions_in(nest_)) {
-      if (has_costly_operation(fold.body)) mapping_.batched.push_back(fold.var);
+      if (has_long_steps && has_costly_operation(fold.body)) mapping_.batched.push_back(fold.var);
     }
     return mapping_;
   }

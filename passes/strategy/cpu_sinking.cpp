@@ -43,7 +43,7 @@ void spread_common_reductions(ScheduleWriter& writer, const Shape& shape, const 
       const bool takes_two = axis.extent % (2 * hardware) == 0 || axis.extent > kVectorsInAStep * hardware;
       const int64_t lanes = takes_two ? 2 * hardware : hardware;
       writer.share_among_lanes(axis.var, lanes, axis.var);
-      if (extent && *extent % lanes == 0 && *extent <= kVectorsInAStep * lanes) writer.unroll(axis.var);
+      if (extent && takes_few_whole_steps(*extent, lanes)) writer.unroll(axis.var);
     }
   }
 }
