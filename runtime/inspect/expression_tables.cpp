@@ -31,14 +31,15 @@ int64_t product_of(const std::vector<int64_t>& extents) {
   return product;
 }
 
-// The target's elements, if it is `index[e]` for the one variable `e`, perhaps checked against its whole
-// axis.
+// The target's elements, if it is `index[e, a]` for all the variables in order, perhaps checked against its
+// whole axis.
 std::optional<Integers> plain_targets(const ir::GroupTargets& request, const ir::Environment& environment,
                                       const FlatElements& flat_elements, int64_t target_count) {
-  if (request.vars.size() != 1 || request.targets.size() != 1) return {};
+  if (request.vars.empty() || request.targets.size() != 1) return {};
   ir::Expr target = request.targets[0];
   if (const auto* check = target.as<ir::Check>()) {
-    if (ir::as_integer(check->begin) != 0 || ir::uses(check->end, request.vars[0]) ||
+    const auto moves_end = [&](const ir::Var& var) { return ir::uses(check->end, var); };
+    if (ir::as_integer(check->begin) != 0 || std::ranges::any_of(request.vars, moves_end) ||
         ir::evaluate(check->end, environment) < target_count) {
       return {};
     }
@@ -48,7 +49,8 @@ std::optional<Integers> plain_targets(const ir::GroupTargets& request, const ir:
     target = cast->operand;
   }
   const auto* load = target.as<ir::Load>();
-  if (load == nullptr || load->indices.size() != 1 || ir::as_var(load->indices[0]) != request.vars[0])
+  if (load == nullptr || !std::ranges::equal(load->indices, request.vars, {}, ir::as_var) ||
+      evaluate_extents(load->buffer->shape, environment) != evaluate_extents(request.extents, environment))
     return {};
   return flat_elements(load->buffer);
 }
