@@ -11,6 +11,7 @@
 #include "passes/barriers/barriers.h"
 #include "passes/graph/entry_values.h"
 #include "passes/graph/graph.h"
+#include "passes/graph/repeated_nests.h"
 #include "passes/loops/loops.h"
 #include "passes/sparse/sparse.h"
 #include "passes/threads/threads.h"
@@ -142,6 +143,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"stage", reshape<store_entry_values>},
     {"stage", run<place_definitions>},
     {"stage", reshape<place_long_reductions>},
+    {"stage", reshape<drop_repeated_nests>},
     {"stage", run<scatter_cross_walks>},
     {"stage", run<group_scatters>},
     {"stage", run<widen_repeated_updates>},

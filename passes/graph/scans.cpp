@@ -23,6 +23,15 @@ constexpr double kShortestScan = 64;
 // The term at a position, in terms of the variables of the other axes.
 using Terms = std::function<Expr(const Expr&)>;
 
+// A reduction whose range grows or shrinks by one with each iteration of a loop around it.
+struct Scan {
+  Var loop;
+  Range steps;          // of that loop
+  Range bounds;         // simplified
+  bool forward = true;  // its begin stays, and its end moves
+  Expr longest;
+};
+
 // Writes the nests that store running totals, for each point of the other axes.
 class ScanWriter {
  public:
@@ -40,10 +49,9 @@ class ScanWriter {
   Terms scan(const std::string& name, const Terms& terms, const Expr& length) {
     // A GPU's thread takes a cache line of terms, and a CPU's task many.
     const int64_t chunk_length = on_gpu_ ? 32 : 4096;
-    const double enough_points = on_gpu_ ? 1 << 15 : 64;
     const Var position = make_var("position");
     const Buffer running = add_array(name, length);
-    if (estimate(length) <= 2 * chunk_length || points_of(others_) >= enough_points) {
+    if (estimate(length) <= 2 * chunk_length || has_enough_points()) {
       add_nest(running, run_through(running, terms, identity(), range(integer(0), length)));
       return reader_of(running);
     }
@@ -71,6 +79,26 @@ class ScanWriter {
     add_nest(array, loop(at, range(integer(0), length), LoopKind::Free,
                          store(array, indices_at(ref(at)), terms(ref(at)), span_), span_));
     return reader_of(array);
+  }
+
+  // Whether the other axes alone keep the machine busy.
+  bool has_enough_points() const { return points_of(others_) >= (on_gpu_ ? 1 << 15 : 64); }
+
+  // Has the nest itself run through the scan's loop in order, with the total in a local. `finish` gives what
+  // the definition is, from that total.
+  void carry_in_place(const Scan& scan, const Terms& terms, const Definition& definition, const Terms& finish,
+                      Nest& nest) const {
+    const Buffer total = make_buffer("total", type_, Space::Local);
+    replace_definition(definition, finish(load(total)), nest);
+    const Expr count = scan.bounds.end - scan.bounds.begin;
+    Stmt step = sequence(
+        {branch(less(integer(0), count), add_to(total, terms(count - 1))), as_store_nest(nest.body)->store});
+    if (!scan.forward)
+      step = substitute(step, {{scan.loop, scan.steps.begin + scan.steps.end - 1 - ref(scan.loop)}});
+    nest.body = StoreNest{others_, step}.around(
+        sequence({allocate(total), store(total, {}, identity()),
+                  loop(scan.loop, scan.steps, LoopKind::Serial, step, span_)}));
+    nest.any_order = false;
   }
 
   Expr identity() const {
@@ -133,14 +161,6 @@ class ScanWriter {
   bool on_gpu_;
 };
 
-// A reduction whose range grows or shrinks by one with each iteration of a loop around it.
-struct Scan {
-  Var loop;
-  Range bounds;         // simplified
-  bool forward = true;  // its begin stays, and its end moves
-  Expr longest;
-};
-
 std::optional<Scan> as_scan(const Reduce& node, const For& outer, const Ranges& ranges) {
   const auto& steps = std::get<Range>(outer.domain);
   Range bounds = std::get<Range>(node.domain);
@@ -158,7 +178,21 @@ std::optional<Scan> as_scan(const Reduce& node, const For& outer, const Ranges& 
   // A few reductions that are all long gain nothing.
   const double points = estimated_trips(steps);
   if (std::min(points, estimated_count(longest)) < kShortestScan) return std::nullopt;
-  return Scan{outer.var, bounds, forward, longest};
+  return Scan{outer.var, steps, bounds, forward, longest};
+}
+
+// Whether a thread for each point of the other axes could store its results as it goes.
+bool can_carry_in_place(const Scan& scan, const Definition& definition, size_t other_axes, const Nest& nest) {
+  const StoreNest stores = *as_store_nest(nest.body);
+  const Store& target = stores.node();
+  const Expr first = scan.forward ? scan.steps.begin : scan.steps.end - 1;
+  const Expr first_count = substitute(scan.bounds.end - scan.bounds.begin, {{scan.loop, first}});
+  const auto is_walk = [](const For& outer) { return std::holds_alternative<Walk>(outer.domain); };
+  // Along the last axis, neighbouring threads would store far apart.
+  return !definition.lazy && stores.loops.size() == other_axes + 1 && definitions_in(stores).size() == 1 &&
+         std::ranges::none_of(stores.loops, is_walk) && stores_once_per_cell(nest.body, target.buffer) &&
+         !uses(target.indices.back(), scan.loop) && !effects_of(target.value).reads.contains(target.buffer) &&
+         Ranges().proves_less_equal(first_count, integer(1));
 }
 
 std::vector<Nest> place_scan(const Definition& definition, Nest& nest, Module& module,
@@ -189,10 +223,15 @@ std::vector<Nest> place_scan(const Definition& definition, Nest& nest, Module& m
   };
   if (contains_expr<Reduce>(terms(integer(0)))) terms = writer.stored(name + "_terms", terms, scan->longest);
   const Expr count = scan->bounds.end - scan->bounds.begin;
-  Expr total = writer.scan(name, terms, scan->longest)(count - 1);
-  if (node.op == ReduceOp::Mean) total = total / cast(type, count);
-  replace_definition(
-      definition, select(less(integer(0), count), total, node.empty ? node.empty : writer.identity()), nest);
+  const Terms finish = [&](const Expr& total) {
+    return select(less(integer(0), count), node.op == ReduceOp::Mean ? total / cast(type, count) : total,
+                  node.empty ? node.empty : writer.identity());
+  };
+  if (writer.has_enough_points() && can_carry_in_place(*scan, definition, box->size(), nest)) {
+    writer.carry_in_place(*scan, terms, definition, finish, nest);
+  } else {
+    replace_definition(definition, finish(writer.scan(name, terms, scan->longest)(count - 1)), nest);
+  }
   return writer.nests;
 }
 

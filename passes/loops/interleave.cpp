@@ -149,14 +149,17 @@ class Interleaver {
     return indices;
   }
 
+  Buffer make_lane_array(const std::string& name, const Expr& value) const {
+    return make_buffer({.name = name,
+                        .type = value->type,
+                        .space = Space::Local,
+                        .shape = {integer(count_)},
+                        .values = is_integer(value->type) ? ranges_.interval(value) : Interval()});
+  }
+
   // Computes `value` for each lane into a new array, and gives the lane's element.
   Expr spread(const std::string& name, const Expr& value, const Span& span, Scope& scope) {
-    const Buffer array =
-        make_buffer({.name = name,
-                     .type = value->type,
-                     .space = Space::Local,
-                     .shape = {integer(count_)},
-                     .values = is_integer(value->type) ? ranges_.interval(value) : Interval()});
+    const Buffer array = make_lane_array(name, value);
     scope.done.push_back(allocate(array));
     const auto* source = value.as<Load>();
     const int width = source != nullptr ? access_width(source->buffer, source->indices, scope) : 0;
@@ -211,6 +214,7 @@ class Interleaver {
                         : with_loads_first(child, scope,
                                            is_root && expr.as<Cast>() != nullptr && expr->type == Type::I64);
     });
+    if (chooses_loads_for_all_lanes(result, scope)) return choose_once(result, scope);
     const auto* source = result.as<Load>();
     const bool is_step =
         (source != nullptr && source->buffer->space != Space::Local) || result.as<Check>() != nullptr;
@@ -226,6 +230,35 @@ class Interleaver {
         }))
       scope.loaded.emplace_back(result, value);
     return value;
+  }
+
+  bool chooses_loads_for_all_lanes(const Expr& expr, const Scope& scope) const {
+    const auto* choice = expr.as<Select>();
+    const auto loads_for_each = [&](const Expr& arm) {
+      return std::ranges::any_of(accesses_of(arm), [&](const Access& access) {
+        return access.buffer->space == Space::Global &&
+               std::ranges::any_of(access.indices, [&](const Expr& index) { return varies(index); });
+      });
+    };
+    return on_gpu_ && choice != nullptr && !varies(choice->condition) && !purity_of(expr).collective &&
+           (loads_for_each(choice->if_true) || loads_for_each(choice->if_false)) && !must_wait(expr, scope);
+  }
+
+  // One branch, in each arm of which the lanes check and load together.
+  Expr choose_once(const Expr& expr, Scope& scope) {
+    const Select& choice = *expr.as<Select>();
+    const Buffer chosen = make_lane_array("chosen", expr);
+    const auto arm = [&](const Expr& value) {
+      Scope inner = {.active = scope.active, .loaded = scope.loaded};
+      const Stmt last =
+          each_lane(store(chosen, {ref(lane_)}, with_loads_first(value, inner), expr->span), scope.active);
+      return sequence({sequence(inner.done), last});
+    };
+    const Stmt then_body = arm(choice.if_true);
+    scope.done.push_back(allocate(chosen));
+    scope.done.push_back(branch(choice.condition, then_body, arm(choice.if_false), expr->span));
+    scope.has_common_work = true;
+    return load(chosen, {ref(lane_)});
   }
 
   // Whether a local array keeps its values to the end of the scope.
@@ -468,18 +501,20 @@ bool waits_for_memory(const For& outer) {
 
 Launch interleave_loops(Launch launch, bool on_gpu) {
   if (on_gpu) launch.body = load_rows_at_once(launch.body);
+  bool is_simple = false;
   // Vector loops go first, so that their index is the last of every array and Copies stay contiguous.
   for (const LoopKind kind : {LoopKind::Vector, LoopKind::Interleave, LoopKind::Unroll}) {
     if (!on_gpu && kind != LoopKind::Interleave) continue;
     Ranges ranges = ranges_within(launch.body, Ranges(launch));
-    launch.body = rewrite_stmts(launch.body, [&](const Stmt& stmt) {
+    const Stmt before = launch.body;
+    launch.body = rewrite_stmts(before, [&](const Stmt& stmt) {
       const auto* outer = stmt.as<For>();
       if (outer == nullptr || outer->kind != kind || (kind == LoopKind::Unroll && !waits_for_memory(*outer)))
         return stmt;
       const For counted = normalised(*outer);
       return Interleaver(counted, ranges, kind == LoopKind::Vector, on_gpu).sink(counted.body, {});
     });
-    launch = simplify(std::move(launch));
+    if (!std::exchange(is_simple, true) || !launch.body.same_as(before)) launch = simplify(std::move(launch));
   }
   return launch;
 }

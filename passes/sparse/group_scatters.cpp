@@ -8,6 +8,7 @@
 #include "ir/reducers.h"
 #include "ir/traverse.h"
 #include "passes/graph/steps.h"
+#include "passes/sparse/crowded_updates.h"
 #include "passes/sparse/device_tables.h"
 #include "passes/sparse/iterations.h"
 #include "passes/sparse/sparse.h"
@@ -60,7 +61,12 @@ Expr with_known_indices(Expr value, const Scatter& scatter, const std::vector<Ex
     const Expr& index = scatter.node().indices[scatter.axes[at]];
     const Expr unchecked = index.as<Check>() != nullptr ? index.as<Check>()->value : index;
     if (!contains_expr<Load>(unchecked)) continue;
+    const Expr& extent = scatter.node().buffer->shape[scatter.axes[at]];
     value = rewrite_exprs(value, [&](const Expr& part) {
+      const auto* check = part.as<Check>();
+      if (check != nullptr && same_expr(check->value, target[at]) && as_integer(check->begin) == 0 &&
+          same_expr(check->end, extent))
+        return check->value;
       return same_expr(part, unchecked) ? cast(part->type, target[at]) : part;
     });
   }
@@ -89,12 +95,21 @@ bool remove_zero_fill(const Scatter& scatter, Module& module) {
   return true;
 }
 
+// With no test for a target that nothing hits, the nest can be joined by the next one, and leave the merging
+// of its pieces to another launch. The items must outweigh the targets, for each of those is then read and
+// written.
+bool may_update_every_target(const Scatter& scatter, const Options& options) {
+  return options.reshapes_nests && options.backend == Backend::Cuda &&
+         scatter.node().value->type == compute_type(scatter.node().buffer->type) &&
+         scatter.iterations() >= estimated_count(product_of(scatter.target_extents()));
+}
+
 class ScatterGrouping {
  public:
-  // `starts_at_zero` is whether the new nest should assign its tensor, as if that held zeros.
-  ScatterGrouping(const Scatter& scatter, Iterations iterations, bool starts_at_zero, Module& module)
+  ScatterGrouping(const Scatter& scatter, Iterations iterations, Module& module, const Options& options)
       : scatter_(scatter),
-        starts_at_zero_(starts_at_zero),
+        starts_at_zero_(options.reshapes_nests && remove_zero_fill(scatter, module)),
+        may_update_every_target_(may_update_every_target(scatter, options)),
         iterations_(std::move(iterations)),
         module_(module),
         name_(scatter.node().buffer->name + "_source"),
@@ -176,20 +191,26 @@ class ScatterGrouping {
       body = sequence({let(source, last),
                        branch(less_equal(integer(0), ref(source)), cells.around(make_stmt(result, span_)))});
     } else {
-      result.value = make_expr(Reduce{reduction_for(node.op), source, sources, {}, result.value},
+      const bool updates_all = !starts_at_zero_ && may_update_every_target_;
+      // Adding this zero changes no cell, not even the sign of a zero.
+      const bool adds_floats = node.op == StoreOp::Add && is_float(node.value->type);
+      const Expr nothing = updates_all && adds_floats ? number(-0.0, node.value->type) : Expr();
+      result.value = make_expr(Reduce{reduction_for(node.op), source, sources, {}, result.value, nothing},
                                node.value->type, span_);
       const Expr hits = make_expr(Reduce{ReduceOp::Sum, each, sources, {}, integer(1)}, Type::I64, span_);
       const Expr total = combine(node.op, number(0, node.value->type), result.value);
-      body = cells.around(starts_at_zero_
-                              ? store(node.buffer, result.indices, cast(node.buffer->type, total), span_)
-                              : branch(less(integer(0), hits), make_stmt(result, span_)));
+      body = cells.around(
+          starts_at_zero_
+              ? store(node.buffer, result.indices, cast(node.buffer->type, total), span_)
+              : branch(updates_all ? boolean(true) : less(integer(0), hits), make_stmt(result, span_)));
     }
     return with_sharing(loop(target, range(integer(0), targets_), LoopKind::Free, body, span_),
                         Sharing::Disjoint);
   }
 
   const Scatter& scatter_;
-  bool starts_at_zero_;
+  bool starts_at_zero_;  // the new nest then assigns its tensor
+  bool may_update_every_target_;
   Iterations iterations_;
   Module& module_;
   std::string name_;
@@ -260,10 +281,7 @@ Stmt grouped(const Scatter& scatter, bool is_fixed, std::vector<SharedGrouping>&
   if (!iterations || !std::holds_alternative<Dense>(node.buffer->storage) ||
       node.buffer->type == Type::Bool || (is_wasteful && options.reshapes_nests))
     return {};
-  const auto grouping = [&] {
-    return ScatterGrouping(scatter, *iterations, options.reshapes_nests && remove_zero_fill(scatter, module),
-                           module);
-  };
+  const auto grouping = [&] { return ScatterGrouping(scatter, *iterations, module, options); };
   const bool device_can = builds_tables_on_device(options) && !scatter.outgrows_its_tensors();
   const bool is_lasting = is_fixed && !has_dynamic_targets(scatter);
   const std::optional<GroupTargets> inspection = is_lasting ? inspection_of(scatter) : std::nullopt;
@@ -299,6 +317,10 @@ void group_scatters(Module& module, const Options& options) {
       nest.body = body;
     } else if (scatter && (is_fixed || options.deterministic || !scatter->has_targets_from_data()) &&
                assign_by_last_writers(*scatter, nest, module, options)) {
+      return;
+    } else if (scatter && builds_tables_on_device(options) && options.groups_by_cost &&
+               (scatter->is_exact() || !(is_fixed || options.deterministic)) &&
+               spread_crowded_updates(*scatter, nest, module)) {
       return;
     }
     module.run.emplace_back(std::move(nest));

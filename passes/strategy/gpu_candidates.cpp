@@ -150,10 +150,11 @@ std::vector<GpuMapping> panel_mappings(const Shape& shape, const GpuMachine& mac
 std::vector<GpuMapping> nearby_mappings(const GpuMapping& best, const Shape& shape) {
   Neighbourhood near(best);
   const double columns = extent_of(shape, best.columns) / best.vector;
-  if (!best.rows.empty() && best.column_repeats == 1 && columns > kLanesInASector)
+  if (!best.rows.empty() && !best.flat && best.column_repeats == 1 && columns > kLanesInASector)
     near.vary(&GpuMapping::column_lanes,
               {kLanesInASector, power_of_two(columns, kLanesInASector, kWarpWidth), kWarpWidth / 2});
   if (best.rows.empty() && !shape.reduction) near.vary(&GpuMapping::column_repeats, repeats());
+  if (best.row_repeats > 1 && !shape.reduction) near.vary(&GpuMapping::row_repeats, repeats());
   if (shape.reduction) vary_reduction(best, shape, near);
   if (!best.rows.empty() && best.threads <= kLargeBlock)
     near.vary(&GpuMapping::threads, {kSmallBlock, kLargeBlock, 2 * kLargeBlock});

@@ -12,6 +12,9 @@ namespace {
 
 using namespace ir;
 
+// Of L2: what is gathered must be this large before tiles of columns pay, if each fetches some of it again.
+constexpr double kShareThatRepaysRefetching = 1.5;
+
 // Whether the nested reduction gives the same for every iteration of the axis.
 bool is_common_along(const Axis& nested, const Axis& axis) {
   return !nested.result_varies_with.contains(axis.var);
@@ -35,27 +38,12 @@ void divide_axes(const Shape& shape, GpuMapping& mapping) {
     mapping.columns.clear();
     std::ranges::sort(mapping.rows);
   } else if (const Axis& last = shape.free[mapping.columns.back()];
-             mapping.rows.empty() && last.extent >= kSmallBlock && !as_integer(last.bounds.end)) {
+             mapping.rows.empty() && last.extent >= (shape.is_mostly_idle ? kWarpWidth : kSmallBlock) &&
+             !as_integer(last.bounds.end)) {
     // Fusing would cost each thread a division by an extent that is not constant.
     mapping.rows.assign(mapping.columns.begin(), mapping.columns.end() - 1);
     mapping.columns.erase(mapping.columns.begin(), mapping.columns.end() - 1);
   }
-}
-
-// The bytes of the operands that the reduction gathers, for each column.
-double gathered_bytes_per_column(const Shape& shape, const Axis& column) {
-  double bytes = 0;
-  for (const Operand& operand : shape.operands) {
-    if (!shape.reduction || operand.along(*shape.reduction) != Stride::Gathered ||
-        operand.along(column) != Stride::Unit)
-      continue;
-    double rows = operand.element_bytes();
-    for (size_t axis = 0; axis < operand.gathered.size(); ++axis) {
-      if (operand.gathered[axis]) rows *= operand.extent(axis);
-    }
-    bytes += rows;
-  }
-  return bytes;
 }
 
 bool takes_wide_atomics(const Shape& shape, const Axis& axis, const GpuMachine& machine) {
@@ -93,6 +81,12 @@ void choose_columns(const Shape& shape, const GpuMachine& machine, GpuMapping& m
       mapping.column_repeats = kWordsInAnAccess;
     return;
   }
+  const int64_t narrow = narrow_tile_lanes(mapping.vector);
+  // So little is merged that one tile suits any width, and calls of different widths then share the code.
+  if (shape.is_mostly_idle) {
+    mapping.column_lanes = power_of_two(columns / mapping.vector, 1, narrow);
+    return;
+  }
   // On short lines the loads that find an entry cost the most, so a thread takes all of a few columns.
   if (mapping.vector == 1 && mapping.columns.size() == 1 && columns <= kLanesInASector && shape.reduction &&
       shape.reduction->extent < kWideLoadsInFlight &&
@@ -110,9 +104,8 @@ void choose_columns(const Shape& shape, const GpuMachine& machine, GpuMapping& m
   }
   // A narrow tile of columns may keep in L2 what all the columns would not. But lines of even length tend to
   // come from meshes, whose neighbours are close together anyway.
-  const int64_t narrow = std::max<int64_t>(kWarpWidth / mapping.vector, kLanesInASector);
-  const double column_bytes = gathered_bytes_per_column(shape, contiguous);
-  const auto cache = static_cast<double>(machine.l2_bytes);
+  const double column_bytes =
+      shape.reduction ? gathered_bytes_per_column(shape, *shape.reduction, contiguous) : 0;
   // Each tile would fetch again a short row that is gathered for all the columns alike, so then the operand
   // must be larger for tiles to pay.
   const auto is_common = [&](const Operand& operand) {
@@ -120,9 +113,10 @@ void choose_columns(const Shape& shape, const GpuMachine& machine, GpuMapping& m
            operand.indices.size() > 1 && operand.bytes() / operand.extent(0) <= 2 * kSectorBytes;
   };
   const bool refetches = column_bytes > 0 && std::ranges::any_of(shape.operands, is_common);
-  const double too_many_bytes = cache * (refetches ? 1.5 : 0.5);
-  const bool tiles_help = is_uneven(shape) && column_bytes * columns > too_many_bytes &&
-                          column_bytes * static_cast<double>(narrow * mapping.vector) < cache;
+  const bool tiles_help =
+      is_uneven(shape) &&
+      narrow_tiles_keep(column_bytes, columns, mapping.vector,
+                        refetches ? kShareThatRepaysRefetching : kNearShareOfCache, machine);
   // It also puts more lines on a multiprocessor, where they may share what they gather.
   const bool shares_more = columns_recur(shape) && shape.points() / mapping.vector > threads_held(machine);
   mapping.column_lanes =
@@ -150,6 +144,46 @@ void share_nested_reductions(const Shape& shape, GpuMapping& mapping) {
   mapping.team = team;
   mapping.column_repeats = 1;
   mapping.column_lanes = std::max(mapping.column_lanes, team);
+}
+
+// With no loop of its own, a thread would wait out each row's chain of loads for one access, and the GPU
+// could not start blocks as fast as they end.
+void give_threads_several_rows(const Shape& shape, const GpuMachine& machine, GpuMapping& mapping) {
+  if (mapping.rows.empty() || shape.reduction || shape.sweep || has_deeper_loops(shape)) return;
+  const double waves =
+      shape.points() / mapping.vector / static_cast<double>(mapping.column_repeats) / threads_held(machine);
+  int64_t bytes = 0;  // that a thread loads for each row
+  for (const Operand& operand : shape.operands) {
+    if (!operand.is_store && operand.along(shape.free[mapping.columns.back()]) != Stride::None)
+      bytes += operand.element_bytes() * mapping.vector * mapping.column_repeats;
+  }
+  for (int64_t rows = 2; rows <= kWideLoadsInFlight; rows *= 2) {
+    if (static_cast<double>(rows) <= waves && rows * bytes <= kLoadsInFlight * kAccessBytes)
+      mapping.row_repeats = rows;
+  }
+}
+
+// Tiles that do not divide the columns leave lanes idle, and narrow ones then straddle cache lines. With rows
+// enough to fill the GPU, threads do better to run on from one row into the next.
+void run_rows_together(const Shape& shape, const GpuMachine& machine, GpuMapping& mapping) {
+  if (mapping.rows.empty() || mapping.columns.size() != 1 || mapping.vector == 1 ||
+      mapping.column_lanes < kLanesInASector || mapping.reduction_lanes > 1 || mapping.team > 1 ||
+      has_deeper_loops(shape) || !shape.beside.empty() || shape.is_mostly_idle ||
+      shape.points() / mapping.vector < threads_held(machine))
+    return;
+  const Axis& column = shape.free[mapping.columns[0]];
+  const int64_t tile = mapping.vector * mapping.column_lanes * mapping.column_repeats;
+  const double gathered =
+      gathered_bytes_per_column(shape, *shape.reduction, column) * static_cast<double>(column.extent);
+  // A wider row loses little in its last tile, and rows that meet in their columns share a narrow one. Nor do
+  // idle lanes matter to a nest that waits for memory.
+  if (column.extent > 2L * kWarpWidth * mapping.vector || columns_recur(shape) ||
+      Ranges().divisor(trip_count(column.bounds)) % tile == 0 ||
+      gathered > static_cast<double>(machine.l2_bytes) * kShareThatRepaysRefetching)
+    return;
+  mapping.flat = true;
+  mapping.column_lanes = mapping.threads = kSmallBlock;
+  mapping.column_repeats = 1;
 }
 
 // Where a store is contiguous along one axis and a load along the other, threads lie along the first, and
@@ -206,6 +240,28 @@ int vector_along_nested(const Shape& shape, const Axis& nested) {
   return is_among(shape.nested, nested) ? widest_vector(shape, nested) : 1;
 }
 
+int64_t narrow_tile_lanes(int vector) { return std::max<int64_t>(kWarpWidth / vector, kLanesInASector); }
+
+double gathered_bytes_per_column(const Shape& shape, const Axis& walk, const Axis& column) {
+  double bytes = 0;
+  for (const Operand& operand : shape.operands) {
+    if (operand.along(walk) != Stride::Gathered || operand.along(column) != Stride::Unit) continue;
+    double rows = operand.element_bytes();
+    for (size_t axis = 0; axis < operand.gathered.size(); ++axis) {
+      if (operand.gathered[axis]) rows *= operand.extent(axis);
+    }
+    bytes += rows;
+  }
+  return bytes;
+}
+
+bool narrow_tiles_keep(double column_bytes, double columns, int vector, double share,
+                       const GpuMachine& machine) {
+  const auto cache = static_cast<double>(machine.l2_bytes);
+  return column_bytes * columns > cache * share &&
+         column_bytes * static_cast<double>(narrow_tile_lanes(vector) * vector) < cache;
+}
+
 double extent_of(const Shape& shape, const std::vector<size_t>& axes) {
   double count = 1;
   for (const size_t at : axes) count *= static_cast<double>(shape.free[at].extent);
@@ -244,8 +300,12 @@ GpuMapping choose_mapping(const Shape& shape, const GpuMachine& machine) {
   if (!mapping.columns.empty()) {
     choose_columns(shape, machine, mapping);
     share_nested_reductions(shape, mapping);
+    give_threads_several_rows(shape, machine, mapping);
   }
-  if (shape.reduction) map_reduction(shape, machine, mapping);
+  if (shape.reduction) {
+    map_reduction(shape, machine, mapping);
+    run_rows_together(shape, machine, mapping);
+  }
   if (shape.sweep) mapping.batch = mapping.vector > 1 ? kWideLoadsInFlight : kLoadsInFlight;
   return mapping;
 }

@@ -16,6 +16,8 @@ constexpr int64_t kWideLoadsInFlight = kLoadsInFlight / 2;
 constexpr int64_t kLanesInASector = kSectorBytes / 4;
 constexpr int64_t kShortestPiece = 16;  // in terms for each lane; publishing a state costs about as much
 constexpr int64_t kNoLimit = 1 << 30;
+// L2 has two halves, and each keeps a copy of what its own multiprocessors read.
+constexpr double kNearShareOfCache = 0.5;
 
 // How a nest whose free axes form a box is spread over a GPU's threads.
 //
@@ -40,6 +42,7 @@ struct GpuMapping {
   int64_t parts = 1;  // in place of pieces, where the length is not known
   int64_t threads = kSmallBlock;
   bool spreads_beside = true;  // the loops before and after a whole reduction take its lanes too
+  bool flat = false;           // rows and columns are one axis of threads, which no width leaves idle
   bool aligned = false;        // a walk's indices and values are loaded several at a time
   bool streams = false;        // what is read once leaves the cache first, in favour of what is gathered
   ir::Buffer panel;        // the gathered operand whose columns of one tile a block keeps in shared memory
@@ -60,6 +63,13 @@ int widest_vector(const Shape& shape, const Axis& axis);
 int vector_along_columns(const Shape& shape, const Axis& axis, const ir::GpuMachine& machine);
 // The same, but 1 for a nested reduction that holds others.
 int vector_along_nested(const Shape& shape, const Axis& nested);
+// The lanes of a tile of columns that is one cache line wide, or as near as whole sectors allow.
+int64_t narrow_tile_lanes(int vector);
+// The bytes, for each column, of the operands whose rows the walk picks by an index.
+double gathered_bytes_per_column(const Shape& shape, const Axis& walk, const Axis& column);
+// Whether those rows fit L2 a narrow tile at a time, and take more than `share` of it otherwise.
+bool narrow_tiles_keep(double column_bytes, double columns, int vector, double share,
+                       const ir::GpuMachine& machine);
 double extent_of(const Shape& shape, const std::vector<size_t>& axes);
 // Whether the reduction's bounds change along the axis.
 bool is_row(const Shape& shape, const Axis& axis);

@@ -50,7 +50,13 @@ Choices write_strided_columns(ScheduleWriter writer, const Shape& shape, size_t 
     row_count *= static_cast<double>(axis.extent);
   }
   const int vector = vector_along_columns(shape, *column, machine);
-  const int64_t lanes = power_of_two(static_cast<double>(column->extent) / vector, 1, kWarpWidth);
+  const auto columns = static_cast<double>(column->extent);
+  // A narrow tile gives a block more of a range at once, which a short range would leave idle.
+  const bool tiles_help = strided.extent >= kSmallBlock / narrow_tile_lanes(vector) &&
+                          narrow_tiles_keep(gathered_bytes_per_column(shape, strided, *column), columns,
+                                            vector, kNearShareOfCache, machine);
+  const int64_t lanes =
+      power_of_two(columns / vector, 1, tiles_help ? narrow_tile_lanes(vector) : kWarpWidth);
   std::vector<Var> order = rows;
   order.insert(order.end(), {strided.var, column->var});
   writer.reorder(order);

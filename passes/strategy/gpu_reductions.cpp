@@ -43,11 +43,16 @@ void put_lanes_along_range(const Shape& shape, double load, GpuMapping& mapping)
   mapping.batch = is_leaf ? kWideLoadsInFlight : 1;
   const double accesses = static_cast<double>(shape.reduction->extent) / mapping.reduction_vector;
   const bool takes_block = shape.points() < kFewPoints && mapping.column_lanes == 1;
+  // A line that is walked several times takes enough threads for the first cache to keep it meanwhile.
+  constexpr double kAccessesThatAThreadKeeps = 6;  // of the 8 that are its share
+  const int64_t most_lanes = mapping.columns.empty() && !shape.beside.empty() && is_leaf
+                                 ? power_of_two(accesses / kAccessesThatAThreadKeeps, kWarpWidth, kLargeBlock)
+                                 : kWarpWidth / mapping.column_lanes;
   // One batch for each lane, but enough lanes to use what is fetched.
   mapping.reduction_lanes =
       power_of_two(std::max(accesses / static_cast<double>(shape.nested.empty() ? kWideLoadsInFlight : 1),
                             std::min<double>(accesses, kLanesInASector)),
-                   1, takes_block ? 2 * kLargeBlock : kWarpWidth / mapping.column_lanes);
+                   1, takes_block ? 2 * kLargeBlock : most_lanes);
   mapping.threads = std::max(mapping.threads, mapping.reduction_lanes);
   const bool has_more_to_do = !shape.beside.empty() && accesses > kLanesInASector;
   if (!is_alone || has_more_to_do || load <= kHalfIdle) return;
@@ -297,6 +302,8 @@ void map_reduction(const Shape& shape, const GpuMachine& machine, GpuMapping& ma
   const bool is_wide = mapping.column_repeats > 1 || mapping.vector > kWordsInAnAccess;
   const bool is_short = shape.reduction->extent < kWideLoadsInFlight && !mapping.columns.empty();
   mapping.batch = is_wide || is_short ? kWideLoadsInFlight : kLoadsInFlight;
+  // A thread that takes a whole row of columns has loads enough in flight, and few registers to spare.
+  if (is_short && mapping.column_lanes == 1 && mapping.column_repeats > kWideLoadsInFlight) mapping.batch = 1;
   const auto is_short_loop = [](const Axis& nested) {
     return nested.is_static && nested.extent <= kWordsInAnAccess;
   };

@@ -28,6 +28,7 @@ std::string describe(const ScheduleWriter& writer, const Shape& shape, const Gpu
                     mapping.column_lanes, writer.name_of(shape.free[mapping.columns.back()].var),
                     mapping.vector * mapping.column_repeats));
   }
+  if (mapping.flat) say("they run on from one row into the next");
   if (mapping.reduction_lanes > 1)
     say(fmt::format("{} lanes share the reduction over {}, about {} long", mapping.reduction_lanes,
                     writer.name_of(shape.reduction->var), shape.reduction->extent));
@@ -183,7 +184,8 @@ Choices write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMappin
   const Parts groups = writer.split(stem, mapping.vector, stem, "group", "item");
   const Parts teams = writer.split(groups.outer, mapping.team, stem, "team", "member");
   if (stem) columns.back() = teams.outer;
-  const Var row = writer.fuse(rows);
+  if (mapping.flat) columns.insert(columns.begin(), rows.begin(), rows.end());
+  const Var row = mapping.flat ? Var() : writer.fuse(rows);
   const Var column = writer.fuse(columns);
   const bool repeats_columns = mapping.column_repeats > 1;
   const Parts tiles = writer.split(column, mapping.column_lanes / mapping.team * mapping.column_repeats, stem,
