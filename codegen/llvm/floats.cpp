@@ -80,9 +80,10 @@ Value* emit_ceil(Builder& b, Value* x) {
   return b.CreateFNeg(emit_floor(b, b.CreateFNeg(x)));
 }
 
-Value* emit_library_call(Builder& b, const char* name, Value* x, bool is_rare) {
-  const llvm::FunctionCallee function =
-      b.GetInsertBlock()->getModule()->getOrInsertFunction(name, b.getDoubleTy(), b.getDoubleTy());
+Value* emit_library_call(Builder& b, const std::string& name, Value* x, bool is_rare) {
+  llvm::Type* type = x->getType()->getScalarType();
+  const llvm::FunctionCallee function = b.GetInsertBlock()->getModule()->getOrInsertFunction(
+      type->isDoubleTy() ? name : name + "f", type, type);
   const auto call = [&](Value* argument) {
     llvm::CallInst* result = b.CreateCall(function, argument);
     if (is_rare) result->addFnAttr(llvm::Attribute::Cold);
@@ -93,8 +94,8 @@ Value* emit_library_call(Builder& b, const char* name, Value* x, bool is_rare) {
   Value* staged = b.stack_slot(x->getType(), "arguments", alignment);
   b.CreateAlignedStore(x, staged, alignment);
   const auto replace = [&](Value* lane) {
-    Value* cell = b.CreateGEP(b.getDoubleTy(), staged, lane);
-    b.CreateStore(call(b.CreateLoad(b.getDoubleTy(), cell)), cell);
+    Value* cell = b.CreateGEP(type, staged, lane);
+    b.CreateStore(call(b.CreateLoad(type, cell)), cell);
   };
   b.under({}, [&] { b.for_each_lane(replace); });
   return b.CreateAlignedLoad(x->getType(), staged, alignment);

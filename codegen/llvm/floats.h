@@ -24,8 +24,8 @@ Value* emit_sin(Builder& b, Value* x);
 Value* emit_cos(Builder& b, Value* x);
 Value* emit_atan2(Builder& b, Value* rise, Value* run);
 
-// Calls a function of a double for each lane. runtime/cpu/loaded_object.cpp lists those that there are.
-Value* emit_library_call(Builder& b, const char* name, Value* x, bool is_rare = false);
+// Calls the C library for each lane. runtime/cpu/loaded_object.cpp lists those that there are.
+Value* emit_library_call(Builder& b, const std::string& name, Value* x, bool is_rare = false);
 
 // From the bits of an F16 or a BF16 to f32.
 Value* emit_widen_half(Builder& b, ir::Type half, Value* bits);

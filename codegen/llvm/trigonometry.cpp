@@ -66,8 +66,8 @@ Value* sine(const Real& x, int lead, const char* library_function) {
   // An inactive lane's value may be undefined.
   Value* is_huge = b.CreateFreeze(x.magnitude() > kLargestOrdinaryAngle);
   const auto with_library = [&] {
-    const Real wide = x.with(emit_library_call(b, library_function, x.as_double().value, /*is_rare=*/true));
-    return ordinary.unless(is_huge, x.is_double() ? wide : wide.as_single()).value;
+    const Real slow = x.with(emit_library_call(b, library_function, x.value, /*is_rare=*/true));
+    return ordinary.unless(is_huge, slow).value;
   };
   return b.choose(is_huge->getType()->isVectorTy() ? b.any({is_huge}) : is_huge, with_library,
                   [&] { return ordinary.value; });

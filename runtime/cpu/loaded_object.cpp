@@ -36,6 +36,8 @@ orc::SymbolMap library_functions(orc::ExecutionSession& session) {
   add("memmove", &::memmove);
   add("fmodf", &::fmodf);
   add("fmod", static_cast<double (*)(double, double)>(&::fmod));
+  add("sinf", &::sinf);
+  add("cosf", &::cosf);
   add("sin", static_cast<double (*)(double)>(&::sin));
   add("cos", static_cast<double (*)(double)>(&::cos));
   add("tanh", static_cast<double (*)(double)>(&::tanh));
