@@ -2,6 +2,7 @@
 // SPARLOOM_PROPERTY_COUNT and SPARLOOM_PROPERTY_SEED give the number of cases and the first seed.
 // SPARLOOM_PROPERTY_TRACE=1 prints each seed first, to find one that crashes or hangs.
 #include <fmt/format.h>
+#include <gmock/gmock.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -39,7 +40,7 @@ class Trial {
     options_.unchecked = !case_.world->may_fault && !case_.faults && dice_.chance(10);
     for (const Tensor& tensor : case_.world->tensors) {
       const bool is_array = tensor.kind != Tensor::Kind::Scalar && tensor.kind != Tensor::Kind::Local;
-      if (is_array && tensor.role == Tensor::Role::Input && dice_.chance(50))
+      if (is_array && tensor.role == Tensor::Role::Input && dice_.chance(50) && !may_go_unused(tensor))
         plan_options_.constant.push_back(tensor.name);
     }
   }
@@ -145,6 +146,12 @@ class Trial {
     });
     if (faulted != case_.faults) throw std::runtime_error("the run reported no error");
     if (const std::string wrong = arguments.difference(); !wrong.empty()) throw std::runtime_error(wrong);
+  }
+
+  // A plan reports a bad constant target of a scatter, even in a `while` that has no turns.
+  bool may_go_unused(const Tensor& places) const {
+    return places.indexes != nullptr && !case_.faults && case_.world->has_bad_places() &&
+           case_.text.find("while ") != std::string::npos;
   }
 
   // A scatter's targets are checked as they are grouped, even if a dynamic size leaves nothing to store.
@@ -329,6 +336,17 @@ TEST_P(Property, DynamicSizes) {
 
 TEST_P(Property, PastingTheScheduleBackChangesNothing) {
   for_each_seed(30, [&](uint64_t seed) { Trial(seed, target()).paste_schedule_back(seed % 2 == 0); });
+}
+
+TEST(PropertyWithoutGpu, TheKernelsDrawEachConstruct) {
+  std::string all;
+  for (uint64_t seed = 1; seed <= 300; ++seed) all += make_case(seed).text;
+  for (const char* words : {"floor(", "ceil(",  "round(",         "rsqrt(", "expm1(",     "log1p(",
+                            "sin(",   "cos(",   "atan2(",         " ** ",   "isnan(",     ": i16[",
+                            ": u16[", ": u32[", " -= ",           " *= ",   "logsumexp(", "var(",
+                            "fn ",    "temp ",  "kernel random<", "while ", "fetch_add("})
+    EXPECT_NE(all.find(words), std::string::npos) << words;
+  EXPECT_THAT(all, testing::ContainsRegex("local \\w+: \\w+ = "));
 }
 
 TEST(PropertyWithoutGpu, CudaCompiles) {
