@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/build.h"
 #include "passes/analysis/estimates.h"
+#include "passes/analysis/loops.h"
 #include "passes/schedule/cuts.h"
 
 namespace sparloom::passes {
@@ -54,6 +56,12 @@ void put_lanes_along_range(const Shape& shape, double load, GpuMapping& mapping)
                             std::min<double>(accesses, kLanesInASector)),
                    1, takes_block ? 2 * kLargeBlock : most_lanes);
   mapping.threads = std::max(mapping.threads, mapping.reduction_lanes);
+  // Loads that no lane ever makes would still take registers.
+  if (as_integer(trip_count(shape.reduction->bounds)) &&
+      accesses <= static_cast<double>(mapping.reduction_lanes) &&
+      std::ranges::all_of(shape.beside,
+                          [&](const Axis& other) { return other.extent <= shape.reduction->extent; }))
+    mapping.batch = 1;
   const bool has_more_to_do = !shape.beside.empty() && accesses > kLanesInASector;
   if (!is_alone || has_more_to_do || load <= kHalfIdle) return;
   // A short reduction gives a thread too little to do for what starting it costs.
