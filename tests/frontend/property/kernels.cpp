@@ -69,6 +69,7 @@ class KernelMaker {
       Variable* row = terms_.over_axis(matrix->axes[0]);
       target.variables = {row, terms_.over_entries(matrix, 1, row)};
     }
+    indices.reserve(temporary->axes.size());
     for (Size* size : temporary->axes)
       indices.push_back(Terms::index(target.variables.emplace_back(terms_.over_axis(size))));
     const auto place_in = [&](const Tensor* tensor) {
