@@ -175,7 +175,9 @@ Root substitute_in(const Root& root, const std::map<Var, Expr>& values) {
   return rewrite_exprs(root, [&](const Expr& expr) {
     const auto* use = expr.as<VarRef>();
     const auto found = use != nullptr ? values.find(use->var) : values.end();
-    return found != values.end() ? found->second : expr;
+    if (found == values.end()) return expr;
+    // Each copy of a reduction needs a variable of its own.
+    return contains_expr<Reduce>(found->second) ? fresh_copy(found->second) : found->second;
   });
 }
 

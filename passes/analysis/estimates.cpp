@@ -16,7 +16,10 @@ bool is_static(const Expr& expr) {
          std::ranges::all_of(free_vars(expr), [](const Var& var) { return var->estimate.has_value(); });
 }
 
-bool is_static(const Range& bounds) { return is_static(bounds.begin) && is_static(bounds.end); }
+// The line still ties a walk to the loops around it where an empty level has made its bounds constants.
+bool is_static(const Range& bounds) {
+  return is_static(bounds.begin) && is_static(bounds.end) && (!bounds.line || is_static(bounds.line));
+}
 
 bool uses_dynamic_size(const Expr& expr) {
   return std::ranges::any_of(free_vars(expr), [](const Var& var) { return var->dynamic; });

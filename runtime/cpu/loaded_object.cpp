@@ -36,6 +36,11 @@ orc::SymbolMap library_functions(orc::ExecutionSession& session) {
   add("memmove", &::memmove);
   add("fmodf", &::fmodf);
   add("fmod", static_cast<double (*)(double, double)>(&::fmod));
+  // LLVM makes these of a comparison and a choice, and calls them for 16-bit floats.
+  add("fminf", &::fminf);
+  add("fmaxf", &::fmaxf);
+  add("fmin", static_cast<double (*)(double, double)>(&::fmin));
+  add("fmax", static_cast<double (*)(double, double)>(&::fmax));
   add("sinf", &::sinf);
   add("cosf", &::cosf);
   add("sin", static_cast<double (*)(double)>(&::sin));

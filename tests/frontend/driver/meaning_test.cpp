@@ -145,6 +145,43 @@ TEST_P(Meaning, ASoundScheduleFitsEmptyInputsThatWouldNeedAPlanIfFilled) {
                  {{"y", {}}, {"z", {}}});
 }
 
+TEST_P(Meaning, AReductionThatALetNamesMayBeUsedTwiceInAnother) {
+  expect_outputs(
+      kernel(R"(kernel k(A: csr<f32>[N, M], x: f32[N, K]) -> (y: f32 like A) {
+                   for c in 0..M {
+                     let row = argmax(r for r in A[:, c])
+                     y[i, j] = mean(row * row for p in 0..K if x[i, p] >= row)
+                   }
+                 })"),
+      {{"A", random_matrix(std::vector(32, 64), 1)}, {"x", Dense{f32, {32, 16}, Numbers(512, 40)}}},
+      {{"y", Numbers(2048, 31 * 31)}});
+}
+
+TEST_P(Meaning, AnEmptyRaggedAxisStaysInsideTheLoopOverItsBlocks) {
+  const Kernel nested =
+      kernel(R"(kernel k(m: i64[G], A: coo<f64>[G, N], R: f64[g: G, m[g]], to: i64[G]) -> (y: i64[N]) {
+    y[to[g]] += argmin(R[g, r] * sum(A[g, j] * r for j in A[g, :]) for r)
+  })",
+             {.unchecked = true});
+  expect_outputs(nested,
+                 {{"m", vector_of(i64, {})},
+                  {"A", Matrix{0, 2, {}, {}, {}, f64, Format::coo}},
+                  {"R", vector_of(f64, {})},
+                  {"to", vector_of(i64, {})}},
+                 {{"y", {0, 0}}});
+}
+
+TEST_P(Meaning, AHalfIsCappedByAComparisonAndAChoice) {
+  expect_outputs(kernel(R"(kernel k(x: f16[N]) -> (low: f16[N], high: f16[N]) {
+                   for i in 1..N {
+                     low[i] = select(x[i] <= 2, x[i], 2)
+                     high[i] = select(x[i] >= 2, x[i], 2)
+                     low[0] = high[i - 1]
+                   }
+                 })"),
+                 {{"x", vector_of(f16, {0, 1, 3, NAN})}}, {{"low", {3, 1, 2, 2}}, {"high", {0, 2, 3, 2}}});
+}
+
 std::string nested_divisions(int depth) {
   std::string value = "x[i]";
   for (int level = 0; level < depth; ++level) value = "x[i] / (" + value + " - z[i])";
