@@ -46,12 +46,15 @@ class IndexTest {
     return substitute(unchecked, lets_);
   }
 
-  bool distinguishes(const Buffer& buffer, const Expr& index) const {
-    // A walk may meet one coordinate twice, but never one entry.
-    if (std::holds_alternative<Walk>(loop_.domain)) {
-      return !std::holds_alternative<Dense>(buffer->storage) &&
-             !std::holds_alternative<Ragged>(buffer->storage) && as_var(index) == loop_.var;
-    }
+  // A walk may meet one coordinate twice, but never one entry.
+  bool is_own_entry(const Access& access, const Walk& walk) const {
+    return pattern_of(access.buffer) == walk.pattern &&
+           as_var(plain(access.indices[walk.axis])) == loop_.var &&
+           same_expr(plain(access.indices[walk.fixed_axis()]), plain(walk.fixed));
+  }
+
+  bool distinguishes(const Expr& index) const {
+    if (std::holds_alternative<Walk>(loop_.domain)) return false;
     if (as_var(index) == loop_.var) return true;
     const Linear form = linear_form(simplify(index, ranges_));
     Expr stride;
@@ -89,10 +92,12 @@ class IndexTest {
 
   // Whether two accesses touch different cells when they are in different iterations.
   bool keeps_apart(const Access& first, const Access& second) const {
+    const auto* walk = std::get_if<Walk>(&loop_.domain);
+    if (walk != nullptr && is_own_entry(first, *walk) && is_own_entry(second, *walk)) return true;
     for (size_t axis = 0; axis < first.indices.size(); ++axis) {
       const Expr ours = plain(first.indices[axis]);
       const Expr theirs = plain(second.indices[axis]);
-      if (same_expr(ours, theirs) ? distinguishes(first.buffer, ours) : never_meet(ours, theirs)) return true;
+      if (same_expr(ours, theirs) ? distinguishes(ours) : never_meet(ours, theirs)) return true;
     }
     return false;
   }
