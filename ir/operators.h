@@ -60,7 +60,7 @@ enum class Family : uint8_t {
   Division,  // on integers it rounds down, and the divisor is not zero
   Extremum,  // NaN wins
   Bits,
-  Shift,  // the count is within the type's width
+  Shift,     // the count is within the type's width
   Function,  // as C's on floats; Pow also takes integers, wraps, and reads its exponent as unsigned
   Comparison,
   Logical,  // evaluates its right operand only if it needs it
@@ -73,7 +73,7 @@ struct BinaryTraits {
 };
 
 inline constexpr auto kBinaryOps = make_table<BinaryTraits>({
-    {BinaryOp::Add, "+", Family::Ring},
+    {BinaryOp::Add, "+", Family::Ring},  // one row a line
     {BinaryOp::Sub, "-", Family::Ring},
     {BinaryOp::Mul, "*", Family::Ring},
     {BinaryOp::Div, "/", Family::Division},
