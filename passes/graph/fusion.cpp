@@ -3,6 +3,7 @@
 #include "ir/build.h"
 #include "ir/effects.h"
 #include "ir/traverse.h"
+#include "passes/analysis/estimates.h"
 #include "passes/analysis/loops.h"
 #include "passes/graph/graph.h"
 #include "passes/graph/steps.h"
@@ -85,13 +86,53 @@ bool overwrites_terms(const Stmt& first, const Stmt& second) {
   return found;
 }
 
+// Whether the loop always has an iteration.
+bool is_never_empty(const For& loop) {
+  const auto* bounds = std::get_if<Range>(&loop.domain);
+  return bounds != nullptr && is_static(*bounds) && Ranges().proves_less(bounds->begin, bounds->end);
+}
+
+// Whether `body` evaluates the reduction, and not only under a condition.
+bool computes(const Stmt& body, const Expr& reduction) {
+  bool found = false;
+  const std::function<void(const Expr&)> search = [&](const Expr& expr) {
+    found = found || same_expr(expr, reduction);
+    if (!is_lazy(expr)) for_each_child(expr, search);
+  };
+  for (const Stmt& stmt : statements_of(body)) search(stmt.as<Store>()->value);
+  return found;
+}
+
+// A nest with more loops may compute all that the one before stores, as attention does its peak and its
+// total. Then each iteration of the further loops stores the same value, and a walk is saved. Null otherwise.
+Stmt as_by_products(const Stmt& stores, const Stmt& wider) {
+  const Effects theirs = effects_of(wider);
+  std::vector<Stmt> contested;
+  for (const Stmt& stmt : statements_of(stores)) {
+    Store node = *stmt.as<Store>();
+    const auto is_written = [&](const Buffer& read) {
+      return theirs.writes.contains(read) || effects_of(stores).writes.contains(read);
+    };
+    if (node.op != StoreOp::Assign || node.value.as<Reduce>() == nullptr || theirs.touches(node.buffer) ||
+        std::ranges::any_of(effects_of(node.value).reads, is_written) || !computes(wider, node.value) ||
+        !same_domain(node.value.as<Reduce>()->domain, reduction_domains(wider)[0]))
+      return {};
+    node.sharing = Sharing::Contested;
+    contested.push_back(make_stmt(std::move(node), stmt->span));
+  }
+  return sequence(contested);
+}
+
 Stmt fused_body(const Nest& first, const Nest& second, const Options& options) {
   constexpr size_t kMostStatements = 16;
   const auto a = as_elementwise(first, options.reshapes_nests);
   const auto b = as_elementwise(second, options.reshapes_nests);
-  if (!a || !b || a->loops.size() != b->loops.size() || statements_of(a->body).size() >= kMostStatements) {
+  if (!a || !b || a->loops.size() > b->loops.size() || statements_of(a->body).size() >= kMostStatements)
     return {};
-  }
+  const std::vector<For> further(b->loops.begin() + std::ssize(a->loops), b->loops.end());
+  if (!further.empty() && !(options.reshapes_nests && options.backend == Backend::Cuda &&
+                            std::ranges::all_of(further, is_never_empty)))
+    return {};
   std::map<Var, Expr> same_var;
   const std::set<Buffer> written = effects_of(sequence({first.body, second.body})).writes;
   for (size_t depth = 0; depth < a->loops.size(); ++depth) {
@@ -104,6 +145,12 @@ Stmt fused_body(const Nest& first, const Nest& second, const Options& options) {
     same_var[b->loops[depth].var] = ref(a->loops[depth].var);
   }
   const Stmt tail = substitute(b->body, same_var);
+  if (!further.empty()) {
+    const Stmt by_products = as_by_products(a->body, tail);
+    return by_products ? StoreNest{a->loops, a->body}.around(
+                             StoreNest{further, tail}.around(sequence({tail, by_products})))
+                       : Stmt();
+  }
   const bool was_set_apart = options.reshapes_nests && first.origin == Nest::Origin::Pass;
   if (!can_share_iterations(a->body, tail) || (was_set_apart && overwrites_terms(a->body, tail))) return {};
   return StoreNest{a->loops, a->body}.around(sequence({a->body, tail}));

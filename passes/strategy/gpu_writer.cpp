@@ -105,7 +105,9 @@ void write_nested_reductions(ScheduleWriter& writer, const Shape& shape, const G
     const auto is_gathered = [&](const Operand& operand) {
       return operand.along(nested) == Stride::Gathered;
     };
-    if (exact && *exact % round == 0 && *exact > round && *exact / round <= kWideLoadsInFlight) {
+    // If the outer reduction has one step in flight, only this one can hide the waits.
+    const int64_t most = mapping.batch == 1 && !is_shared ? kLoadsInFlight : kWideLoadsInFlight;
+    if (exact && *exact % round == 0 && *exact > round && *exact / round <= most) {
       writer.unroll(wide.outer);
     } else if (mapping.batch == 1 && nested.extent > kLoadsInFlight * round &&
                std::ranges::any_of(shape.operands, is_gathered)) {
