@@ -22,8 +22,8 @@ ALLOWED = {
 }
 # Inside these, a folder may include only those before it, and the files beside the folders come last.
 ORDERS = {
-    "passes": "analysis graph sparse schedule strategy loops threads barriers",
-    "frontend": "include errors lang dsl io backend driver c cli python",
+    "passes": "analysis graph gradient sparse schedule strategy loops threads barriers",
+    "frontend": "include errors lang derive dsl io backend driver c cli python",
     "frontend/driver": "call compile run tune plan tools",
 }
 PRIVATE_LIBRARIES = (

@@ -48,6 +48,7 @@ class Grammar {
     app_.allow_extras();
     add_emit();
     add_export();
+    add_grad();
     add_run();
     add_explain();
     add_bench();
@@ -75,17 +76,20 @@ class Grammar {
     });
   }
 
-  CLI::App& add_kernel_command(const std::string& name, const std::string& summary, Command command,
-                               const std::string& example) {
-    CLI::App& app = add_command(name, summary, command);
-    app.footer(kInputs + example);
-    app.add_option("ARGUMENTS", words_.positional, "The kernel's file, then its inputs")
-        ->type_name("FILE NAME=VALUE");
+  void add_choice_of_kernel(CLI::App& app, const std::string& arguments, const std::string& form) {
+    app.add_option("ARGUMENTS", words_.positional, arguments)->type_name(form);
     app.add_option("-e", words_.text, "The kernel's text, in place of its file");
     app.add_option("--kernel", request_.kernel, "Which kernel, if there are several")->type_name("NAME");
     app.add_option("--type", words_.types, "A generic kernel's type, if no NumPy file should fix it")
         ->type_name("NAME=TYPE")
         ->allow_extra_args(false);
+  }
+
+  CLI::App& add_kernel_command(const std::string& name, const std::string& summary, Command command,
+                               const std::string& example) {
+    CLI::App& app = add_command(name, summary, command);
+    app.footer(kInputs + example);
+    add_choice_of_kernel(app, "The kernel's file, then its inputs", "FILE NAME=VALUE");
     app.add_option("--target", words_.target, "The default is the GPU if there is one")
         ->type_name("cpu|cuda|sim");
     app.add_option("--size", words_.sizes, "A size that no input fixes")
@@ -132,6 +136,17 @@ class Grammar {
         ->type_name("NAME");
     app.remove_option(app.get_option("--dynamic"));
     add_architecture(app);
+  }
+
+  void add_grad() {
+    CLI::App& app = add_command("grad", "Print a kernel's gradient, as a kernel", Command::grad);
+    app.footer("Example:\n  sparloom grad gat.loom --wrt left,right,X > gat_gradient.loom");
+    add_choice_of_kernel(app, "The kernel's file", "FILE");
+    app.add_option("--wrt", request_.with_respect_to, "The inputs to take it with respect to")
+        ->type_name("NAME,...")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->required();
   }
 
   void add_run() {
@@ -238,6 +253,11 @@ class Grammar {
       request_.compile.types.emplace_back(name, tools::element_types()[choose("type", type, type_names)]);
     if (std::ranges::count(request_.inputs, "-", &Binding::value) + (request_.file == "-" ? 1 : 0) > 1) {
       throw UsageError("standard input can be read only once");
+    }
+    if (request_.command == Command::grad) {
+      if (!request_.inputs.empty())
+        throw UsageError("'grad' takes no inputs; run the kernel that it prints on them");
+      return;
     }
     if (command.count("--target") > 0) {
       request_.target = {static_cast<Target::Kind>(choose("target", words_.target, {"cpu", "cuda", "sim"}))};

@@ -211,6 +211,9 @@ void perform(const Request& request) {
       return Job(request).emit();
     case Command::export_cuda:
       return Job(request).export_cuda();
+    case Command::grad:
+      return print(
+          tools::gradient_texts(program_of(request), request.with_respect_to, request.compile.types).whole);
     case Command::run:
       return Job(request).run();
     case Command::explain:

@@ -10,7 +10,7 @@
 
 namespace sparloom::cli {
 
-enum class Command : uint8_t { emit, export_cuda, run, explain, bench, info, show_cache, clear_cache };
+enum class Command : uint8_t { emit, export_cuda, grad, run, explain, bench, info, show_cache, clear_cache };
 
 // NAME=VALUE
 struct Binding {
@@ -29,6 +29,7 @@ struct Request {
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;
   std::vector<Binding> sizes;
+  std::vector<std::string> with_respect_to;
   std::string stage;
   std::string folder;  // to export to
   std::string export_name;

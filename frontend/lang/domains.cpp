@@ -6,6 +6,7 @@
 
 #include "ir/build.h"
 #include "ir/traverse.h"
+#include "passes/analysis/extents.h"
 
 namespace sparloom::lang {
 namespace {
@@ -34,7 +35,7 @@ void collect_own_axes(const Expr& expr, const std::vector<Unbound>& variables, A
   const auto add = [&](const Expr& index, const ir::Buffer& tensor, size_t axis, const Expr& group) {
     const Var var = ir::as_var(index);
     if (is_among(var, variables))
-      axes.push_back({var, tensor, axis, extent_of(tensor, axis, group), expr->span});
+      axes.push_back({var, tensor, axis, passes::extent_of(tensor, axis, group), expr->span});
   };
   if (const auto* load = expr.as<ir::Load>()) {
     for (size_t axis = 0; axis < load->indices.size(); ++axis)
@@ -291,12 +292,6 @@ class WalkChecker {
 };
 
 }  // namespace
-
-Expr extent_of(const ir::Buffer& tensor, size_t axis, const Expr& group) {
-  const auto* ragged = std::get_if<ir::Ragged>(&tensor->storage);
-  if (ragged == nullptr || axis == 0) return tensor->shape[axis];
-  return ir::substitute(tensor->shape[axis], {{ragged->group, group}});
-}
 
 std::vector<Binder> bind_left_side(const std::vector<Unbound>& variables, const Expr& target,
                                    const Expr& value) {

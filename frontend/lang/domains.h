@@ -8,9 +8,6 @@
 
 namespace sparloom::lang {
 
-// The extent of an axis. That of a ragged tensor depends on `group`, the first index.
-ir::Expr extent_of(const ir::Buffer& tensor, size_t axis, const ir::Expr& group);
-
 // A variable that needs a domain, and its first use.
 struct Unbound {
   ir::Var var;

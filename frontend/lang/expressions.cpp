@@ -9,6 +9,7 @@
 #include "frontend/lang/lints.h"
 #include "ir/build.h"
 #include "ir/traverse.h"
+#include "passes/analysis/extents.h"
 
 namespace sparloom::lang {
 namespace {
@@ -259,7 +260,7 @@ ir::Expr ExpressionChecker::index(const syntax::Expr& expr, const ir::Buffer& te
     return as_index(check(expr), "an index");
   require_arguments(*call, 1, expr->span);
   const ir::Expr position = as_index(check(call->arguments[0]), "an index");
-  return confine(call->name, position, extent_of(tensor, axis, group), tensor->name, expr->span);
+  return confine(call->name, position, passes::extent_of(tensor, axis, group), tensor->name, expr->span);
 }
 
 Value ExpressionChecker::inline_function(const Function& function, const syntax::Access& access,

@@ -1,4 +1,5 @@
 // Any text must give a user error, or go through the checker, the passes and the CUDA generator.
+// It must also have a gradient that can be read back, or a refusal.
 #include <cstdio>
 #include <cstdlib>
 
@@ -17,8 +18,19 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
         size % 4 < 2 ? sl::tools::Variant::direct(kernel) : sl::tools::Variant::planned(kernel, {});
     variant.explain();
     if (on_gpu) variant.source();
+    std::vector<std::string> floats;
+    for (const sl::Parameter& parameter : kernel.parameters()) {
+      if (parameter.role == sl::Parameter::Role::input && parameter.type >= sl::f16 &&
+          parameter.type <= sl::f64 && parameter.kind != sl::Parameter::Kind::pattern)
+        floats.push_back(parameter.name);
+    }
+    sl::gradient(program, floats);
   } catch (const sl::Error& error) {
-    if (error.kind() != sl::Error::Kind::internal) return 0;
+    const std::string_view report = error.what();
+    const bool is_unwritten =
+        report.find("error: the gradient cannot be written") != std::string_view::npos &&
+        report.find("limit") == std::string_view::npos;
+    if (error.kind() != sl::Error::Kind::internal && !is_unwritten) return 0;
     std::fprintf(stderr, "%s\n", error.what());
     std::abort();
   }

@@ -48,7 +48,15 @@ def check_console(text, **where):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", "docs/embedding.md", "docs/export.md", "docs/python.md"]
+    "page",
+    [
+        "README.md",
+        "docs/tutorial.md",
+        "docs/embedding.md",
+        "docs/export.md",
+        "docs/gradients.md",
+        "docs/python.md",
+    ],
 )
 def test_the_code_on_a_page(page, environment, tmp_path):
     blocks = BLOCK.findall((ROOT / page).read_text())

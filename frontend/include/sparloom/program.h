@@ -165,4 +165,8 @@ SPARLOOM_API Program parse(std::string_view text, std::string_view file_name, st
 SPARLOOM_API Program load(const std::string& path);
 SPARLOOM_API Program load(const std::string& path, std::string_view name);
 
+// A program that takes this one's inputs, then d_Y for each float output or inout Y, and gives d_X for each
+// input X that is named.
+SPARLOOM_API Program gradient(const Program& program, const std::vector<std::string>& with_respect_to);
+
 }  // namespace sparloom

@@ -96,6 +96,30 @@ struct IndexUse {
 };
 SPARLOOM_API IndexUse index_use(const Program& program, std::string_view parameter);
 
+// Kernels in the text language. `whole` is what `gradient` gives, and the other two do the same for training.
+// `forward` takes the inputs and inouts. It gives the outputs, the inouts' new values, and what is worth
+// keeping. `backward` takes the same, then some of those results by their names, and then each d_Y.
+struct GradientTexts {
+  std::string whole, forward, backward;
+};
+SPARLOOM_API GradientTexts gradient_texts(const Program& program,
+                                          const std::vector<std::string>& with_respect_to,
+                                          const std::vector<std::pair<std::string, Type>>& types = {});
+
+// The whole text that a program was parsed from, and the name of its file.
+SPARLOOM_API std::pair<std::string, std::string> source_of(const Program& program);
+
+// The same program, with these matrices declared `coo`.
+SPARLOOM_API Program with_edge_lists(const Program& program, const std::vector<std::string>& matrices);
+
+// Each size with its value; a dynamic one's is that which the plan was shown.
+SPARLOOM_API std::vector<std::pair<std::string, int64_t>> sizes_of(const Plan& plan);
+
+// Each extent in a parameter's declaration, as sizes, integers and operators such as "+()" in postfix order.
+// A `like` tensor has its trailing axes alone, and a ragged one nothing.
+SPARLOOM_API std::vector<std::vector<std::string>> declared_extents(const Kernel& kernel,
+                                                                    std::string_view parameter);
+
 // "; did you mean 'x'?" for the candidate nearest to `name`, or nothing if none is near.
 SPARLOOM_API std::string did_you_mean(std::string_view name, const std::vector<std::string>& candidates);
 

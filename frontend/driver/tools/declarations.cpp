@@ -1,0 +1,63 @@
+// What a kernel declares, for a host that works out shapes by itself or stores the kernel.
+#include <algorithm>
+
+#include "frontend/driver/plan/plan.h"
+#include "frontend/dsl/access.h"
+#include "frontend/dsl/state.h"
+#include "frontend/errors/errors.h"
+#include "ir/build.h"
+#include "ir/traverse.h"
+#include "sparloom/tools.h"
+
+namespace sparloom::tools {
+namespace {
+
+void add_in_postfix(const ir::Expr& extent, std::vector<std::string>& words) {
+  ir::for_each_child(extent, [&](const ir::Expr& child) { add_in_postfix(child, words); });
+  if (const auto value = ir::as_integer(extent)) words.push_back(std::to_string(*value));
+  if (const ir::Var size = ir::as_var(extent)) words.push_back(size->name);
+  if (const auto* node = extent.as<ir::Binary>())
+    words.push_back(std::string(ir::kBinaryOps[node->op].word) + "()");
+}
+
+}  // namespace
+
+std::pair<std::string, std::string> source_of(const Program& program) {
+  const std::shared_ptr<const ir::Source>& source = written_kernel(program).name.span.source;
+  return source ? std::pair(source->text, source->name) : std::pair<std::string, std::string>();
+}
+
+Program with_edge_lists(const Program& program, const std::vector<std::string>& matrices) {
+  auto state = std::make_shared<Program::State>(program.state());
+  for (lang::syntax::Parameter& parameter : state->kernel.parameters) {
+    if (std::ranges::count(matrices, parameter.name.text) > 0)
+      parameter.sparse.format = ir::SparseFormat::Coo;
+  }
+  state->checked.reset();
+  return Program(std::move(state));
+}
+
+std::vector<std::pair<std::string, int64_t>> sizes_of(const Plan& plan) {
+  return guarded([&] {
+    const driver::PlanCore& core = driver::core_of(plan);
+    std::vector<std::pair<std::string, int64_t>> sizes;
+    for (const ir::Var& size : core.kernel()->compiler.signature().program.sizes)
+      sizes.emplace_back(size->name, core.binding().sizes.at(sizes.size()).value_or(0));
+    return sizes;
+  });
+}
+
+std::vector<std::vector<std::string>> declared_extents(const Kernel& kernel, std::string_view parameter) {
+  return guarded([&] {
+    const driver::Signature& signature = kernel.state().compiler.signature();
+    const ir::Buffer& tensor = signature.program.parameters[signature.require_parameter(parameter)].tensor;
+    std::vector<std::vector<std::string>> extents;
+    if (!tensor || std::holds_alternative<ir::Ragged>(tensor->storage)) return extents;
+    for (size_t axis = std::holds_alternative<ir::Like>(tensor->storage) ? 2 : 0; axis < tensor->shape.size();
+         ++axis)
+      add_in_postfix(tensor->shape[axis], extents.emplace_back());
+    return extents;
+  });
+}
+
+}  // namespace sparloom::tools
