@@ -5,7 +5,6 @@ The two loss curves must match. It runs on the GPU if PyTorch has one.
 
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -13,34 +12,16 @@ import sparloom
 
 VERTICES, CLASSES, FEATURES, HIDDEN, NEIGHBOURS, EPOCHS = 2000, 4, 24, 32, 8, 40
 
-FORWARD = """kernel aggregate(A: csr<f32>[M, K], X: f32[K, F]) -> (Y: f32[M, F]) {
+AGGREGATE = """kernel aggregate(A: csr<f32>[M, K], X: f32[K, F]) -> (Y: f32[M, F]) {
   Y[i, f] = A[i, j] * X[j, f]
 }"""
-# The same matrix, walked by column. The plan makes the transposed copy.
-BACKWARD = """kernel aggregate_gradient(A: csr<f32>[M, K], dY: f32[M, F]) -> (dX: f32[K, F]) {
-  dX[j, f] = A[i, j] * dY[i, f]
-}"""
-
-
-class Aggregate(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, x: torch.Tensor, forward: sparloom.Plan, backward: sparloom.Plan) -> Any:
-        context.backward_plan = backward
-        return forward(X=x.contiguous())
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: torch.Tensor) -> Any:
-        return context.backward_plan(dY=gradient.contiguous()), None, None
 
 
 def planned_aggregation(adjacency: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
-    kernels = sparloom.compile(FORWARD), sparloom.compile(BACKWARD)
-    plans = {
-        width: [kernel.plan(A=adjacency, F=width, constant=["A"]) for kernel in kernels]
-        for width in (HIDDEN, CLASSES)
-    }
-    return lambda x: Aggregate.apply(x, *plans[x.shape[1]])
+    """Autograd records a plan's call, and the plan derives its own backward pass."""
+    kernel = sparloom.compile(AGGREGATE)
+    plans = {width: kernel.plan(A=adjacency, F=width, constant=["A"]) for width in (HIDDEN, CLASSES)}
+    return lambda x: plans[x.shape[1]](X=x)
 
 
 def make_problem(device: str) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:

@@ -93,12 +93,27 @@ nb::ndarray<nb::array_api> zeros(std::string_view type_name, const std::vector<i
           std::max(ordinal, 0)};
 }
 
+using NamedTypes = std::vector<std::pair<std::string, std::string>>;
+
+auto types_from(const NamedTypes& names) {
+  std::vector<std::pair<std::string, Type>> types;
+  for (const auto& [name, type] : names) types.emplace_back(name, type_named(type));
+  return types;
+}
+
+auto gradient_texts(const Program& program, const std::vector<std::string>& with_respect_to,
+                    const NamedTypes& names) {
+  const auto types = types_from(names);
+  const auto [whole, forward, backward] =
+      without_gil([&] { return tools::gradient_texts(program, with_respect_to, types); });
+  return std::tuple(whole, forward, backward);
+}
+
 Kernel compile_for(const Program& program, int kind, int ordinal, int barriers, bool unchecked,
-                   bool deterministic, int threads, const std::string& arch,
-                   const std::vector<std::pair<std::string, std::string>>& types) {
+                   bool deterministic, int threads, const std::string& arch, const NamedTypes& types) {
   CompileOptions options = {static_cast<Barriers>(barriers), unchecked, deterministic, threads};
   options.arch = arch;
-  for (const auto& [name, type] : types) options.types.emplace_back(name, type_named(type));
+  options.types = types_from(types);
   options.on_warning = [](const std::string& report) { warnings_of_thread().push_back(report); };
   return without_gil([&] { return compile(program, {static_cast<Target::Kind>(kind), ordinal}, options); });
 }
@@ -151,6 +166,11 @@ void bind_kernel(const nb::module_& module) {
              const Borrowed borrowed(kernel, arguments);
              return without_gil([&] { return kernel.instance(borrowed.all()); });
            })
+      .def("declared_extents", tools::declared_extents)
+      .def("matrix_of",
+           [](const Kernel& kernel, std::string_view name) {
+             return std::ranges::find(kernel.parameters(), name, &Parameter::name)->like;
+           })
       .def("plan", make_plan)
       .def("source", describing(&Kernel::source))
       .def("explain", describing(&Kernel::explain));
@@ -175,6 +195,7 @@ void bind_plan(const nb::module_& module) {
            })
       .def("source", [](const PlanOfKernel& self) { return without_gil([&] { return self.plan.source(); }); })
       .def("explain", [](const PlanOfKernel& self) { return self.plan.explain(); })
+      .def("sizes", [](const PlanOfKernel& self) { return tools::sizes_of(self.plan); })
       .def("memory_bytes", [](const PlanOfKernel& self) { return self.plan.memory_bytes(); });
 }
 
@@ -190,14 +211,21 @@ NB_MODULE(_native, module) {         // NOLINT(bugprone-*,performance-*)
   module.attr("Error") = nb::handle(error_type);
   nb::register_exception_translator(raise_as_python, error_type);
 
-  nb::class_<Program>(module, "Program").def("compile", compile_for);
+  nb::class_<Program>(module, "Program")
+      .def("compile", compile_for)
+      .def("gradient_texts", gradient_texts)
+      .def("with_edge_lists", tools::with_edge_lists)
+      .def("source", [](const Program& program) {
+        const auto [text, file_name] = tools::source_of(program);
+        return std::pair(nb::bytes(text.data(), text.size()), nb::bytes(file_name.data(), file_name.size()));
+      });
   nb::class_<Loan>(module, "Loan")
       .def(nb::init<std::string_view, nb::handle>())
       .def("element", [](const Loan& loan) { return name_of(loan.view().type); });
   bind_kernel(module);
   bind_plan(module);
-  module.def("parse", [](std::string_view text, std::string_view name) {
-    return without_gil([&] { return parse(text, "<kernel>", name); });
+  module.def("parse", [](std::string_view text, std::string_view file_name, std::string_view name) {
+    return without_gil([&] { return parse(text, file_name, name); });
   });
   module.def("load", [](const std::string& path, std::string_view name) {
     return without_gil([&] { return load(path, name); });

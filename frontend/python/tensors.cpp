@@ -33,9 +33,8 @@ constexpr auto kTypeCodes = std::to_array<TypeCode>({
 struct Torch {
   nb::handle tensor_type;
   std::array<nb::handle, kTypeCodes.size()> dtypes;  // of each row; None where this PyTorch lacks it
-  nb::handle is_grad_enabled, increment_version;
-  nb::handle dtype, shape, stride, data_ptr, storage_offset, is_cuda, is_cpu, get_device, requires_grad,
-      is_neg, is_nested;
+  nb::handle increment_version;
+  nb::handle dtype, shape, stride, data_ptr, storage_offset, is_cuda, is_cpu, get_device, is_neg, is_nested;
 } torch;  // NOLINT(*-non-const-global-variables)
 
 nb::dlpack::dtype as_dlpack(const TypeCode& row) {
@@ -112,11 +111,9 @@ Loan::Loan(std::string_view name, nb::handle tensor, bool to_write) {
   view_.read_only = !can_write;
 }
 
-void register_torch(nb::handle tensor_type, nb::handle dtypes, nb::handle is_grad_enabled,
-                    nb::handle increment_version) {
+void register_torch(nb::handle tensor_type, nb::handle dtypes, nb::handle increment_version) {
   for (size_t row = 0; row < kTypeCodes.size(); ++row)
     torch.dtypes.at(row) = nb::object(dtypes[name_of(kTypeCodes.at(row).type)]).release();
-  torch.is_grad_enabled = is_grad_enabled.inc_ref();
   torch.increment_version = increment_version.inc_ref();
   for (const auto& [field, name] : {std::pair(&torch.dtype, "dtype"),
                                     {&torch.shape, "shape"},
@@ -127,7 +124,6 @@ void register_torch(nb::handle tensor_type, nb::handle dtypes, nb::handle is_gra
                                     {&torch.is_cuda, "is_cuda"},
                                     {&torch.is_cpu, "is_cpu"},
                                     {&torch.get_device, "get_device"},
-                                    {&torch.requires_grad, "requires_grad"},
                                     {&torch.is_neg, "is_neg"}}) {
     *field = PyUnicode_InternFromString(name);
   }
@@ -141,11 +137,6 @@ bool is_torch(nb::handle object) {
 
 DenseView torch_view(std::string_view name, nb::handle tensor) {
   const auto has = [&](nb::handle flag) { return nb::getattr(tensor, flag).ptr() == Py_True; };
-  if (has(torch.requires_grad) && torch.is_grad_enabled().ptr() == Py_True) {
-    refuse(name,
-           "requires a gradient, which a kernel does not record; "
-           "call it inside a torch.autograd.Function, or detach the tensor");
-  }
   const nb::object dtype = nb::getattr(tensor, torch.dtype);
   const auto* type =
       std::ranges::find(torch.dtypes, dtype.ptr(), [](nb::handle known) { return known.ptr(); });

@@ -27,7 +27,7 @@ class Loan {
 };
 
 // Asking a PyTorch tensor for its fields is several times quicker than DLPack. `dtypes` is by type name.
-void register_torch(nanobind::handle tensor_type, nanobind::handle dtypes, nanobind::handle is_grad_enabled,
+void register_torch(nanobind::handle tensor_type, nanobind::handle dtypes,
                     nanobind::handle increment_version);
 bool is_torch(nanobind::handle object);
 DenseView torch_view(std::string_view name, nanobind::handle tensor);

@@ -68,8 +68,7 @@ def test_strided_views_and_bf16_are_used_in_place(device: str) -> None:
 def test_a_gradient_is_never_dropped_silently(device: str, name: str, form: str) -> None:
     arguments = {"A": matrix(device, form), "x": vector([1, 10, 100], device)}
     arguments[name].requires_grad_()
-    with pytest.raises(sparloom.Error, match=f"'{name}' requires a gradient"):
-        spmv(form)(**arguments)
+    assert spmv(form)(**arguments).requires_grad
     with torch.no_grad():
         assert spmv(form)(**arguments).tolist() == [201, 0, 30]
 

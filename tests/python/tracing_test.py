@@ -36,12 +36,7 @@ def export(function, x):
         def forward(self, x):
             return function(x)
 
-    return torch.export.export(Module(), (x,), strict=False)
-
-
-def in_fake_mode(function, x):
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        return function(x)
+    return torch.export.export(Module(), (x,), strict=False).module()
 
 
 def with_tangent(function, x):
@@ -51,17 +46,12 @@ def with_tangent(function, x):
 
 REFUSED = {
     "jit.trace": (lambda f, x: torch.jit.trace(f, x), "torch.jit.trace"),
-    "make_fx": (lambda f, x: make_fx(f)(x), "make_fx"),
-    "make_fx before dispatch": (lambda f, x: make_fx(f, pre_dispatch=True)(x), "make_fx"),
-    "symbolic make_fx": (lambda f, x: make_fx(f, tracing_mode="symbolic")(x), "make_fx"),
     "symbolic_trace": (lambda f, x: torch.fx.symbolic_trace(f), "torch.fx"),
-    "export": (export, "torch.export"),
-    "fake mode": (in_fake_mode, "fake tensors"),
     "fake tensor": (lambda f, x: f(FakeTensorMode().from_tensor(x)), "fake tensor"),
     "meta tensor": (lambda f, x: f(x.to("meta")), "neither on the CPU"),
     "forward mode": (with_tangent, "tangent"),
     "vmap": (lambda f, x: torch.func.vmap(f)(torch.stack([x, x])), "torch.func"),
-    "grad": (lambda f, x: torch.func.grad(lambda x: f(x).sum())(x), "gradient"),
+    "grad": (lambda f, x: torch.func.grad(lambda x: f(x).sum())(x), "torch.func"),
     "jvp": (lambda f, x: torch.func.jvp(f, (x,), (x,)), "tangent"),
     "jacfwd": (lambda f, x: torch.func.jacfwd(f)(x), "tangent"),
     "functionalize": (lambda f, x: torch.func.functionalize(f)(x), "torch.func"),
@@ -78,6 +68,25 @@ def test_what_would_lose_the_kernel_is_an_error(way, twice, x):
     with pytest.raises(sparloom.Error, match=words):
         transform(twice, x)
     assert twice(x).tolist() == [2, 4, 6]
+
+
+TRACERS = {
+    "make_fx": lambda f, x: make_fx(f)(x),
+    "make_fx before dispatch": lambda f, x: make_fx(f, pre_dispatch=True)(x),
+    "symbolic make_fx": lambda f, x: make_fx(f, tracing_mode="symbolic")(x),
+    "export": export,
+}
+
+
+@pytest.mark.parametrize("way", TRACERS)
+def test_a_traced_graph_holds_the_kernel(way, twice, x):
+    assert TRACERS[way](twice, x)(-x).tolist() == [-2, -4, -6]
+
+
+def test_a_fake_mode_gets_the_shape(twice, x):
+    with FakeTensorMode() as mode:
+        y = twice(mode.from_tensor(x))
+    assert (y.shape, y.dtype, y.device) == (x.shape, x.dtype, x.device)
 
 
 def test_plans_are_neither_made_nor_changed_in_a_trace(x):
@@ -118,13 +127,11 @@ def test_a_function_of_autograd_carries_tangents_and_batches(twice, x):
     assert torch.func.vmap(Twice.apply)(torch.stack([x, -x])).tolist() == [[2, 4, 6], [-2, -4, -6]]
 
 
-def test_torch_compile_runs_a_call_between_graphs(twice, x):
+def test_torch_compile_makes_one_graph(twice, x):
     torch.compiler.reset()
-    compiled = torch.compile(lambda x: twice(x + 1) * 10, backend="aot_eager")
+    compiled = torch.compile(lambda x: twice(x + 1) * 10, backend="aot_eager", fullgraph=True)
     assert compiled(x).tolist() == [40, 60, 80]
     assert compiled(-x).tolist() == [0, -20, -40]
-    with pytest.raises(torch._dynamo.exc.Unsupported):
-        torch.compile(lambda x: twice(x) + 1, backend="aot_eager", fullgraph=True)(x)
 
 
 def test_torch_compile_with_a_plan_made_from_numpy():
@@ -138,7 +145,7 @@ def test_torch_compile_with_a_plan_made_from_numpy():
 def test_torch_compile_sees_a_write(x):
     add = sparloom.compile("kernel add(x: f32[N], inout y: f32[N]) { y[i] += x[i] }").plan(x=x)
 
-    @torch.compile(backend="aot_eager")
+    @torch.compile(backend="aot_eager", fullgraph=True)
     def four_times(x):
         y = x * 1
         add(x=x, y=y)

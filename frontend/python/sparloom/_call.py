@@ -25,6 +25,8 @@ class Signature:
         self.inputs = {name for name, each in self.tensors.items() if each.role != "output"}
         self.matrices = {each.name for each in parameters if each.kind in ("sparse", "pattern")}
         self.outputs = {each.name: each.type for each in parameters if each.role == "output"}
+        self.inouts = [each.name for each in parameters if each.role == "inout"]
+        self.generic = {name: each.type for name, each in self.tensors.items() if each.type not in DTYPES}
         self.has_generic_outputs = not DTYPES.keys() >= set(self.outputs.values())
 
     @staticmethod

@@ -1,5 +1,6 @@
 """Finds the library that an array belongs to."""
 
+import copy
 import functools
 import sys
 from collections.abc import Sequence
@@ -43,6 +44,12 @@ class _WithNumPyOutputs(Library):
 
 def numpy() -> Library:
     return _library("numpy", HOST)
+
+
+def copy_of(name: str, value: Any) -> Any:
+    """Of an array of any library. A number stays as it is."""
+    library = library_of(name, value)
+    return library.copy_of(library.plain(name, value, False)) if library else copy.copy(value)
 
 
 def library_of(name: str, array: Any) -> Library | None:

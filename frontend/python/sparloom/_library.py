@@ -60,6 +60,10 @@ class Library:
         """An array whose memory holds this one's elements."""
         return array
 
+    def copy_of(self, array: Any) -> Any:
+        """What later changes to the array do not reach."""
+        return numpy.from_dlpack(array).copy() if self.ordinal == HOST and not self.is_immutable else array
+
     def without_gaps(self, vector: Any, written: bool) -> Any:
         """A copy, if the vector has gaps. One that cannot be written stays, for the kernel to refuse."""
         return vector
@@ -93,6 +97,9 @@ class _LikeNumPy(Library):
     def __init__(self, package: str, ordinal: int) -> None:
         super().__init__(package, ordinal)
         self._package = sys.modules[package]
+
+    def copy_of(self, array: Any) -> Any:
+        return array.copy(order="K")
 
     def without_gaps(self, vector: Any, written: bool) -> Any:
         if vector.flags.c_contiguous or vector.ndim != 1:

@@ -12,6 +12,11 @@ from ._reports import error, refusal
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Other modes, such as a counter of operations, only watch.
 _TRACING_MODES = ("ProxyTorchDispatchMode", "FakeTensorMode", "FunctionalTensorMode")
+_ELEMENTS = {name: element for element, name in DTYPES.items()}
+
+
+class TracedError(_native.Error):
+    """PyTorch is recording its operations, so only an operator may run."""
 
 
 def not_compiled(function: Function) -> Function:
@@ -36,10 +41,25 @@ def not_compiled(function: Function) -> Function:
 def _register(torch: Any) -> dict[str, Any]:
     """Gives PyTorch's name for each element type, or None: uint16 and uint32 came with version 2.3."""
     dtypes = {element: getattr(torch, name, None) for element, name in DTYPES.items()}
-    _native.register_torch(
-        torch.Tensor, dtypes, torch.is_grad_enabled, torch.autograd.graph.increment_version
-    )
+    _native.register_torch(torch.Tensor, dtypes, torch.autograd.graph.increment_version)
     return dtypes
+
+
+def dtype_of(element: str) -> Any:
+    return _register(sys.modules["torch"])[element]
+
+
+def element_of(array: Any) -> str | None:
+    """The element type of a tensor, or None for anything else."""
+    name = str(getattr(array, "dtype", "")).removeprefix("torch.")
+    return _ELEMENTS.get(name)
+
+
+def needs_gradient(values: Iterable[Any]) -> bool:
+    for value in values:
+        if getattr(value, "requires_grad", False) is True:
+            return "torch" in sys.modules and bool(sys.modules["torch"].is_grad_enabled())
+    return False
 
 
 class PyTorch(Library):
@@ -79,12 +99,11 @@ class PyTorch(Library):
 
     def refuse_tracing(self) -> None:
         if self._is_jit_tracing():
-            tracer = "torch.jit.trace"
-        elif (self._count_dispatch_modes() or self._count_function_modes()) and self._has_tracing_mode():
-            tracer = "make_fx, torch.export or a mode of fake tensors"
-        else:
-            return
-        raise error("argument", f"a kernel is no PyTorch operator, so it cannot be traced by {tracer}")
+            raise error("argument", "a kernel cannot be traced by torch.jit.trace; use torch.export")
+        if (self._count_dispatch_modes() or self._count_function_modes()) and self._has_tracing_mode():
+            traced = TracedError("error: only a call can be traced by make_fx, torch.export or a fake mode")
+            traced.kind = "argument"
+            raise traced
 
     def _has_tracing_mode(self) -> bool:
         core = self._torch._C
@@ -127,6 +146,11 @@ class PyTorch(Library):
                 name, f"is a {kind.__name__}, which cannot be copied to a plain tensor"
             ) from failure
         return copy
+
+    def copy_of(self, array: Any) -> Any:
+        # A copy that is made in inference mode could not take part in training.
+        with self._torch.inference_mode(False):
+            return array.detach().clone()
 
     def without_gaps(self, vector: Any, written: bool) -> Any:
         if vector.layout != self._torch.strided or vector.is_contiguous() or vector.dim() != 1:

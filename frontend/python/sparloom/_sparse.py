@@ -1,13 +1,24 @@
 """Takes the sparse matrices of SciPy, PyTorch and their like apart."""
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._reports import refusal
 
 # Native code takes a matrix as [format, rows, columns, offsets, indices, values].
 OFFSETS, INDICES, VALUES = 3, 4, 5
-_CSR, _CSC, _COO = range(3)
+_CSR, _CSC, COO = range(3)
+
+
+class Matrix(NamedTuple):
+    """One that has been taken apart."""
+
+    format: int
+    rows: int
+    columns: int
+    offsets: Any
+    indices: Any
+    values: Any  # None for a pattern
 
 
 def _torch_parts(name: str, matrix: Any) -> list[Any]:
@@ -17,10 +28,12 @@ def _torch_parts(name: str, matrix: Any) -> list[Any]:
     if layout == torch.sparse_csc:
         return [_CSC, *matrix.shape, matrix.ccol_indices(), matrix.row_indices(), matrix.values()]
     if layout == torch.sparse_coo and matrix.sparse_dim() == 2:
-        values = matrix._values()  # the public accessor wants repeats added up, and this one detaches
-        if matrix.requires_grad:
-            values = values.detach().requires_grad_()
-        return [_COO, *matrix.shape, *matrix._indices().unbind(), values]
+        # The public accessor wants repeats added up, and the other one detaches.
+        is_learned = matrix.requires_grad and torch.is_grad_enabled()
+        if is_learned and not matrix.is_coalesced():
+            raise refusal(name, "requires a gradient, which PyTorch passes to it only after coalesce()")
+        values = matrix.values() if is_learned else matrix._values()
+        return [COO, *matrix.shape, *matrix._indices().unbind(), values]
     raise refusal(name, f"must be a csr, csc or coo matrix, but its layout is {layout}")
 
 
@@ -29,7 +42,7 @@ def _scipy_parts(name: str, matrix: Any) -> list[Any]:
     if form in ("csr", "csc"):
         return [_CSR if form == "csr" else _CSC, *matrix.shape, matrix.indptr, matrix.indices, matrix.data]
     if form == "coo":
-        return [_COO, *matrix.shape, matrix.row, matrix.col, matrix.data]
+        return [COO, *matrix.shape, matrix.row, matrix.col, matrix.data]
     raise refusal(name, f"must be a csr, csc or coo matrix, but it is {form}")
 
 
@@ -45,6 +58,10 @@ def is_dense(value: Any) -> bool:
 
 
 def parts_of(name: str, matrix: Any) -> list[Any]:
+    if isinstance(matrix, Matrix):
+        return list(matrix)
+    if hasattr(matrix, "_matrix"):
+        return list(matrix._matrix())
     is_torch = _is_torch(matrix)
     if not is_torch and not hasattr(matrix, "tocoo"):
         raise refusal(name, f"must be a sparse matrix, but it is a {type(matrix).__name__}")
