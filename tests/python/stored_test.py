@@ -83,6 +83,13 @@ def test_a_copy_gives_the_same_results(way, tmp_path):
     assert sparloom.compile(EDGES)(A=COPIERS[way](edges()), w=np.ones(4), x=X).tolist() == [101, 0, 20]
 
 
+def test_a_constant_may_be_any_buffer():
+    values = np.array([1.0, 2, 1, 2])
+    plan = sparloom.compile(EDGES).plan(A=edges(), w=memoryview(values), constant=["w"])
+    values[:] = 0
+    assert copy.deepcopy(plan)(x=X).tolist() == [201, 0, 30]
+
+
 def restored(kind, state):
     result = kind.__new__(kind)
     result.__setstate__(state)

@@ -22,6 +22,7 @@ class Parameter(NamedTuple):
 class Signature:
     def __init__(self, parameters: Sequence[Parameter]) -> None:
         self.tensors = {each.name: each for each in parameters if each.kind != "scalar"}
+        self.first_input = next((name for name, each in self.tensors.items() if each.role != "output"), "")
         self.inputs = {name for name, each in self.tensors.items() if each.role != "output"}
         self.matrices = {each.name for each in parameters if each.kind in ("sparse", "pattern")}
         self.outputs = {each.name: each.type for each in parameters if each.role == "output"}

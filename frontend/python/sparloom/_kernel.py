@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Literal
 
-from . import _cuda, _native, _operator, _runners, _shapes
+from . import _cuda, _libraries, _native, _operator, _runners, _shapes
 from ._call import Call, Parameter, Signature
 from ._library import HOST, Library
 from ._pattern import Pattern
@@ -105,10 +105,29 @@ class Kernel(Runner):
         return _operator.dispatch(self, arguments)
 
     def _run(self, arguments: dict[str, Any]) -> Any:
-        for name in self._signature.matrices:
+        signature = self._signature
+        if not signature.matrices and not signature.has_generic_outputs:
+            library = _libraries.library_of(signature.first_input, arguments.get(signature.first_input))
+            if library and library.takes_as_they_are(arguments.values()):
+                return self._run_plainly(library, dict(arguments))
+        for name in signature.matrices:
             if type(pattern := arguments.get(name)) is Pattern:
                 return pattern._run(self._for_patterns(arguments), arguments)
         return self._run_directly(arguments)
+
+    def _run_plainly(self, library: Library, arguments: dict[str, Any]) -> Any:
+        """For dense arrays that need none of a `Call`'s care."""
+        try:
+            native, stream = self._compiled_beside(library), library.stream()
+            if library.ordinal != HOST:
+                self._used_on_gpus.add(library)
+            for name, element in self._signature.outputs.items():
+                if name not in arguments:
+                    arguments[name] = library.empty(name, element, native.shape_of(name, arguments, stream))
+            native.run(arguments, stream)
+        finally:
+            self._warnings.issue()
+        return self._signature.result(arguments)
 
     def _run_directly(self, arguments: dict[str, Any]) -> Any:
         with self._warnings:

@@ -1,10 +1,12 @@
 """Finds the library that an array belongs to."""
 
-import copy
 import functools
 import sys
 from collections.abc import Sequence
+from numbers import Number
 from typing import Any
+
+from numpy import asarray, from_dlpack
 
 from ._library import HOST, JAX, CuPy, Library, NumPy
 from ._pytorch import PyTorch
@@ -48,8 +50,11 @@ def numpy() -> Library:
 
 def copy_of(name: str, value: Any) -> Any:
     """Of an array of any library. A number stays as it is."""
-    library = library_of(name, value)
-    return library.copy_of(library.plain(name, value, False)) if library else copy.copy(value)
+    if library := library_of(name, value):
+        return library.copy_of(library.plain(name, value, False))
+    if value is None or isinstance(value, Number):
+        return value
+    return numpy().copy_of(from_dlpack(value) if hasattr(value, "__dlpack__") else asarray(value))
 
 
 def library_of(name: str, array: Any) -> Library | None:

@@ -1,7 +1,7 @@
 """What differs between array libraries: new outputs, streams, and what may be written."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy
@@ -51,6 +51,10 @@ class Library:
 
     def takes_as_they_are(self, values: Iterable[Any]) -> bool:
         """Whether these arguments need none of the care that a `Call` takes."""
+        return False
+
+    def runs_plainly(self, values: Collection[Any]) -> bool:
+        """Whether nothing records the call either."""
         return False
 
     def refuse_tracing(self) -> None:
@@ -121,6 +125,8 @@ class NumPy(_LikeNumPy):
 
     def takes_as_they_are(self, values: Iterable[Any]) -> bool:
         return self._plain_types.issuperset(map(type, values))
+
+    runs_plainly = takes_as_they_are
 
     def plain(self, name: str, array: Any, written: bool) -> Any:
         if type(array) is not numpy.ndarray and numpy.ma.is_masked(array):

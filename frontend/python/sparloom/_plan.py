@@ -146,16 +146,9 @@ class Plan(Runner):
 
     def __call__(self, /, **arguments: Any) -> Any:
         """Takes every parameter that is not constant, and gives the outputs as a kernel's call does."""
-        if self._is_plain(arguments) and not needs_gradient(arguments.values()):
-            return self._run_plainly(arguments)
-        return _operator.dispatch(self, arguments)
-
-    def _is_plain(self, arguments: dict[str, Any]) -> bool:
-        library, matrices = self._likely_library, self._signature.matrices
-        return library.takes_as_they_are(arguments.values()) and matrices.isdisjoint(arguments)
-
-    def _run_plainly(self, arguments: dict[str, Any]) -> Any:
         library, signature = self._likely_library, self._signature
+        if not library.runs_plainly(arguments.values()) or not signature.matrices.isdisjoint(arguments):
+            return _operator.dispatch(self, arguments)
         for name, element in signature.outputs.items():
             if name not in arguments:
                 shape = self._shapes[name] if self._shapes else self._native.shape_of(name, arguments)
@@ -167,8 +160,10 @@ class Plan(Runner):
         return signature.result(arguments)
 
     def _run(self, arguments: dict[str, Any]) -> Any:
-        if self._is_plain(arguments):
-            return self._run_plainly(dict(arguments))
+        if self._likely_library.runs_plainly(arguments.values()) and self._signature.matrices.isdisjoint(
+            arguments
+        ):
+            return self(**arguments)
         native = self._made(arguments)
         with self._warnings:
             call = Call(self._signature, dict(arguments), self._library, self._history)

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from . import _native
@@ -72,6 +72,9 @@ class PyTorch(Library):
         self._empty = torch.empty
         self._device = torch.device("cpu") if ordinal == HOST else torch.device("cuda", ordinal)
         self._plain_types = NUMBERS | {torch.Tensor, torch.nn.Parameter}
+        self._any_requires_grad = getattr(torch._C, "_any_requires_grad", None) or (
+            lambda *all: needs_gradient(all)
+        )
         self._forward_ad = torch.autograd.forward_ad
         self._is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
         self._is_jit_tracing = torch._C._is_tracing
@@ -96,6 +99,11 @@ class PyTorch(Library):
             or self._count_function_modes()
             or self._forward_ad._current_level >= 0
         ) and self._plain_types.issuperset(map(type, values))
+
+    def runs_plainly(self, values: Collection[Any]) -> bool:
+        return self.takes_as_they_are(values) and not (
+            self._any_requires_grad(*values) and self._torch.is_grad_enabled()
+        )
 
     def refuse_tracing(self) -> None:
         if self._is_jit_tracing():

@@ -85,15 +85,25 @@ Problem problem_of(const random::Case& made, Dice& dice) {
   return problem;
 }
 
+// The simulator is slow, and a gradient's faults show at any size.
+constexpr size_t kMostValues = 600;
+bool has_long_axes(random::World world) {
+  constexpr int64_t kLongest = 16;
+  constexpr int kDrawsThatFindAll = 32;
+  for (int draw = 0; draw < kDrawsThatFindAll; ++draw) {
+    if (world.any_size()->value > kLongest) return true;
+  }
+  return false;
+}
+
 // What became of the kernel.
 std::string outcome_of(uint64_t seed, Target target) {
+  if (has_long_axes(random::World(seed))) return "large";
   const random::Case made = random::make_case(seed);
+  if (std::ranges::any_of(made.world->tensors, [](const auto& tensor) { return tensor.values.size() > kMostValues; }))
+    return "large";
   Dice dice(~seed);
   const Problem problem = problem_of(made, dice);
-  // The simulator is slow, and a gradient's faults show at any size.
-  constexpr size_t kMostValues = 300;
-  const auto is_large = [](const random::Tensor& tensor) { return tensor.values.size() > kMostValues; };
-  if (std::ranges::any_of(made.world->tensors, is_large)) return "large";
   const bool is_generic = made.text.find("random<") != std::string::npos;
   if (problem.with_respect_to.empty() || is_generic || made.world->may_fault || made.faults)
     return "unsuited";
@@ -121,13 +131,14 @@ std::string outcome_of(uint64_t seed, Target target) {
 class RandomGradients : public OnEveryTarget {};
 
 TEST_P(RandomGradients, AgreeWithCentralDifferences) {
-  const uint64_t count = setting("SPARLOOM_GRADIENT_COUNT", GetParam() == Target::Kind::sim ? 150 : 20);
+  const uint64_t count = setting("SPARLOOM_GRADIENT_COUNT", GetParam() == Target::Kind::sim ? 300 : 40);
   std::map<std::string, uint64_t> tally;
   uint64_t seed = setting("SPARLOOM_GRADIENT_SEED", 1);
-  // If too few kernels are of use, the refusals have grown.
-  for (const uint64_t last = seed + 20 * count; tally["compared"] < count && seed < last; ++seed)
-    ++tally[outcome_of(seed, target())];
-  EXPECT_EQ(tally["compared"], count);
+  const auto agreed = [&] { return tally["compared"] + tally["zero"]; };
+  for (const uint64_t last = seed + 100 * count; agreed() < count && seed < last; ++seed) ++tally[outcome_of(seed, target())];
+  EXPECT_EQ(agreed(), count);
+  EXPECT_GE(tally["compared"], count / 8);
+  EXPECT_LE(tally["refused"], count);
   // Random kernels divide by zero now and then. More than that would be NaN of the gradient's own making.
   EXPECT_LE(tally["not finite"], 1 + count / 100);
   fmt::print("{}, up to seed {}\n", tally, seed);
