@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "frontend/lang/domains.h"
+#include "frontend/lang/precedence.h"
 #include "frontend/lang/typing.h"
 #include "ir/build.h"
 #include "ir/traverse.h"
@@ -21,41 +22,13 @@ using ir::BinaryOp;
 using ir::Expr;
 using ir::Type;
 
-enum Level : uint8_t {
-  kOr,
-  kAnd,
-  kNot,
-  kCompare,
-  kBitOr,
-  kBitXor,
-  kBitAnd,
-  kShift,
-  kAdd,
-  kMultiply,
-  kNegate,
-  kAtom
-};
+using lang::precedence::Level;
+using enum Level;
 
 // kAtom for those that are written as calls.
 Level level_of(BinaryOp op) {
-  switch (ir::family_of(op)) {
-    case ir::Family::Ring:
-      return op == BinaryOp::Mul ? kMultiply : kAdd;
-    case ir::Family::Division:
-      return kMultiply;
-    case ir::Family::Bits:
-      return op == BinaryOp::BitOr ? kBitOr : op == BinaryOp::BitXor ? kBitXor : kBitAnd;
-    case ir::Family::Shift:
-      return kShift;
-    case ir::Family::Comparison:
-      return kCompare;
-    case ir::Family::Logical:
-      return op == BinaryOp::Or ? kOr : kAnd;
-    case ir::Family::Extremum:
-    case ir::Family::Function:
-      break;
-  }
-  return kAtom;
+  const auto* found = std::ranges::find(lang::precedence::kOperators, op, &lang::precedence::Operator::op);
+  return found != std::end(lang::precedence::kOperators) ? found->level : kAtom;
 }
 
 std::string bracketed(const auto& piece, int level) {

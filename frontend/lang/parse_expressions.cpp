@@ -1,58 +1,20 @@
-// Expressions, by precedence climbing. The levels are Python's.
+// Expressions, by precedence climbing.
 #include <fmt/format.h>
 
 #include "frontend/lang/advice.h"
 #include "frontend/lang/limits.h"
 #include "frontend/lang/parser.h"
+#include "frontend/lang/precedence.h"
 
 namespace sparloom::lang {
 namespace {
 
 using ir::BinaryOp;
+using precedence::kOperators;
+using precedence::Operator;
 using syntax::Expr;
 using syntax::make_expr;
-
-enum Level : uint8_t {
-  kOr,
-  kAnd,
-  kNot,
-  kCompare,
-  kBitOr,
-  kBitXor,
-  kBitAnd,
-  kShift,
-  kAdd,
-  kMultiply,
-  kNegate
-};
-
-struct Operator {
-  std::string_view text;
-  Level level;
-  BinaryOp op;
-  bool swapped = false;
-};
-
-constexpr Operator kOperators[] = {
-    {"or", kOr, BinaryOp::Or},
-    {"and", kAnd, BinaryOp::And},
-    {"<", kCompare, BinaryOp::Less},
-    {"<=", kCompare, BinaryOp::LessEqual},
-    {">", kCompare, BinaryOp::Less, true},
-    {">=", kCompare, BinaryOp::LessEqual, true},
-    {"==", kCompare, BinaryOp::Equal},
-    {"!=", kCompare, BinaryOp::NotEqual},
-    {"|", kBitOr, BinaryOp::BitOr},
-    {"^", kBitXor, BinaryOp::BitXor},
-    {"&", kBitAnd, BinaryOp::BitAnd},
-    {"<<", kShift, BinaryOp::ShiftLeft},
-    {">>", kShift, BinaryOp::ShiftRight},
-    {"+", kAdd, BinaryOp::Add},
-    {"-", kAdd, BinaryOp::Sub},
-    {"*", kMultiply, BinaryOp::Mul},
-    {"/", kMultiply, BinaryOp::Div},
-    {"%", kMultiply, BinaryOp::Mod},
-};
+using enum precedence::Level;
 
 ir::ReduceOp reduction_named(const syntax::Name& name) {
   if (const std::optional<ir::ReduceOp> op = ir::kReduceOps.named(name.text)) return *op;

@@ -90,7 +90,9 @@ class Pattern:
         if plan is None:
             from ._plan import Plan  # noqa: PLC0415, since a plan takes patterns
 
-            plan = self._plans[key] = Plan._unmade(kernel._typed_for(arguments), patterns, {}, [], [])
+            plan = self._plans[key] = Plan.__new__(Plan)._unmade(
+                kernel._typed_for(arguments), patterns, {}, [], []
+            )
             kernel._helpers.add(plan)
         return plan._run({name: value for name, value in arguments.items() if name not in patterns})
 

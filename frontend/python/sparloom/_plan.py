@@ -77,31 +77,19 @@ class Plan(Runner):
         self._warnings = kernel._warnings
         super().__init__(kernel._signature, uuid.uuid4().hex)
 
-    @classmethod
     def _unmade(
-        cls,
-        kernel: "Kernel",
-        fixed: dict[str, Any],
-        sizes: dict[str, int],
-        constant: list[str],
-        dynamic: list[str],
-    ) -> "Plan":
-        plan = cls.__new__(cls)
-        plan._start_unmade(kernel, fixed, sizes, constant, dynamic)
-        return plan
-
-    def _start_unmade(
         self,
         kernel: "Kernel",
         fixed: dict[str, Any],
         sizes: dict[str, int],
         constant: list[str],
         dynamic: list[str],
-    ) -> None:
-        """It is made at its first use, and takes its layouts from that."""
+    ) -> "Plan":
+        """Sets up a blank object. The plan is made at its first use, and takes its layouts from that."""
         self._constant, self._dynamic, self._tuning = constant, dynamic, _UNTUNED
         self._is_made, self._likely_library = False, _NO_LIBRARY
         self._describe(kernel, dict(fixed), sizes)
+        return self
 
     def _make(self, arguments: dict[str, Any]) -> None:
         kernel = self._kernel
@@ -142,7 +130,7 @@ class Plan(Runner):
     def __setstate__(self, state: dict[str, Any]) -> None:
         fields = _runners.checked_state(state, "plan")
         matrices = {name: Matrix(*parts) for name, parts in fields.pop("matrices").items()}
-        self._start_unmade(fixed=matrices | fields.pop("others"), **fields)
+        self._unmade(fixed=matrices | fields.pop("others"), **fields)
 
     def __call__(self, /, **arguments: Any) -> Any:
         """Takes every parameter that is not constant, and gives the outputs as a kernel's call does."""
@@ -217,7 +205,7 @@ class Plan(Runner):
 
     def _derived(self, text: str, is_gradient: bool) -> "Plan":
         kernel = self._kernel._like_this(text, **{"deterministic": True} if is_gradient else {})
-        return Plan._unmade(kernel, self._fixed, self._sizes, self._constant, self._dynamic)
+        return Plan.__new__(Plan)._unmade(kernel, self._fixed, self._sizes, self._constant, self._dynamic)
 
     def _describe_outputs(self, arguments: dict[str, Any]) -> _shapes.Outputs:
         sizes = {name: size for name, size in self._sizes.items() if name not in self._dynamic}

@@ -100,7 +100,8 @@ bool has_long_axes(random::World world) {
 std::string outcome_of(uint64_t seed, Target target) {
   if (has_long_axes(random::World(seed))) return "large";
   const random::Case made = random::make_case(seed);
-  if (std::ranges::any_of(made.world->tensors, [](const auto& tensor) { return tensor.values.size() > kMostValues; }))
+  if (std::ranges::any_of(made.world->tensors,
+                          [](const auto& tensor) { return tensor.values.size() > kMostValues; }))
     return "large";
   Dice dice(~seed);
   const Problem problem = problem_of(made, dice);
@@ -135,7 +136,8 @@ TEST_P(RandomGradients, AgreeWithCentralDifferences) {
   std::map<std::string, uint64_t> tally;
   uint64_t seed = setting("SPARLOOM_GRADIENT_SEED", 1);
   const auto agreed = [&] { return tally["compared"] + tally["zero"]; };
-  for (const uint64_t last = seed + 100 * count; agreed() < count && seed < last; ++seed) ++tally[outcome_of(seed, target())];
+  for (const uint64_t last = seed + 100 * count; agreed() < count && seed < last; ++seed)
+    ++tally[outcome_of(seed, target())];
   EXPECT_EQ(agreed(), count);
   EXPECT_GE(tally["compared"], count / 8);
   EXPECT_LE(tally["refused"], count);
