@@ -27,10 +27,11 @@ target_link_libraries(sparloom_python PRIVATE sparloom::sparloom)
 target_link_options(sparloom_python PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(sparloom_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 
-file(GLOB sources CONFIGURE_DEPENDS sparloom/*.py sparloom/*.pyi sparloom/py.typed)
+set(folder ${CMAKE_CURRENT_SOURCE_DIR}/sparloom)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${folder} ${folder}/*.py ${folder}/*.pyi ${folder}/*.loom
+     ${folder}/py.typed)
 foreach(source ${sources})
-  cmake_path(GET source FILENAME name)
-  configure_file(${source} ${package}/${name} COPYONLY)
+  configure_file(${folder}/${source} ${package}/${source} COPYONLY)
 endforeach()
 
 # A wheel carries the library beside the extension, as one file.
