@@ -42,12 +42,6 @@ std::string duration(double seconds) {
   return seconds >= 1e-3 ? fmt::format("{:.2f} ms", seconds * 1e3) : fmt::format("{:.2f} us", seconds * 1e6);
 }
 
-bool names_sparse_format(std::string path) {
-  std::ranges::transform(path, path.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  if (path.ends_with(".gz")) path.resize(path.size() - 3);
-  return path.ends_with(".mtx") || path.ends_with(".npz");
-}
-
 // The commands that take a kernel.
 class Job {
  public:

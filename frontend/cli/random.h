@@ -1,6 +1,8 @@
 #pragma once
 
-#include "call.h"
+#include "request.h"
+#include "sparloom/program.h"
+#include "value.h"
 
 namespace sparloom::cli {
 

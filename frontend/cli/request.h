@@ -1,6 +1,8 @@
 // What a command line asks for.
 #pragma once
 
+#include <algorithm>
+#include <cctype>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -17,6 +19,17 @@ struct Binding {
   std::string name;
   std::string value;
 };
+
+inline const Binding* find(const std::vector<Binding>& bindings, const std::string& name) {
+  const auto found = std::ranges::find(bindings, name, &Binding::name);
+  return found != bindings.end() ? &*found : nullptr;
+}
+
+inline bool names_sparse_format(std::string path) {
+  std::ranges::transform(path, path.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  if (path.ends_with(".gz")) path.resize(path.size() - 3);
+  return path.ends_with(".mtx") || path.ends_with(".npz");
+}
 
 struct Request {
   Command command = Command::info;

@@ -1,0 +1,36 @@
+// What a parameter is given.
+#pragma once
+
+#include <map>
+
+#include "sparloom/array.h"
+#include "sparloom/kernel.h"
+
+namespace sparloom::cli {
+
+using Value = std::variant<Array, SparseMatrix, int64_t, double>;
+using Values = std::map<std::string, Value>;
+using Sizes = std::map<std::string, int64_t>;
+
+constexpr bool is_float(Type type) { return type == f16 || type == bf16 || type == f32 || type == f64; }
+inline bool is_matrix(const Parameter& parameter) {
+  return parameter.kind == Parameter::Kind::sparse || parameter.kind == Parameter::Kind::pattern;
+}
+
+// These borrow the names and the memory.
+inline Argument argument_of(const std::string& name, const Value& value) {
+  if (const auto* array = std::get_if<Array>(&value)) return {name, array->view()};
+  if (const auto* matrix = std::get_if<SparseMatrix>(&value)) return {name, matrix->view()};
+  if (const auto* whole = std::get_if<int64_t>(&value)) return {name, *whole};
+  return {name, std::get<double>(value)};
+}
+
+inline std::vector<Argument> arguments_of(const Sizes& sizes, const Values& values) {
+  std::vector<Argument> list;
+  list.reserve(sizes.size() + values.size());
+  for (const auto& [name, size] : sizes) list.emplace_back(name, size);
+  for (const auto& [name, value] : values) list.push_back(argument_of(name, value));
+  return list;
+}
+
+}  // namespace sparloom::cli
