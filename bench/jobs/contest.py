@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
-from job import COMPILED, Call, Job, Maker
+from job import BY_HAND, COMPILED, LEARNED, Call, Job, Maker
 
 import sparloom
 
@@ -22,6 +22,8 @@ SLOW_SECONDS = 0.3
 CAPTURED_SECONDS = 0.003
 # Scaled sizes are multiples of this, so that they are aligned as the full ones are.
 SIZE_STEP = 8
+# A gradient is a longer sum than the result, so it may be this many times further off.
+GRADIENT_SLACK = 10
 
 
 @dataclasses.dataclass
@@ -40,6 +42,10 @@ class Result:
     first_call_seconds: float | None = None
     # Of a second plan, which compiles nothing.
     plan_seconds: float | None = None
+    # In training on a GPU: the most that a step takes from PyTorch's allocator, beyond what was held before.
+    peak_bytes: dict[str, int] = dataclasses.field(default_factory=dict)
+    # In training: what the plans of both passes hold, which is not from that allocator.
+    plan_bytes: int | None = None
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -66,9 +72,13 @@ class Contest:
         with torch.device(options.device):
             self.job: Job = make(lambda size: max(1, int(size * options.scale) // SIZE_STEP) * SIZE_STEP)
 
+    def step(self, call: Call) -> Call:
+        """What is checked and timed, given a contender's call."""
+        return call
+
     def prepare(self) -> None:
         """Calls each contender once, and keeps those whose results are right."""
-        (first, reference), *others = self.job.peers.items()
+        (first, reference), *others = ((name, self.step(peer)) for name, peer in self.job.peers.items())
         want = [tensor.clone() for tensor in as_tuple(reference())]
         entrants = []
         if not self.options.ours_only:
@@ -87,7 +97,10 @@ class Contest:
         for name, call in self.contenders.items():
             self.result.times[name] = self.time_of(call)
         if OURS in self.contenders and self.job.constant is not None:
-            self.result.plan_seconds = self.seconds_of_batch(self.plan, 1)
+            self.measure_plan()
+
+    def measure_plan(self) -> None:
+        self.result.plan_seconds = self.seconds_of_batch(self.plan, 1)
 
     def plan(self) -> sparloom.Plan:
         return self.kernel.plan(self.job.inputs, constant=list(self.job.constant or ()))
@@ -105,14 +118,12 @@ class Contest:
                 # A plan fixes the sizes too.
                 varying = {parameter.name for parameter in self.kernel.parameters} - set(self.job.constant)
                 self.arguments = {name: value for name, value in self.job.inputs.items() if name in varying}
+            self.call = self.step(lambda: self.run(**self.arguments))
             outputs = self.call()
             self.run.check()
         self.result.first_call_seconds = time.perf_counter() - start
         self.result.warnings = [str(warning.message) for warning in caught]
         return tuple(self.job.inputs[name] for name in self.job.updated) or outputs
-
-    def call(self) -> Any:
-        return self.run(**self.arguments)
 
     def wait(self) -> None:
         if self.on_gpu:
@@ -146,11 +157,50 @@ class Contest:
         return Time(1e6 * seconds, False)
 
 
+class TrainingContest(Contest):
+    """Each contender gives the output and then the gradients, through autograd."""
+
+    def __init__(self, make: Maker, options: argparse.Namespace) -> None:
+        super().__init__(make, options)
+        # The Triton kernels have no backward pass.
+        self.job.peers.pop(BY_HAND, None)
+        self.job.tolerance *= GRADIENT_SLACK
+        self.slope = torch.randn_like(next(iter(self.job.peers.values()))())
+        self.learned = [self.job.inputs[name].requires_grad_() for name in LEARNED[make]]
+
+    def step(self, call: Call) -> Call:
+        def both_passes() -> tuple[Any, ...]:
+            output = call()
+            return output.detach(), *torch.autograd.grad(output, self.learned, self.slope)
+
+        return both_passes
+
+    def time_of(self, call: Call) -> Time:
+        return Time(1e6 * self.seconds_of(call), from_graph=False)
+
+    def measure(self) -> None:
+        super().measure()
+        if self.on_gpu:
+            self.result.peak_bytes = {name: peak_bytes_of(call) for name, call in self.contenders.items()}
+
+    def measure_plan(self) -> None:
+        # A plan's `memory_bytes` leaves out the plans that it makes for training.
+        plans = [self.run, *self.run._helpers]
+        self.result.plan_bytes = sum(plan.memory_bytes for plan in plans if isinstance(plan, sparloom.Plan))
+
+
+def peak_bytes_of(call: Call) -> int:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return int(torch.cuda.max_memory_allocated() - before)
+
+
 def contend(make: Maker, options: argparse.Namespace, runner: Connection) -> None:
     """Sends the result so far when it is ready to be timed, waits for its turn, and sends the whole."""
     warnings.simplefilter("ignore")
     try:
-        contest = Contest(make, options)
+        contest = (TrainingContest if options.backward else Contest)(make, options)
         contest.prepare()
         runner.send(contest.result)
         runner.recv()

@@ -3,11 +3,12 @@
 import torch
 import torch.nn.functional as F
 from inputs import csr, degrees, graph, ints, offsets_of, rand, scatter_softmax, scatter_sum
-from job import BF16_TOLERANCE, Job, Scale, by_hand, job, pytorch
+from job import BF16_TOLERANCE, Job, Scale, by_hand, job, learns, pytorch
 from torch import Tensor
 
 
 @job
+@learns("X")
 def neighbour_max(n: Scale) -> Job:
     text = """
     kernel neighbour_max(A: csr[V, V], X: f32[V, F]) -> (Y: f32[V, F]) {
@@ -23,6 +24,7 @@ def neighbour_max(n: Scale) -> Job:
 
 
 @job
+@learns("X")
 def neighbour_std(n: Scale) -> Job:
     text = """
     kernel neighbour_std(A: csr[V, V], X: f32[V, F]) -> (Y: f32[V, F]) {
@@ -41,6 +43,7 @@ def neighbour_std(n: Scale) -> Job:
 
 
 @job
+@learns("Q", "K", "X")
 def graph_transformer(n: Scale) -> Job:
     text = """
     kernel graph_transformer(A: csr[V, V], Q: f32[V, H, D], K: f32[V, H, D], X: f32[V, H, D]) -> (
@@ -63,6 +66,7 @@ def graph_transformer(n: Scale) -> Job:
 
 
 @job
+@learns("L", "R", "w")
 def gatv2(n: Scale) -> Job:
     text = """
     kernel gatv2(A: csr[V, V], L: f32[V, H, D], R: f32[V, H, D], w: f32[H, D]) -> (Y: f32[V, H, D]) {
@@ -122,6 +126,7 @@ def element_operator(n: Scale) -> Job:
 
 
 @job
+@learns("B", "C")
 def mttkrp(n: Scale) -> Job:
     text = """
     kernel mttkrp(i: i32[P], j: i32[P], k: i32[P], v: f32[P], B: f32[J, R], C: f32[K, R]) -> (
@@ -140,6 +145,7 @@ def mttkrp(n: Scale) -> Job:
 
 
 @job
+@learns("X")
 def sampled_mean(n: Scale) -> Job:
     text = """
     kernel sampled_mean(A: csr[V, S], X: f32[S, F]) -> (Y: f32[V, F]) {
@@ -177,11 +183,13 @@ def fresh_gat(n: Scale, as_coo: bool) -> Job:
 
 
 @job
+@learns("left", "right", "X")
 def fresh_gat_csr(n: Scale) -> Job:
     return fresh_gat(n, as_coo=False)
 
 
 @job
+@learns("left", "right", "X")
 def fresh_gat_edges(n: Scale) -> Job:
     return fresh_gat(n, as_coo=True)
 
@@ -218,6 +226,7 @@ def fresh_segment_softmax(n: Scale) -> Job:
 
 
 @job
+@learns("table")
 def uneven_bags(n: Scale) -> Job:
     text = """
     kernel bags(at: i64[G + 1], ids: i64[P], weight: f32[P], table: f32[R, D]) -> (y: f32[G, D]) {

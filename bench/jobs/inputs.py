@@ -46,6 +46,7 @@ def degrees(row: Tensor, rows: int) -> Tensor:
 
 def scatter_softmax(score: Tensor, row: Tensor, rows: int) -> Tensor:
     index = row[:, None].expand_as(score)
-    peak = score.new_full((rows, score.shape[1]), -torch.inf).scatter_reduce(0, index, score, "amax")
+    # The peak cancels out, so it needs no gradient.
+    peak = score.new_full((rows, score.shape[1]), -torch.inf).scatter_reduce(0, index, score.detach(), "amax")
     weight = (score - peak[row]).exp()
     return weight / scatter_sum(weight, row, rows)[row]

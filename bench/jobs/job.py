@@ -34,12 +34,24 @@ class Job:
 
 Maker = Callable[[Scale], Job]
 GROUPS: dict[str, dict[str, Maker]] = {}
+# For the jobs that are also raced in training: the inputs whose gradients a step takes.
+LEARNED: dict[Maker, tuple[str, ...]] = {}
 
 
 def job(make: Maker) -> Maker:
     """Lists a job in the group that is named after its module."""
     GROUPS.setdefault(make.__module__, {})[make.__name__] = make
     return make
+
+
+def learns(*inputs: str) -> Callable[[Maker], Maker]:
+    """Enters a job with one output in the training race. Its peers must use these very tensors."""
+
+    def enter(make: Maker) -> Maker:
+        LEARNED[make] = inputs
+        return make
+
+    return enter
 
 
 def compiled_on_first_call(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,6 +2,9 @@
 
 Each job has a process of its own. A wave of them compiles at once, and then they are timed in turn.
 Times are microseconds a call. On a GPU they come from a CUDA graph, but for those with an asterisk.
+
+With --backward, a call is the forward pass and the gradients, and none is from a graph. On a GPU, a peak is
+the most that a call takes from PyTorch's allocator. That leaves out plans, and a direct call's workspaces.
 """
 
 import argparse
@@ -16,16 +19,18 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
 from contest import OURS, Result, Time, contend
-from job import GROUPS, Maker
+from job import GROUPS, LEARNED, Maker
 
 for group in ("core", "gnn", "attention", "recommender", "simulation"):
     importlib.import_module(group)
 JOBS = {name: make for jobs in GROUPS.values() for name, make in jobs.items()}
+TRAINED = [name for name, make in JOBS.items() if make in LEARNED]
+MIB = 2**20
 
 # The server imports PyTorch once for all jobs. It never touches the GPU, so its children can.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -97,32 +102,46 @@ def ratio(result: Result) -> float | None:
     return result.times[peer].microseconds / result.times[OURS].microseconds
 
 
-def table_row(name: str, result: Result, on_gpu: bool) -> str:
+def cells_of(name: str, result: Result, options: argparse.Namespace) -> dict[str, str]:
+    """A job's row of the table, by the columns' titles."""
+    on_gpu = options.device == "cuda"
+
     def shown(taken: Time) -> str:
-        return f"{taken.microseconds:,.0f}" + ("*" if on_gpu and not taken.from_graph else "")
+        is_marked = on_gpu and not options.backward and not taken.from_graph
+        return f"{taken.microseconds:,.0f}" + ("*" if is_marked else "")
 
     peer, speed = best_peer(result), ratio(result)
-    cells = [
-        name,
-        peer or "",
-        shown(result.times[peer]) if peer else "",
-        shown(result.times[OURS]) if OURS in result.times else "failed",
-        f"{speed:.2f}x" if speed else "",
-        f"{result.first_call_seconds:.2f}" if result.first_call_seconds else "",
-        f"{1e3 * result.plan_seconds:.1f}" if result.plan_seconds else "",
-    ]
+    cells = {
+        "Job": name,
+        "Best peer": peer or "",
+        "Its time, µs": shown(result.times[peer]) if peer else "",
+        "Ours, µs": shown(result.times[OURS]) if OURS in result.times else "failed",
+        "Speed": f"{speed:.2f}x" if speed else "",
+        "First call, s": f"{result.first_call_seconds:.2f}" if result.first_call_seconds else "",
+    }
+    if not options.backward:
+        return cells | {"Plan, ms": f"{1e3 * result.plan_seconds:.1f}" if result.plan_seconds else ""}
+    cells["Plans, MiB"] = f"{result.plan_bytes / MIB:,.1f}" if result.plan_bytes else ""
+    if on_gpu:
+        cells["Peaks, MiB"] = "; ".join(f"{who} {peak / MIB:,.0f}" for who, peak in result.peak_bytes.items())
+    return cells
+
+
+def table_row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def report(results: dict[str, Result], on_gpu: bool) -> Iterator[str]:
-    yield "| Job | Best peer | Its time, µs | Ours, µs | Speed | First call, s | Plan, ms |"
-    yield "| --- | --- | ---: | ---: | ---: | ---: | ---: |"
+def report(results: dict[str, Result], options: argparse.Namespace) -> Iterator[str]:
+    blank = dict.fromkeys(cells_of("", Result(), options), "")
+    yield table_row(blank)
+    yield table_row("---" if title in ("Job", "Best peer") else "---:" for title in blank)
     for group, jobs in GROUPS.items():
         ran = {name: results[name] for name in jobs if name in results}
-        yield from (table_row(name, result, on_gpu) for name, result in ran.items())
+        yield from (table_row(cells_of(name, result, options).values()) for name, result in ran.items())
         if ratios := [speed for result in ran.values() if (speed := ratio(result))]:
-            mean = statistics.geometric_mean(ratios)
-            yield f"| **{group}**: geometric mean of {len(ratios)} | | | | **{mean:.2f}x** | | |"
+            title = f"**{group}**: geometric mean of {len(ratios)}"
+            mean = f"**{statistics.geometric_mean(ratios):.2f}x**"
+            yield table_row((blank | {"Job": title, "Speed": mean}).values())
     yield ""
     for name, result in results.items():
         yield from (f"- {name}: {who} failed: {why}" for who, why in result.errors.items())
@@ -130,12 +149,14 @@ def report(results: dict[str, Result], on_gpu: bool) -> Iterator[str]:
 
 
 def parse_options() -> argparse.Namespace:
-    listed = "\n".join(f"{group}: {' '.join(jobs)}" for group, jobs in GROUPS.items())
+    lists = {**GROUPS, "with --backward": TRAINED}
+    listed = "\n".join(f"{title}: {' '.join(jobs)}" for title, jobs in lists.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=listed, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="jobs or groups; all of them by default")
+    add("--backward", action="store_true", help="race a training step: the forward pass and the gradients")
     add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     add("--scale", type=float, default=1, help="multiplies the sizes; 0.1 suits a CPU")
     add("--seed", type=int, default=0)
@@ -147,6 +168,9 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in JOBS and name not in GROUPS]:
         parser.error(f"no job or group is named {unknown[0]}; --help lists them")
+    for name in options.names:
+        if options.backward and not set(GROUPS.get(name, [name])) & set(TRAINED):
+            parser.error(f"{name} is not raced with --backward; --help lists the jobs that are")
     if options.alive < 1:
         parser.error("--alive must be at least 1")
     return options
@@ -155,7 +179,8 @@ def parse_options() -> argparse.Namespace:
 def main() -> int:
     options = parse_options()
     jobs = {job: JOBS[job] for name in options.names or GROUPS for job in GROUPS.get(name, [name])}
-    on_gpu = options.device == "cuda"
+    if options.backward:
+        jobs = {name: make for name, make in jobs.items() if name in TRAINED}
     results = {}
     with tempfile.TemporaryDirectory() as empty:
         os.environ["SPARLOOM_CACHE_DIR"] = empty
@@ -163,13 +188,13 @@ def main() -> int:
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
         for name, result in race(jobs, options):
             results[name] = result
-            print(table_row(name, result, on_gpu), file=sys.stderr)
+            print(table_row(cells_of(name, result, options).values()), file=sys.stderr)
             if options.json:
                 rows = {
                     name: dataclasses.asdict(row) | {"speed": ratio(row)} for name, row in results.items()
                 }
                 options.json.write_text(json.dumps(rows, indent=1))
-    print("\n".join(report(results, on_gpu)))
+    print("\n".join(report(results, options)))
     return int(any(OURS not in result.times for result in results.values()))
 
 

@@ -3,6 +3,8 @@
 import argparse
 import dataclasses
 import os
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -11,7 +13,7 @@ import pytest
 pytest.importorskip("torch")
 
 JOBS_FOLDER = Path(__file__).parents[2] / "bench" / "jobs"
-TINY = {"scale": 0.002, "seed": 0, "compile": False, "ours_only": True}
+TINY = {"scale": 0.002, "seed": 0, "compile": False, "ours_only": True, "backward": False}
 
 
 @pytest.fixture
@@ -30,6 +32,55 @@ def test_every_job_gives_the_result_of_its_peer(race):
         contest = Contest(make, argparse.Namespace(device="cpu", **TINY))
         contest.prepare()
         assert list(contest.contenders) == [OURS], (name, contest.result.errors)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_every_trained_job_gives_the_gradients_of_its_peer(race):
+    from contest import OURS, TrainingContest
+
+    assert len(race.TRAINED) == 9
+    for name in race.TRAINED:
+        contest = TrainingContest(race.JOBS[name], argparse.Namespace(device="cpu", **TINY))
+        contest.prepare()
+        assert list(contest.contenders) == [OURS], (name, contest.result.errors)
+        _, *gradients = contest.contenders[OURS]()
+        assert [each.shape for each in gradients] == [each.shape for each in contest.learned]
+
+
+def test_a_wrong_gradient_of_a_right_result_is_not_timed(race, monkeypatch):
+    from contest import OURS, TrainingContest
+
+    def half_detached(n):
+        job = right(n)
+        x = job.inputs["x"]
+        return dataclasses.replace(job, peers={"eager": lambda: x + x.detach()})
+
+    monkeypatch.setitem(race.LEARNED, half_detached, ("x",))
+    contest = TrainingContest(half_detached, argparse.Namespace(device="cpu", **TINY))
+    contest.prepare()
+    contest.measure()
+    assert "wrong result" in contest.result.errors[OURS]
+    assert not contest.result.times
+
+
+def test_the_training_race_prints_its_table(device):
+    words = ["--backward", "--no-compile", "--scale", "0.01", "--device", device, "neighbour_max"]
+    printed = subprocess.check_output([sys.executable, JOBS_FOLDER / "race.py", *words], text=True)
+    titles, _, cells, mean = (line[2:-2].split(" | ") for line in printed.strip().splitlines())
+    row = dict(zip(titles, cells, strict=True))
+    assert (row["Job"], row["Best peer"]) == ("neighbour_max", "eager")
+    assert f"**{row['Speed']}**" in mean
+    assert float(row["Plans, MiB"]) > 0
+    if device == "cuda":
+        assert [peak.split()[0] for peak in row["Peaks, MiB"].split("; ")] == ["eager", "Sparloom"]
+
+
+@pytest.mark.parametrize("name", ["pair_forces", "simulation"])
+def test_a_job_with_nothing_to_learn_is_refused(race, name, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["race.py", "--backward", name])
+    with pytest.raises(SystemExit):
+        race.parse_options()
+    assert f"{name} is not raced with --backward" in capsys.readouterr().err
 
 
 def right(n):
