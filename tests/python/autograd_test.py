@@ -2,6 +2,7 @@
 
 import io
 import re
+import weakref
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:Sparse"
 )
 
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -298,3 +300,22 @@ def test_a_module_that_holds_them_is_saved_and_copied(device):
     loaded = torch.load(stored, weights_only=False)
     assert_like_dense_attention(lambda q, x: loaded.kernel(A=loaded.pattern, Q=q, X=x), device)
     assert_like_dense_attention(lambda q, x: loaded.plan(Q=q, X=x), device)
+
+
+@pytest.mark.parametrize("planned", [False, True])
+def test_an_input_that_the_gradient_does_not_read_is_not_kept(planned, device):
+    a, x = matrix(device), learned(device, 4)
+    kernel = sparloom.compile(SPMV.format("csr"))
+    call = kernel.plan(A=a, x=x) if planned else kernel
+    doubled = 2 * x
+    y, memory = call(A=a, x=doubled), weakref.ref(doubled.untyped_storage())
+    del doubled
+    assert memory() is None
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * a.to_dense().sum(0))
+
+
+def test_a_traced_call_gives_a_gradient_that_it_was_not_traced_for(device):
+    kernel = sparloom.compile("kernel k(a: f64[N], b: f64[N]) -> (y: f64[N]) { y[i] = a[i] * b[i] }")
+    a, b = learned(device, 4), learned(device, 4)
+    traced = make_fx(lambda a, b: kernel(a=a, b=b))(a, b.detach())
+    torch.testing.assert_close(torch.autograd.grad(traced(a, b).sum(), (a, b)), (b, a))

@@ -197,18 +197,29 @@ def _run_on_fakes(
     return results + [_private(values_of(arguments[name]), False) for name in chosen._signature.inouts]
 
 
+def _needed(training: _runners.Training, flat: Flat, results: Sequence[Any]) -> list[Any]:
+    """What a backward pass is given. Of an input that it does not read, only the shape is kept."""
+    tensors, places = list(flat.tensors), _flat.places_of_values(flat.layout)
+    for name in training.unread:
+        if name in places:
+            tensor = tensors[places[name]]
+            tensors[places[name]] = tensor.new_empty_strided(tensor.shape, (0,) * tensor.dim())
+    return tensors + [results[place] for place in training.saved.values()]
+
+
 def _remember(context: Any, call: _Call, results: Sequence[Any]) -> None:
     runner, arguments, learned, flat = call
-    typed = runner._typed_for(arguments)
-    saved = typed._training(learned).saved.values() if learned else ()
-    context.save_for_backward(*flat.tensors, *(results[place] for place in saved))
+    typed, wanted = runner._typed_for(arguments), _learned_among(runner, arguments)
+    # A traced call may be run with other inputs learned, whose gradients compute all that they need.
+    kept = _needed(typed._training(learned), flat, results) if learned and wanted == learned else flat.tensors
+    context.save_for_backward(*kept)
     patterns = [each for each in arguments.values() if isinstance(each, Pattern)]
     count = len(typed._signature.outputs) + len(typed._signature.inouts)
     floats = [place for place in range(count) if results[place].is_floating_point()]
     context.call = (
         typed,
         learned,
-        _learned_among(runner, arguments),
+        wanted,
         Flat(flat.layout, [None] * len(flat.tensors), *flat[2:]),
     )
     context.floats, context.patterns, context.values_set = floats, patterns, typed._values_set

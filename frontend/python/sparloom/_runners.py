@@ -4,6 +4,7 @@ import abc
 import functools
 import itertools
 import json
+import re
 import threading
 import weakref
 from collections.abc import Sequence
@@ -54,6 +55,10 @@ class Training:
         taken = [name for name in self.backward._signature.tensors if name in self.backward._signature.inputs]
         self.saved = {name: produced.index(name) for name in taken if name in produced}
         self.slopes = [name for name in taken if name not in own.tensors and name not in produced]
+        # A name that stands once in a text is only declared there.
+        words = [re.findall(r"\w+", text) for text in (self._whole_text, backward_text)]
+        dense = [name for name in own.inputs if own.tensors[name].kind == "dense"]
+        self.unread = sorted(name for name in dense if all(each.count(name) == 1 for each in words))
 
     @property
     def forward(self) -> "Runner":
