@@ -1,0 +1,134 @@
+"""The layers that aggregate their neighbours' features with fixed weights."""
+
+import functools
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric import nn
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+
+from . import _kernels
+from ._graph import Edges
+from ._layer import Features, Layer, Size, pair_of
+
+
+def _may_move(linear: Any, x: Tensor) -> bool:
+    """Whether a linear map may cross a sum. One with lazy weights has a hook until its first call."""
+    is_plain = type(linear) is nn.Linear and len(linear._forward_pre_hooks) + len(linear._forward_hooks) == 0
+    return is_plain and x.layout == torch.strided and not torch.is_autocast_enabled(x.device.type)
+
+
+def _maps_first(linear: Any, x: Tensor, edges: Edges) -> bool:
+    """Whether mapping before the sum gathers fewer floats. On a tie, it keeps less in memory."""
+    walks_after, walks_before = (2, 1 + x.requires_grad) if torch.is_grad_enabled() else (1, 1)
+    outputs, inputs = linear.weight.shape
+    return bool(edges.sources <= edges.targets and walks_after * outputs <= walks_before * inputs)
+
+
+def _offset(bias: Tensor | None, x: Tensor, *others: torch.dtype) -> Tensor:
+    """A kernel's bias. Its type becomes the result's, so it is promoted as PyG's sums and products would."""
+    dtype = functools.reduce(torch.promote_types, others, x.dtype)
+    if bias is None:
+        return x.new_zeros(x.shape[1], dtype=dtype)
+    return bias.to(torch.promote_types(dtype, bias.dtype))
+
+
+def _with_loops(weight: Tensor, edges: Edges, fill: float) -> Tensor:
+    """A self loop among the edges hands its weight to the one that follows them."""
+    target, source = edges.ends()
+    is_loop = target == source
+    slots = torch.where(is_loop, target, edges.targets)  # The last one takes the other edges' weights.
+    of_loops = weight.new_full((edges.targets + 1,), fill).index_put((slots,), weight)
+    return torch.cat([weight.masked_fill(is_loop, 0), of_loops[:-1]])
+
+
+class GCNConv(Layer, nn.GCNConv):
+    """As torch_geometric.nn.GCNConv."""
+
+    _cached_edge_index: tuple[Tensor, Tensor] | None
+
+    def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
+        cache = self._cached_edge_index if self.normalize else None
+        index, weight = (edge_index, edge_weight) if cache is None else cache
+        normalizes = self.normalize and cache is None
+        edges = self._edges_of(x, index, looped=normalizes and self.add_self_loops)
+        if not isinstance(x, Tensor):
+            edges = "a bipartite graph"
+        elif weight is not None and not isinstance(edges, str) and weight.shape != index.shape[1:]:
+            edges = "edge weights of this shape"
+        if isinstance(edges, str):
+            return self._by_pyg(edges, x, edge_index, edge_weight)
+        if normalizes and self.cached:
+            self._cached_edge_index = gcn_norm(
+                index, weight, x.shape[0], self.improved, self.add_self_loops, self.flow, x.dtype
+            )
+            return GCNConv.forward(self, x, edge_index)
+
+        # PyG gives edges with no weights ones of the input's type.
+        weight_type = [x.dtype] * normalizes if weight is None else [weight.dtype]
+        can_wait = _may_move(self.lin, x) and all(each == x.dtype for each in weight_type)
+        if can_wait and not _maps_first(self.lin, x, edges):
+            sums = self._sum(edges, x, weight, _offset(None, x), normalizes)
+            return F.linear(sums, self.lin.weight, self.bias)
+        x = self.lin(x)
+        return self._sum(edges, x, weight, _offset(self.bias, x, *weight_type), normalizes)
+
+    def _sum(self, edges: Edges, x: Tensor, weight: Tensor | None, bias: Tensor, normalizes: bool) -> Tensor:
+        if weight is None:
+            # As in PyG, `improved` changes nothing where there are no weights.
+            normalizing = _kernels.LOOPED_GCN if edges.looped else _kernels.GCN
+            return (normalizing if normalizes else _kernels.AGGREGATE["sum"])(edges, X=x, bias=bias)
+        weight = weight.to(bias.dtype)
+        if edges.looped:
+            weight = _with_loops(weight, edges, 2.0 if self.improved else 1.0)
+        kernel = _kernels.WEIGHTED_GCN if normalizes else _kernels.WEIGHTED_SUM
+        return kernel(edges, weight=weight, X=x, bias=bias)
+
+
+class SAGEConv(Layer, nn.SAGEConv):
+    """As torch_geometric.nn.SAGEConv."""
+
+    _reductions = tuple(_kernels.AGGREGATE)
+
+    def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
+        edges = self._edges_of(x, edge_index, size)
+        source, root = pair_of(x)
+        if source.layout != torch.strided:
+            edges = "sparse features"
+        if isinstance(edges, str):
+            return self._by_pyg(edges, x, edge_index, size)
+        if self.project:
+            source = self.lin(source).relu()
+        reduction = self._reduction() or ""
+        aggregate, linear = _kernels.AGGREGATE[reduction], self.lin_l
+        if reduction in ("sum", "mean") and _may_move(linear, source) and _maps_first(linear, source, edges):
+            source = F.linear(source, linear.weight)
+            out = aggregate(edges, X=source, bias=_offset(linear.bias, source))
+        else:
+            out = linear(aggregate(edges, X=source, bias=_offset(None, source)))
+        del source
+        if self.root_weight and root is not None:
+            out = out + self.lin_r(root)
+        return F.normalize(out, dim=-1) if self.normalize else out
+
+
+class GINConv(Layer, nn.GINConv):
+    """As torch_geometric.nn.GINConv."""
+
+    _reductions = tuple(_kernels.GIN)
+
+    def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
+        edges = self._edges_of(x, edge_index, size)
+        source, root = pair_of(x)
+        if source.layout != torch.strided:
+            edges = "sparse features"
+        if isinstance(edges, str):
+            return self._by_pyg(edges, x, edge_index, size)
+        reduction = self._reduction() or ""
+        if root is not None and root is source:
+            eps = self.eps.to(torch.promote_types(self.eps.dtype, source.dtype))
+            return self.nn(_kernels.GIN[reduction](edges, X=source, eps=eps))
+        out = _kernels.AGGREGATE[reduction](edges, X=source, bias=_offset(None, source))
+        return self.nn(out if root is None else out + (1 + self.eps) * root)

@@ -1,0 +1,170 @@
+"""Turns an edge_index into a pattern, and keeps the patterns of graphs that stay."""
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._kernel import compile
+from .._pattern import Pattern
+
+MOST_VERTICES = 2**31 - 1
+# Of graphs whose tensors are alive. Mini-batches that wait on the device would otherwise fill it with plans.
+_MOST_GRAPHS = 64
+# Planning costs about as much as this many direct calls lose. It only matters where nothing is trained.
+_CALLS_WORTH_A_PLAN = 32
+
+# A vertex that 32 bits cannot hold stays out of range.
+_LIST_ENTRIES = compile(f"""
+fn narrowed(vertex) = i32(max(-1, min(i64(vertex), {MOST_VERTICES})))
+
+kernel list_entries<I>(target: I[E], source: I[E]) -> (
+    rows: i32[E + L], columns: i32[E + L], counts: bool[E + L]) {{
+  for e in 0..E + L {{
+    rows[e] = select(e < E, narrowed(target[e]), i32(e - E))
+    columns[e] = select(e < E, narrowed(source[e]), i32(e - E))
+    counts[e] = e >= E or target[e] != source[e]
+  }}
+}}""")
+
+_COUNT_CHANGES = compile("""
+kernel count_changes<I>(target: I[E], source: I[E], rows: i32[N], columns: i32[N]) -> (changes: i64[]) {
+  changes[] = sum((target[e] != rows[e]) | (source[e] != columns[e]) for e in 0..E)
+}""")
+
+
+class Edges(NamedTuple):
+    """A graph as a layer sees it. Its matrix has a row for each target and a column for each source.
+
+    If it is `looped`, a self loop for each vertex follows the edges. Self loops among the edges then do not
+    count. They keep their entries, so that no shape depends on data and nothing waits for the device.
+    """
+
+    edge_index: Tensor
+    targets: int
+    sources: int
+    looped: bool
+    targets_first: bool
+
+    def ends(self) -> tuple[Tensor, Tensor]:
+        """Each edge's target and source."""
+        first, second = self.edge_index[0], self.edge_index[1]
+        return (first, second) if self.targets_first else (second, first)
+
+    def loops(self) -> int:
+        count: int = torch.sym_min(self.targets, self.sources) if self.looped else 0
+        return count
+
+    def entries(self) -> int:
+        count: int = self.edge_index.shape[1] + self.loops()
+        return count
+
+
+class Graph(NamedTuple):
+    pattern: Pattern
+    counts: Tensor | None  # false at the self loops among the edges of a looped graph
+
+
+# Runs a kernel on a graph.
+Use = Callable[[Graph], Any]
+
+
+def _graph_of(edges: Edges, keeps_plans: bool) -> Graph:
+    rows, columns = edges.ends()
+    counts = None
+    if edges.looped or keeps_plans:
+        rows, columns, counts = _LIST_ENTRIES._run({"target": rows, "source": columns, "L": edges.loops()})
+    pattern = Pattern(rows, columns, (edges.targets, edges.sources), is_own=keeps_plans)
+    return Graph(pattern, counts if edges.looped else None)
+
+
+def _use_if_unchanged(graph: Graph, edges: Edges, use: Use) -> Any:
+    """Gives None if they have changed. A tensor's version does not tell of writes through NumPy or .data."""
+    target, source = edges.ends()
+    pattern = graph.pattern
+    changes = _COUNT_CHANGES._run(
+        {"target": target, "source": source, "rows": pattern._rows, "columns": pattern._columns}
+    )
+    if not changes.is_cuda:
+        return None if changes.item() else use(graph)
+    # The kernel is queued before the host waits for the count, so that the GPU has work meanwhile.
+    on_host = changes.to("cpu", non_blocking=True)
+    counted = torch.cuda.current_stream(changes.device).record_event()
+    result = use(graph)
+    counted.synchronize()
+    return None if on_host.item() else result
+
+
+class _Steps:
+    """Counts training steps: one starts with the first forward call after a backward pass."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._was_in_backward = False
+
+    def note_call(self) -> bool:
+        """Gives whether the call belongs to a backward pass, as one that a checkpoint repeats does too."""
+        in_backward = bool(torch._C._current_graph_task_id() != -1)
+        self.count += self._was_in_backward and not in_backward
+        self._was_in_backward = in_backward
+        return in_backward
+
+
+class _Sighting:
+    """What is known of the edges at one place in memory. It is forgotten when that memory is freed."""
+
+    def __init__(self, key: Hashable, storage: Any, version: int | None) -> None:
+        table = _sightings  # which outlives the module's names when Python exits
+        self._storage = weakref.ref(storage, lambda _: table.pop(key, None))
+        self.version = version
+        self.graph: Graph | None = None
+        self._calls, self._step = 0, _steps.count
+
+    def note_call(self) -> bool:
+        """Gives whether the graph stays. A mini-batch serves several layers, but not two steps in a row."""
+        came_back = self._step == _steps.count - 1
+        self._calls, self._step = self._calls + 1, _steps.count
+        return came_back or self._calls > _CALLS_WORTH_A_PLAN
+
+    def forget(self) -> None:
+        self.graph, self._calls, self._step = None, 0, _steps.count
+
+
+_steps = _Steps()
+_sightings: OrderedDict[Hashable, _Sighting] = OrderedDict()
+
+
+def _sighting_of(edges: Edges) -> _Sighting:
+    # Not by the tensor's identity: a view such as edge_index[:, :n] is a new object each time.
+    index = edges.edge_index
+    storage = index.untyped_storage()
+    key = (id(storage), index.storage_offset(), index.shape, index.stride(), index.dtype, *edges[1:])
+    version = None if index.is_inference() else index._version
+    sighting = _sightings.pop(key, None)
+    if sighting is None or sighting.version != version:
+        sighting = _Sighting(key, storage, version)
+    _sightings[key] = sighting
+    if len(_sightings) > _MOST_GRAPHS:
+        _sightings.popitem(last=False)
+    return sighting
+
+
+def with_graph(edges: Edges, use: Use) -> Any:
+    """Calls `use` with a graph that keeps its plans if these edges stay, else with one for a direct call."""
+    # A replay must read what the edges' memory holds then.
+    if edges.edge_index.is_cuda and torch.cuda.is_current_stream_capturing():
+        return use(_graph_of(edges, keeps_plans=False))
+    in_backward = _steps.note_call()
+    sighting = _sighting_of(edges)
+    if (graph := sighting.graph) is not None:
+        result = use(graph) if in_backward else _use_if_unchanged(graph, edges, use)
+        if result is not None:
+            return result
+        sighting.forget()
+    if not in_backward and sighting.note_call():
+        sighting.graph = graph = _graph_of(edges, keeps_plans=True)
+        return use(graph)
+    return use(_graph_of(edges, keeps_plans=False))

@@ -1,0 +1,140 @@
+"""The layers' kernels. A row of A is a target, T is the type of the gathered features, and S the result's.
+
+All are made on import, since torch.compile can only look one up. Code is generated at a kernel's first call.
+"""
+
+from itertools import product
+
+from .._kernel import compile
+from ._edge_kernel import EdgeKernel, over_edges
+
+_BOTH = (False, True)
+
+# Only an entry on the diagonal may not count, so no other loads its flag.
+_COUNTS = "i != j or counts[i, j]"
+
+
+def _neighbours(reduction: str) -> str:
+    return f"{reduction}(X[j, f] for j in A[i, :], empty = 0)"
+
+
+def _aggregate(reduction: str) -> EdgeKernel:
+    return over_edges(
+        compile(f"""
+kernel aggregate_{reduction}<T, S>(A: coo[M, K], X: T[K, F], bias: S[F]) -> (Y: S[M, F]) {{
+  Y[i, f] = bias[f] + {_neighbours(reduction)}
+}}""")
+    )
+
+
+def _gin(reduction: str) -> EdgeKernel:
+    return over_edges(
+        compile(f"""
+kernel gin_{reduction}<T, S>(A: coo[M, M], X: T[M, F], eps: S[1]) -> (Y: S[M, F]) {{
+  Y[i, f] = (1 + eps[0]) * X[i, f] + {_neighbours(reduction)}
+}}""")
+    )
+
+
+def _gcn(parameter: str, weight: str) -> EdgeKernel:
+    return over_edges(
+        compile(f"""
+kernel gcn<T, S>(A: coo[M, M], {parameter}X: T[M, F], bias: S[F]) -> (Y: S[M, F]) {{
+  let w[i, j] = {weight}
+  let degree[i] = sum(w[i, j] for j in A[i, :])
+  temp scale: S[M]
+  scale[i] = select(degree[i] == 0, 0, rsqrt(degree[i]))
+  Y[i, f] = bias[f] + sum(scale[i] * w[i, j] * scale[j] * X[j, f] for j in A[i, :])
+}}""")
+    )
+
+
+def _attention(
+    name: str,
+    parameters: list[str],
+    scoring: list[str],
+    looped: bool,
+    dropout: bool,
+    sums_edges: bool = False,
+    sources: str = "K",
+) -> EdgeKernel:
+    """A softmax of `raw`, which `scoring` defines, over each row; then the sum of X with those weights."""
+    parameters = [f"A: coo[M, {sources}]", f"X: T[{sources}, H, C]", *parameters]
+    score, share = "raw[i, j, h]", "weight[i, j, h] / total[i, h]"
+    if looped:
+        # As a term and not a filter, it leaves the gathers unconditional.
+        parameters.append("counts: bool like A")
+        score += f" + select({_COUNTS}, S(0), -inf)"
+    if dropout:
+        parameters += ["kept: bool[H] like A", "boost: S"]
+        share += " * select(kept[i, j, h], boost, 0)"
+    outputs = ["Y: S[M, H, C]"]
+    statements = [
+        *scoring,
+        f"let score[i, j, h] = {score}",
+        "let peak[i, h] = max(score[i, j, h] for j in A[i, :])",
+        "let weight[i, j, h] = exp(score[i, j, h] - peak[i, h])",
+        "let total[i, h] = sum(weight[i, j, h] for j in A[i, :])",
+        f"let share[i, j, h] = {share}",
+        "Y[i, h, c] = sum(share[i, j, h] * X[j, h, c] for j in A[i, :])",
+    ]
+    if sums_edges:
+        outputs.append("Z: S[M, H, D]")
+        statements.append("Z[i, h, d] = sum(share[i, j, h] * edge[i, j, d] for j in A[i, :])")
+    lines = [
+        "fn leaky(x, slope) = select(x > 0, x, slope * x)",
+        f"kernel {name}<T, S>({', '.join(parameters)}) -> ({', '.join(outputs)}) {{",
+        *(f"  {statement}" for statement in statements),
+        "}",
+    ]
+    return over_edges(compile("\n".join(lines)))
+
+
+def _gat(has_own_targets: bool, has_edges: bool, looped: bool, dropout: bool) -> EdgeKernel:
+    """Where the sources are the targets too, X gets both its gradients in one pass."""
+    parameters = ["to_target: S[H, C]", "to_source: S[H, C]", "slope: S"]
+    parameters += ["R: T[M, H, C]"] * has_own_targets + ["edge: S[H] like A"] * has_edges
+    targets, sources = ("R", "K") if has_own_targets else ("X", "M")
+    scoring = [
+        "temp left: S[M, H]",
+        f"temp right: S[{sources}, H]",
+        f"left[i, h] = {targets}[i, h, c] * to_target[h, c]",
+        "right[i, h] = X[i, h, c] * to_source[h, c]",
+        f"let raw[i, j, h] = leaky(left[i, h] + right[j, h]{' + edge[i, j, h]' * has_edges}, slope)",
+    ]
+    return _attention("gat", parameters, scoring, looped, dropout, sources=sources)
+
+
+def _gatv2(has_edges: bool, looped: bool, dropout: bool) -> EdgeKernel:
+    parameters = ["R: T[M, H, C]", "att: S[H, C]", "slope: S"] + ["edge: T[H, C] like A"] * has_edges
+    both = "X[j, h, c] + R[i, h, c]" + " + edge[i, j, h, c]" * has_edges
+    scoring = [f"let raw[i, j, h] = sum(att[h, c] * leaky({both}, slope) for c)"]
+    return _attention("gatv2", parameters, scoring, looped, dropout)
+
+
+def _transformer(has_edges: bool, dropout: bool) -> EdgeKernel:
+    """The edges' features are not projected. The caller projects the queries to meet them, and then Z."""
+    parameters = ["query: S[M, H, C]", "key: T[K, H, C]"]
+    parameters += ["edge_query: S[M, H, D]", "edge: S[D] like A"] * has_edges
+    dot = "sum(query[i, h, c] * key[j, h, c] for c)"
+    dot += " + sum(edge_query[i, h, d] * edge[i, j, d] for d)" * has_edges
+    scoring = [f"let raw[i, j, h] = ({dot}) / sqrt(S(C))"]
+    return _attention("transformer", parameters, scoring, False, dropout, sums_edges=has_edges)
+
+
+_REDUCTIONS = ("sum", "mean", "max", "min")
+AGGREGATE = {reduction: _aggregate(reduction) for reduction in _REDUCTIONS}
+GIN = {reduction: _gin(reduction) for reduction in _REDUCTIONS}
+WEIGHTED_SUM = over_edges(
+    compile("""
+kernel weighted_sum<T, S>(A: coo[M, K], weight: S like A, X: T[K, F], bias: S[F]) -> (Y: S[M, F]) {
+  Y[i, f] = bias[f] + sum(weight[i, j] * X[j, f] for j in A[i, :])
+}""")
+)
+GCN = _gcn("", "S(1)")
+LOOPED_GCN = _gcn("counts: bool like A, ", f"select({_COUNTS}, S(1), 0)")
+WEIGHTED_GCN = _gcn("weight: S like A, ", "weight[i, j]")
+# By their makers' arguments.
+GAT = {options: _gat(*options) for options in product(_BOTH, _BOTH, _BOTH, _BOTH)}
+GATV2 = {options: _gatv2(*options) for options in product(_BOTH, _BOTH, _BOTH)}
+TRANSFORMER = {options: _transformer(*options) for options in product(_BOTH, _BOTH)}

@@ -1,0 +1,496 @@
+"""sparloom.pyg's layers give PyG's outputs and gradients. These tests skip without PyG."""
+
+import copy
+import gc
+import io
+import subprocess
+import sys
+import warnings
+import weakref
+
+import pytest
+
+import sparloom
+
+torch = pytest.importorskip("torch")
+geometric = pytest.importorskip("torch_geometric")
+pytestmark = pytest.mark.filterwarnings(
+    "error::sparloom.KernelWarning", "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:Sparse"
+)
+
+from sparloom import pyg  # noqa: E402
+
+VERTICES, EDGES, WIDTH, EDGE_WIDTH = 23, 90, 6, 3
+ATTENTION = ["GATConv", "GATv2Conv", "TransformerConv"]
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def edges(device, sources=VERTICES, targets=VERTICES, count=EDGES):
+    """Unsorted, with repeats and self loops, one of them twice. The last two vertices are isolated."""
+    index = torch.stack([torch.randint(sources - 2, (count,)), torch.randint(targets - 2, (count,))])
+    if count:
+        index[:, :5] = torch.tensor([[1, 4, 4, 2, 1], [1, 7, 7, 2, 1]])
+    return index.to(device)
+
+
+def floats(device, *shape, dtype=torch.float64):
+    return torch.randn(*shape, dtype=dtype).to(device).requires_grad_()
+
+
+def layers(name, device, inputs=WIDTH, outputs=4, dtype=torch.float64, **options):
+    """PyG's and ours, with the same random parameters."""
+
+    def make(package):
+        sizes = [torch.nn.Linear(inputs, outputs)] if name == "GINConv" else [inputs, outputs]
+        return getattr(package, name)(*sizes, **options).to(device, dtype)
+
+    theirs, ours = make(geometric.nn), make(pyg)
+    for parameter in theirs.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    ours.load_state_dict(theirs.state_dict())
+    return theirs, ours
+
+
+def step(layer, *arguments, **named):
+    """The output, and the gradients of the inputs and the parameters."""
+    torch.manual_seed(1)
+    out = layer(*arguments, **named)
+    given = torch.utils._pytree.tree_leaves([arguments, named])
+    learned = [each for each in [*given, *layer.parameters()] if getattr(each, "requires_grad", False)]
+    slope = torch.arange(out.numel(), device=out.device).sin().view(out.shape).to(out.dtype)
+    return out, torch.autograd.grad(out, learned, slope, materialize_grads=True)
+
+
+def assert_same(theirs, ours, *arguments, steps=1, tolerance=1e-9, **named):
+    want = step(theirs, *arguments, **named)
+    for _ in range(steps):
+        torch.testing.assert_close(step(ours, *arguments, **named), want, rtol=tolerance, atol=tolerance)
+
+
+def case(name, *uses, **options):
+    words = [name, *uses, *(f"{option}={value}" for option, value in options.items())]
+    return pytest.param(name, uses, options, id="-".join(words))
+
+
+CASES = [
+    case("GCNConv"),
+    case("GCNConv", outputs=9, bias=False),
+    case("GCNConv", improved=True, flow="target_to_source"),
+    case("GCNConv", add_self_loops=False),
+    case("GCNConv", normalize=False),
+    case("GCNConv", "weights"),
+    case("GCNConv", "weights", improved=True, outputs=9, flow="target_to_source"),
+    case("GCNConv", "weights", add_self_loops=False),
+    case("GCNConv", "weights", normalize=False),
+    case("GCNConv", cached=True),
+    case("SAGEConv"),
+    case("SAGEConv", outputs=9, normalize=True, project=True),
+    case("SAGEConv", aggr="sum", root_weight=False, bias=False),
+    case("SAGEConv", aggr="max"),
+    case("SAGEConv", aggr="min", project=True, flow="target_to_source"),
+    case("SAGEConv", "fewer targets", inputs=(WIDTH, WIDTH)),
+    case("SAGEConv", "more targets"),
+    case("SAGEConv", "featureless targets"),
+    case("GINConv", eps=0.3, train_eps=True),
+    case("GINConv", aggr="max", flow="target_to_source"),
+    case("GINConv", "fewer targets", train_eps=True),
+    case("GINConv", "featureless targets", aggr="mean"),
+    case("GATConv", heads=3),
+    case("GATConv", heads=3, concat=False, residual=True, negative_slope=1.5, flow="target_to_source"),
+    case("GATConv", heads=3, add_self_loops=False, bias=False),
+    case("GATConv", "features", heads=3, edge_dim=EDGE_WIDTH),
+    case("GATConv", "features", heads=3, edge_dim=EDGE_WIDTH, fill_value="max", flow="target_to_source"),
+    case("GATConv", "weights", heads=3, edge_dim=1, fill_value=0.5),
+    case("GATConv", "features", heads=3),
+    case("GATConv", heads=3, inputs=(WIDTH, WIDTH), flow="target_to_source"),
+    case("GATConv", "fewer targets", "features", heads=3, edge_dim=EDGE_WIDTH, inputs=(WIDTH, WIDTH)),
+    case("GATConv", "more targets", heads=3, residual=True),
+    case("GATConv", "featureless targets", heads=3),
+    case("GATv2Conv", heads=3),
+    case("GATv2Conv", heads=3, share_weights=True, concat=False, residual=True),
+    case("GATv2Conv", heads=3, add_self_loops=False, flow="target_to_source"),
+    case("GATv2Conv", "features", heads=3, edge_dim=EDGE_WIDTH),
+    case("GATv2Conv", "fewer targets", heads=3, share_weights=True),
+    case("TransformerConv", heads=3),
+    case("TransformerConv", heads=3, concat=False, beta=True, flow="target_to_source"),
+    case("TransformerConv", "features", heads=3, edge_dim=EDGE_WIDTH),
+    case("TransformerConv", "more targets", heads=3, root_weight=False, bias=False),
+]
+TARGETS = {"fewer targets": 11, "more targets": 31, "featureless targets": 11}
+
+
+def arguments_for(uses, device, count=EDGES, dtype=torch.float64):
+    x, targets, named = floats(device, VERTICES, WIDTH, dtype=dtype), VERTICES, {}
+    if kind := next((use for use in uses if use in TARGETS), None):
+        targets = TARGETS[kind]
+        x = (x, floats(device, targets, WIDTH, dtype=dtype))
+    if kind == "featureless targets":
+        x, named = (x[0], None), {"size": (VERTICES, targets)}
+    arguments = [x, edges(device, VERTICES, targets, count)]
+    if "weights" in uses:
+        weights = torch.rand(count, dtype=dtype) + 0.1
+        weights[4:5] = weights[:1]  # On a GPU, either weight of a repeated self loop may win.
+        arguments.append(weights.to(device).requires_grad_())
+    if "features" in uses:
+        arguments.append(floats(device, count, EDGE_WIDTH, dtype=dtype))
+    return arguments, named
+
+
+@pytest.mark.parametrize(("name", "uses", "options"), CASES)
+def test_outputs_and_gradients_direct_and_then_planned(name, uses, options, device):
+    arguments, named = arguments_for(uses, device)
+    assert_same(*layers(name, device, **options), *arguments, steps=3, **named)
+
+
+@pytest.mark.parametrize("name", pyg.__all__)
+def test_single_precision_with_32_bit_indices_in_any_layout(name, device):
+    theirs, ours = layers(name, device, dtype=torch.float32)
+    x, index = floats(device, WIDTH, VERTICES, dtype=torch.float32).t(), edges(device)
+    want = step(theirs, x, index)
+    torch.testing.assert_close(step(ours, x, index.t().int().contiguous().t()), want, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(step(ours, x, geometric.EdgeIndex(index)), want, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", pyg.__all__)
+def test_a_graph_with_no_edges_or_no_vertices(name, device):
+    theirs, ours = layers(name, device)
+    assert_same(theirs, ours, floats(device, VERTICES, WIDTH), edges(device, count=0), steps=3)
+    assert_same(theirs, ours, floats(device, 0, WIDTH), edges(device, count=0))
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+@pytest.mark.parametrize("uses", [(), ("features",)], ids=["plain", "features"])
+def test_attention_dropout(name, uses, device, monkeypatch):
+    def dropout(weights, p, training):
+        kept = torch.empty_like(weights, dtype=torch.bool).bernoulli_(1 - p)
+        return weights * kept / (1 - p) if training else weights
+
+    if device == "cuda":  # where PyTorch's own draws other numbers from the same seed
+        monkeypatch.setattr(torch.nn.functional, "dropout", dropout)
+    theirs, ours = layers(name, device, heads=3, dropout=0.4, edge_dim=EDGE_WIDTH if uses else None)
+    arguments, _ = arguments_for(uses, device)
+    arguments[1][0] += arguments[1][0] == arguments[1][1]  # A self loop would have a draw that PyG's lacks.
+    assert_same(theirs, ours, *arguments)
+    dropped = ours(*arguments)
+    assert_same(theirs.eval(), ours.eval(), *arguments)
+    assert not torch.allclose(dropped, ours(*arguments))
+
+
+@pytest.mark.parametrize("name", pyg.__all__)
+def test_autocast_gives_pygs_type(name, device):
+    theirs, ours = layers(name, device, dtype=torch.float32)
+    arguments, _ = arguments_for((), device, dtype=torch.float32)
+    out, gradients = step(theirs, *arguments)
+    with torch.autocast(device, torch.bfloat16):
+        assert ours(*arguments).dtype == theirs(*arguments).dtype
+        got = step(ours, *arguments)
+    for one, right in [(got[0], out), (got[1][0], gradients[0])]:
+        assert (one - right).norm() < 0.05 * right.norm()
+
+
+def test_the_gradient_of_a_gradient(device):
+    (x, index), _ = arguments_for((), device)
+
+    def second(layer):
+        (slope,) = torch.autograd.grad(layer(x, index).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), [x, *layer.parameters()])
+
+    for name in "GCNConv", "GATConv":
+        torch.testing.assert_close(*map(second, layers(name, device)))
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv"])
+def test_lazy_sizes(name, device):
+    arguments, _ = arguments_for((), device)
+    theirs, ours = layers(name, device)[0], getattr(pyg, name)(-1, 4).to(device, torch.float64)
+    ours(*arguments)
+    theirs.load_state_dict(ours.state_dict())
+    assert_same(theirs, ours, *arguments)
+
+
+def test_a_cached_gcn_keeps_its_first_graph_until_it_is_reset(device):
+    theirs, ours = layers("GCNConv", device, cached=True)
+    x = floats(device, VERTICES, WIDTH)
+    for _ in range(2):
+        assert_same(theirs, ours, x, edges(device))
+    theirs.reset_parameters(), ours.reset_parameters()
+    ours.load_state_dict(theirs.state_dict())
+    assert_same(theirs, ours, x, edges(device))
+
+
+@pytest.mark.parametrize("name", pyg.__all__)
+def test_nothing_is_kept_for_each_edge_and_channel(name, device):
+    options = {"heads": 3, "edge_dim": EDGE_WIDTH, "dropout": 0.5} if name in ATTENTION else {}
+    arguments, _ = arguments_for(["features"] * bool(options), device)
+
+    def largest_kept(layer):
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()) or x, lambda x: x):
+            layer(*arguments)
+        return max(sizes)
+
+    assert largest_kept(layers(name, device, **options)[1]) < EDGES * 4
+
+
+@pytest.mark.parametrize("vertex", [-1, VERTICES, 2**32 + 1])
+@pytest.mark.parametrize("end", [0, 1])
+def test_a_vertex_out_of_range_is_an_error(vertex, end):
+    (x, index), _ = arguments_for((), "cpu")
+    wrong = index.clone()
+    wrong[end, 7] = vertex
+    for name in "SAGEConv", "GCNConv", "GATConv":
+        theirs, ours = layers(name, "cpu")
+        with pytest.raises(IndexError, match="edge_index"):
+            ours(x, wrong)
+        assert_same(theirs, ours, x, index)
+
+
+def test_deterministic_algorithms(device):
+    theirs, ours = layers("GATConv", device, heads=3)
+    arguments, _ = arguments_for((), device)
+    want = step(theirs, *arguments)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        first, second = (step(ours, arguments[0], arguments[1].clone()) for _ in range(2))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, want)
+
+
+def test_importing_sparloom_alone_imports_no_pytorch():
+    subprocess.run(
+        [sys.executable, "-c", "import sys, sparloom; assert 'torch' not in sys.modules"], check=True
+    )
+
+
+# What has no fused kernel
+
+
+def with_hook(layer):
+    layer.register_message_forward_hook(lambda module, inputs, messages: 2 * messages)
+
+
+def with_mask(layer):
+    mask = torch.linspace(-1, 1, EDGES, device=layer.lin_l.weight.device)
+    geometric.explain.algorithm.utils.set_masks(layer, mask, edges(mask.device))
+
+
+def as_matrix(x, index):
+    return x, geometric.utils.to_torch_csr_tensor(index, x.new_ones(EDGES).detach(), size=VERTICES)
+
+
+FALLBACKS = {
+    "aggr=\\['mean', 'std'\\]": ("SAGEConv", {"aggr": ["mean", "std"]}, None, None),
+    "aggr=max": ("GATConv", {"aggr": "max"}, None, None),
+    "a hook": ("GINConv", {}, with_hook, None),
+    "explaining": ("SAGEConv", {}, with_mask, None),
+    "a sparse matrix": ("GCNConv", {}, None, as_matrix),
+    "features other than": ("GCNConv", {}, None, lambda x, index: (torch.stack([x, -x]), index)),
+}
+
+
+@pytest.mark.parametrize("words", FALLBACKS)
+def test_pygs_code_runs_with_one_warning(words, device):
+    name, options, prepare, convert = FALLBACKS[words]
+    both = layers(name, device, **options)
+    for layer in both if prepare else ():
+        prepare(layer)
+    arguments, _ = arguments_for((), device)
+    with pytest.warns(sparloom.KernelWarning, match=f"{name} has no fused kernel for {words}") as caught:
+        assert_same(*both, *(convert(*arguments) if convert else arguments), steps=2)
+    assert [each.category for each in caught].count(sparloom.KernelWarning) == 1
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+def test_attention_weights_come_from_pyg(name, device):
+    arguments, _ = arguments_for((), device)
+    with pytest.warns(sparloom.KernelWarning, match="return_attention_weights"):
+        results = [layer(*arguments, return_attention_weights=True) for layer in layers(name, device)]
+    torch.testing.assert_close(*results)
+
+
+def test_a_subclass_keeps_its_own_message(device):
+    class Doubled(pyg.SAGEConv):
+        def message(self, x_j, x_i):
+            return 2 * x_j + 0 * x_i
+
+    (x, index), _ = arguments_for((), device)
+    theirs, ours = layers("SAGEConv", device)[0], Doubled(WIDTH, 4).to(device, torch.float64)
+    ours.load_state_dict(theirs.state_dict())
+    with pytest.warns(sparloom.KernelWarning, match="subclass's message"):
+        torch.testing.assert_close(ours(x, index), theirs((2 * x, x), index))
+
+
+def test_torch_func_runs_pygs_code(device):
+    (x, index), _ = arguments_for((), device)
+    with pytest.warns(sparloom.KernelWarning, match="torch.func"):
+        slopes = [torch.func.grad(lambda x, f=f: f(x, index).sum())(x) for f in layers("GATConv", device)]
+    torch.testing.assert_close(*slopes)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("SAGEConv", lambda x, index: (x, index.double())),
+        ("SAGEConv", lambda x, index: (x, index.t())),
+        ("SAGEConv", lambda x, index: (x, index, (VERTICES + 1, VERTICES))),
+        ("GCNConv", lambda x, index: ((x, x), index)),
+        ("GCNConv", lambda x, index: (x, index, torch.ones(EDGES - 1))),
+        ("GATv2Conv", lambda x, index: ((x, None), index)),
+    ],
+)
+def test_what_pyg_refuses_gets_pygs_error(name, change):
+    arguments = change(*arguments_for((), "cpu")[0])
+    errors = []
+    for layer in layers(name, "cpu"):
+        with pytest.raises((ValueError, IndexError, AssertionError)) as caught:
+            layer(*arguments)
+        errors.append(repr(caught.value))
+    assert errors[0] == errors[1]
+
+
+# Graphs that stay, change and go
+
+
+class Network(torch.nn.Module):
+    def __init__(self, package, names=("GCNConv", "SAGEConv", "SAGEConv", "GATConv")):
+        super().__init__()
+        self.layers = torch.nn.ModuleList(getattr(package, name)(WIDTH, WIDTH) for name in names)
+
+    def forward(self, x, edge_index):
+        for layer in self.layers:
+            x = layer(x, edge_index).tanh()
+        return x
+
+
+def networks(device, *names):
+    theirs, ours = (Network(package, *names).to(device, torch.float64) for package in (geometric.nn, pyg))
+    ours.load_state_dict(theirs.state_dict())
+    return theirs, ours
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """A weak reference to each plan that has been made."""
+    made, make = [], sparloom.Plan._make
+    monkeypatch.setattr(
+        sparloom.Plan, "_make", lambda self, *all: made.append(weakref.ref(self)) or make(self, *all)
+    )
+    return made
+
+
+def test_a_graph_that_stays_is_planned_once_and_its_plans_go_with_it(device, plans):
+    both, x, index = networks(device), floats(device, VERTICES, WIDTH), edges(device)
+    assert_same(*both, x, index, steps=3)
+    assert (count := len(plans)) > 0
+    assert_same(*both, x, index[:, :], steps=3)
+    assert len(plans) == count
+    del index
+    gc.collect()
+    assert [plan() for plan in plans] == [None] * count
+
+
+def test_mini_batches_get_no_plans(device, plans):
+    both, x = networks(device), floats(device, VERTICES, WIDTH)
+    waiting, refilled = [edges(device) for _ in range(2)], edges(device)
+    for _ in range(3):
+        for index in [*waiting, edges(device), refilled.copy_(edges(device))]:
+            assert_same(*both, x, index)
+    assert plans == []
+
+
+WRITES = {
+    "copy_": lambda index, new: index.copy_(new),
+    "one element": lambda index, new: index[1, 9:10].add_(1),
+    "data": lambda index, new: index.data.copy_(new),
+    "DLPack": lambda index, new: torch.from_dlpack(index)[0, 9:10].add_(1),
+}
+
+
+@pytest.mark.parametrize("way", WRITES)
+def test_a_graph_that_is_changed_in_place_is_noticed(way, device, plans):
+    both, x, index = networks(device), floats(device, VERTICES, WIDTH), edges(device)
+    assert_same(*both, x, index, steps=3)
+    assert (count := len(plans)) > 0
+    WRITES[way](index, edges(device))
+    assert_same(*both, x, index, steps=3)
+    assert len(plans) == 2 * count
+
+
+def test_inference_plans_after_many_calls_and_notices_a_change(device, plans):
+    theirs, ours = layers("SAGEConv", device)
+    with torch.inference_mode():
+        x, index = floats(device, VERTICES, WIDTH), edges(device)
+        for _ in range(40):
+            ours(x, index)
+        assert len(plans) == 1
+        index.copy_(edges(device))
+        torch.testing.assert_close(ours(x, index), theirs(x, index))
+
+
+def test_a_captured_call_reads_the_edges_of_each_replay():
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    (theirs, ours), x, index = networks("cuda"), floats("cuda", VERTICES, WIDTH), edges("cuda")
+    with torch.no_grad():
+        for _ in range(40):
+            ours(x, index)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            out = ours(x, index)
+        index.copy_(edges("cuda"))
+        graph.replay()
+        torch.testing.assert_close(out, theirs(x, index))
+
+
+# Whole models
+
+
+def test_a_model_is_copied_and_saved_without_its_graph(device):
+    (theirs, ours), x, index = networks(device), floats(device, VERTICES, WIDTH), edges(device)
+
+    def saved():
+        torch.save(ours, file := io.BytesIO())
+        return file.getvalue()
+
+    before = saved()
+    assert_same(theirs, ours, x, index, steps=3)
+    assert len(saved()) == len(before)
+    for again in copy.deepcopy(ours), torch.load(io.BytesIO(before), weights_only=False):
+        assert isinstance(again.layers[0], pyg.GCNConv)
+        assert_same(theirs, again, x, index)
+
+
+def test_torch_compile_makes_one_graph_that_gets_plans_and_takes_other_sizes(device, plans):
+    torch.compiler.reset()
+    theirs, ours = networks(device, ["GCNConv", "SAGEConv", *ATTENTION])
+    ours.compile(backend="aot_eager", fullgraph=True, dynamic=True)
+    assert_same(theirs, ours, floats(device, VERTICES, WIDTH), edges(device), steps=3)
+    assert plans
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same(theirs, ours, floats(device, 40, WIDTH), edges(device, 40, 40, 70))
+
+
+def test_torch_export(device):
+    (theirs, ours), x = networks(device), floats(device, VERTICES, WIDTH)
+    exported, index = torch.export.export(ours, (x, edges(device))).module(), edges(device)
+    torch.testing.assert_close(exported(x, index), theirs(x, index))
+
+
+def test_to_hetero(device):
+    x = {"user": floats(device, VERTICES, WIDTH), "film": floats(device, 11, WIDTH)}
+    index = edges(device, VERTICES, 11)
+    indices = {("user", "saw", "film"): index, ("film", "seen", "user"): index.flip(0)}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        theirs, ours = (
+            geometric.nn.to_hetero(network, (list(x), list(indices)))
+            for network in networks(device, ["SAGEConv", "TransformerConv"])
+        )
+    ours.load_state_dict(theirs.state_dict())
+    assert any(isinstance(module, pyg.SAGEConv) for module in ours.modules())
+    torch.testing.assert_close(ours(x, indices), theirs(x, indices))
