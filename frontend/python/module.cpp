@@ -214,6 +214,10 @@ NB_MODULE(_native, module) {         // NOLINT(bugprone-*,performance-*)
   nb::class_<Program>(module, "Program")
       .def("compile", compile_for)
       .def("gradient_texts", gradient_texts)
+      .def("checked_tree",
+           [](const Program& program, const NamedTypes& types) {
+             return tools::checked_tree(program, types_from(types));
+           })
       .def("with_edge_lists", tools::with_edge_lists)
       .def("source", [](const Program& program) {
         const auto [text, file_name] = tools::source_of(program);

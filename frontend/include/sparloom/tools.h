@@ -120,6 +120,12 @@ SPARLOOM_API std::vector<std::pair<std::string, int64_t>> sizes_of(const Plan& p
 SPARLOOM_API std::vector<std::vector<std::string>> declared_extents(const Kernel& kernel,
                                                                     std::string_view parameter);
 
+// The checked kernel as JSON: its parameters, its sizes and its body, with `let` functions inlined and every
+// cast written out. Each node has a "kind", which is "unknown" for one that this does not describe. A
+// variable or a tensor is "name#number". Type parameters that `types` leaves out are typical.
+SPARLOOM_API std::string checked_tree(const Program& program,
+                                      const std::vector<std::pair<std::string, Type>>& types = {});
+
 // "; did you mean 'x'?" for the candidate nearest to `name`, or nothing if none is near.
 SPARLOOM_API std::string did_you_mean(std::string_view name, const std::vector<std::string>& candidates);
 
