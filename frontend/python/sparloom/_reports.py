@@ -8,7 +8,7 @@ from typing import Literal
 from . import _native
 
 # torch.compile puts frames of its own between a caller and this package.
-_NOT_THE_CALLER = ("sparloom._", "torch._dynamo.")
+_NOT_THE_CALLER = ("sparloom._", "sparloom.distributed.", "torch._dynamo.")
 
 
 class KernelWarning(UserWarning):

@@ -1,0 +1,250 @@
+"""One call and its backward pass. Each exchanges rows once, while the inner part runs."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _sparse
+from .._plan import Plan
+from .._pytorch import dtype_of
+from .._reports import error
+from ._local import LocalKernel
+from ._matrix import Matrix
+from ._parts import Part, Selection
+from ._ranks import Transfer, in_flight
+from ._writer import Operand, Share
+
+_MOST_PLANS = 64
+Tensors = dict[str, Any]
+
+
+class Term(NamedTuple):
+    """What some of this rank's places of an input add to its gradient."""
+
+    operand: Operand
+    places: Selection | None  # None for all
+    values: Any
+
+
+class Call:
+    """It holds no tensor once the forward pass is over, since autograd decides how long those live."""
+
+    def __init__(
+        self,
+        local: LocalKernel,
+        matrix: Matrix,
+        tensors: Tensors,
+        numbers: dict[str, Any],
+        sums_gradients: bool,
+    ) -> None:
+        self._local, self._matrix, self._numbers = local, matrix, numbers
+        self._sums_gradients = sums_gradients
+        self._parts = matrix._parts(local.is_additive)
+        self._learned = [
+            each for each in local.inputs if torch.is_grad_enabled() and tensors[each.source].requires_grad
+        ]
+        self._learned_names = tuple(each.name for each in self._learned)
+        self._plans: dict[Part, Plan] = {}
+        self._kept_names: list[tuple[Part, str]] = []
+        self._halos = {
+            each.name: matrix._halo_route.homeward(
+                matrix._wanted.take(tensors[each.source].detach(), each.axis).movedim(each.axis, 0)
+            )
+            for each in local.inputs
+            if each.share is Share.COLUMNS
+        }
+        self._output_shapes = self._shapes_of_outputs(tensors)
+        self._title = f"call {matrix._calls + 1} on matrix {matrix._label}, of '{local.name}'"
+
+    def terms(self, tensors: Tensors) -> list[str]:
+        """All that must be the same on every rank."""
+        terms = [f"{self._title} ({self._local.digest})"]
+        for each in self._local.inputs:
+            extents = [str(extent) for extent in tensors[each.source].shape]
+            if each.share is not Share.WHOLE:
+                extents[each.axis] = ":"
+            terms.append(f"{'learned ' * (each in self._learned)}{each.source}[{', '.join(extents)}]")
+        terms += [f"{name}={number}" for name, number in sorted(self._numbers.items())]
+        return terms if self._sums_gradients else [*terms, "sum_gradients=False"]
+
+    def _shapes_of_outputs(self, tensors: Tensors) -> list[list[int]]:
+        held = self._matrix._held
+        whole = _sparse.Matrix(
+            _sparse.COO, len(held.own_rows), len(held.own_columns), None, held.columns, None
+        )
+        inputs = {each.name: tensors[each.source] for each in self._local.inputs}
+        outputs = self._local.kernel._describe_outputs({self._local.matrix: whole, **inputs, **self._numbers})
+        return [shape for _, shape in outputs]
+
+    # ---- Forward
+
+    def forward(self, tensors: Tensors) -> tuple[list[Any], list[Any]]:
+        """The outputs, and what the backward pass must be given."""
+        matrix, (inner, outer, _) = self._matrix, self._parts
+        halos, self._halos = self._halos, {}
+        matrix._calls += 1
+        with matrix._ranks.agreement():
+            with in_flight(list(halos.values())):
+                outputs = [
+                    torch.empty(shape, dtype=dtype_of(each.type), device=matrix.device)
+                    for each, shape in zip(self._local.outputs, self._output_shapes, strict=True)
+                ]
+                kept = self._run(inner, tensors, {}, outputs)
+            kept += self._run(outer, tensors, halos, outputs)
+        return outputs, kept
+
+    def _run(self, part: Part, tensors: Tensors, halos: dict[str, Transfer], outputs: list[Any]) -> list[Any]:
+        if not part.matrix.rows:
+            return []
+        local = self._local
+        inputs = {each.name: _input_of(part, each, tensors[each.source], halos) for each in local.inputs}
+        plan = self._plans[part] = self._plan_for(part, inputs)
+        training = plan._training(self._learned_names) if self._learned else None
+        adds = self._parts.share_rows and part is self._parts.outer
+        in_place = {}
+        for each, output in zip(local.outputs, outputs, strict=True):
+            places = part.own[each.share]
+            if (
+                places.is_run
+                and not adds
+                and (view := places.take(output.detach(), each.axis)).is_contiguous()
+            ):
+                in_place[each.name] = view
+        runner = training.forward if training else plan
+        results = _as_list(runner._run({**inputs, **self._constants(part), **in_place}))
+        for each, output, result in zip(local.outputs, outputs, results, strict=False):
+            places = part.own[each.share]
+            if each.name not in in_place:
+                (places.add if adds and each.share is Share.ROWS else places.put)(output, each.axis, result)
+        if training is None:
+            return []
+        kept = inputs | {name: results[place] for name, place in training.saved.items()}
+        for name in kept.keys() & training.unread:  # only its shape is needed, and a halo may be large
+            kept[name] = kept[name].new_empty_strided(kept[name].shape, (0,) * kept[name].dim())
+        self._kept_names += [(part, name) for name in kept]
+        return list(kept.values())
+
+    def _constants(self, part: Part) -> dict[str, Any]:
+        return self._numbers | {name: part.ids[share] for share, name in self._local.ids.items()}
+
+    def _plan_for(self, part: Part, inputs: Tensors) -> Plan:
+        local, plans = self._local, self._matrix._plans
+        sizes = {name: number for name, number in self._numbers.items() if name in local.other_sizes}
+        key = (local, part, *(each.shape for each in inputs.values()), *sorted(sizes.items()))
+        if key not in plans:
+            # Made at its first use, so that training makes only the plans that it runs.
+            plans[key] = Plan.__new__(Plan)._unmade(local.kernel, {local.matrix: part.matrix}, sizes, [], [])
+        plans.move_to_end(key)
+        if len(plans) > _MOST_PLANS:
+            plans.popitem(last=False)
+        return plans[key]
+
+    # ---- Backward
+
+    def backward(self, context: Any, slopes: list[Any]) -> Tensors:
+        """The outer part goes first, so that the halo's gradients travel while the inner part runs."""
+        matrix, (inner, outer, _) = self._matrix, self._parts
+        with matrix._ranks.agreement() as agreed:
+            agreed.append(f"the backward pass of {self._title}")
+            if torch.is_grad_enabled():
+                raise error("argument", "a distributed call's gradient cannot be differentiated again")
+            saved, count = context.saved_tensors, len(self._local.sources)
+            tensors = dict(zip(self._local.sources, saved, strict=False))
+            kept = dict(zip(self._kept_names, saved[count:], strict=True))
+            terms, halos = self._terms_of(outer, kept, slopes)
+            transfers = {
+                each: matrix._halo_route.outward(
+                    halos.get(each, tensors[each.source].narrow(each.axis, 0, 0)).movedim(each.axis, 0)
+                )
+                for each in self._learned
+                if each.share is Share.COLUMNS
+            }
+        with matrix._ranks.agreement():
+            with in_flight(list(transfers.values())):
+                terms = self._terms_of(inner, kept, slopes)[0] + terms
+            terms += [
+                Term(each, matrix._wanted, transfer.received.movedim(0, each.axis))
+                for each, transfer in transfers.items()
+            ]
+            gradients = {
+                source: _total(tensors[source], [term for term in terms if term.operand.source == source])
+                for source in dict.fromkeys(each.source for each in self._learned)
+            }
+        for each in self._learned:
+            if each.share is Share.WHOLE and self._sums_gradients:
+                matrix._ranks.reduce(gradients[each.source])
+        return gradients
+
+    def _terms_of(
+        self, part: Part, kept: dict[tuple[Part, str], Any], slopes: list[Any]
+    ) -> tuple[list[Term], dict[Operand, Any]]:
+        """What the part gives this rank's inputs, and what it gives the halo."""
+        if not part.matrix.rows:
+            return [], {}
+        training = self._plans[part]._training(self._learned_names)
+        arguments = {name: tensor for (owner, name), tensor in kept.items() if owner is part}
+        floats = [pair for pair in zip(self._local.outputs, slopes, strict=True) if "f" in pair[0].type]
+        for name, (each, slope) in zip(training.slopes, floats, strict=True):
+            arguments[name] = part.own[each.share].take(slope, each.axis).contiguous()
+        results = _as_list(training.backward._run(arguments | self._constants(part)))
+        terms, halos = [], {}
+        for each, gradient in zip(self._learned, results, strict=True):
+            if each.share is Share.COLUMNS and part.halo_places:
+                halos[each] = part.halo_places.take(gradient, each.axis)
+                gradient = part.own_places.take(gradient, each.axis)
+            terms.append(Term(each, part.own.get(each.share), gradient))
+        return terms, halos
+
+
+def _as_list(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+def _input_of(part: Part, operand: Operand, tensor: Any, halos: dict[str, Transfer]) -> Any:
+    tensor, axis = tensor.detach(), operand.axis
+    own = tensor if operand.share is Share.WHOLE else part.own[operand.share].take(tensor, axis)
+    if operand.share is not Share.COLUMNS or not part.halo_places:
+        return own.contiguous()
+    halo = halos[operand.name].received.movedim(0, axis)
+    if not part.own_places.count and part.halo_places.is_run:
+        return halo.contiguous()
+    joined = own.new_empty([part.matrix.columns if at == axis else n for at, n in enumerate(own.shape)])
+    part.own_places.put(joined, axis, own)
+    part.halo_places.put(joined, axis, halo)
+    return joined
+
+
+def _total(tensor: Any, terms: list[Term]) -> Any:
+    """A term that covers the whole tensor in order takes the others, which saves two passes over it."""
+    covers = (
+        term
+        for term in terms
+        if term.values.shape == tensor.shape and (not term.places or term.places.is_run)
+    )
+    first = next(covers, None)
+    total = first.values.contiguous() if first else tensor.new_zeros(tensor.shape)
+    for term in terms:
+        if term is first:
+            continue
+        if term.places:
+            term.places.add(total, term.operand.axis, term.values)
+        else:
+            total.add_(term.values)
+    return total
+
+
+class Recorded(torch.autograd.Function):  # type: ignore[misc]
+    """One node for the whole call, so that every rank's backward pass holds the same collectives."""
+
+    @staticmethod
+    def forward(context: Any, call: Call, names: list[str], *tensors: Any) -> Any:
+        outputs, kept = call.forward(dict(zip(names, tensors, strict=True)))
+        # The inputs too, so that a checkpoint is run again even on a rank that has no rows.
+        context.save_for_backward(*tensors, *kept)
+        context.call, context.names = call, names
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(context: Any, *slopes: Any) -> Any:
+        gradients = context.call.backward(context, list(slopes))
+        return None, None, *map(gradients.get, context.names)

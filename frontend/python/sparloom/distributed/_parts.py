@@ -1,0 +1,118 @@
+"""A rank's work as two small matrices: one that needs nothing from other ranks, and the rest.
+
+Neither has a row that is not real. An emptied row could fault, or put NaN into a weight's gradient.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _sparse
+from ._writer import Share
+
+# A run of rows is used in place, and scattered ones are copied. So a few may as well wait for the exchange.
+_SHARE_WORTH_A_RUN = 0.9
+_CSR = 0
+
+
+class Selection:
+    """Some places along an axis."""
+
+    def __init__(self, places: Any) -> None:
+        self.count = len(places)
+        self.is_run = bool((places.diff() == 1).all())
+        self._first = int(places[0]) if self.count else 0
+        self._places = None if self.is_run else places
+
+    def take(self, tensor: Any, axis: int) -> Any:
+        """A view, if it is a run."""
+        if self.is_run:
+            return tensor.narrow(axis, self._first, self.count)
+        return tensor.index_select(axis, self._places)
+
+    def put(self, tensor: Any, axis: int, values: Any) -> None:
+        if self.is_run:
+            self.take(tensor, axis).copy_(values)
+        else:
+            _signed(tensor).index_copy_(axis, self._places, _signed(values))
+
+    def add(self, tensor: Any, axis: int, values: Any) -> None:
+        if self.is_run:
+            self.take(tensor, axis).add_(values)
+        else:
+            tensor.index_add_(axis, self._places, values)
+
+
+def _signed(tensor: Any) -> Any:
+    """PyTorch cannot scatter the wider unsigned types."""
+    return tensor if tensor.is_signed() else tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+
+
+def _places(mask: Any) -> Any:
+    return mask.nonzero()[:, 0]
+
+
+class Held(NamedTuple):
+    """A rank's rows. Rows, columns and the halo are numbered as in the whole matrix."""
+
+    own_rows: Any
+    own_columns: Any
+    lengths: Any  # of each row
+    columns: Any  # of each entry
+    is_remote: Any  # for each entry, whether another rank owns its column
+    halo: Any  # those columns, in the order in which they arrive
+
+    def rows_of_entries(self) -> Any:
+        return torch.repeat_interleave(self.lengths)
+
+
+class Part:
+    def __init__(self, held: Held, has_row: Any, has_entry: Any, reads_halo: bool) -> None:
+        rows, columns = _places(has_row), held.columns[has_entry]
+        column_ids = columns.unique() if reads_halo else held.own_columns
+        is_own = torch.isin(column_ids, held.own_columns)
+        self.ids = {Share.ROWS: held.own_rows[rows], Share.COLUMNS: column_ids}
+        self.own = {
+            Share.ROWS: Selection(rows),
+            Share.COLUMNS: Selection(torch.searchsorted(held.own_columns, column_ids[is_own])),
+            Share.ENTRIES: Selection(_places(has_entry)),
+        }
+        # Where among this part's columns the rank's own lie, and the halo's.
+        self.own_places = Selection(_places(is_own))
+        self.halo_places = Selection(torch.searchsorted(column_ids, held.halo)) if reads_halo else None
+        lengths = held.rows_of_entries()[has_entry].bincount(minlength=len(has_row))[rows]
+        offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+        index_type = torch.int32 if max(len(columns), len(column_ids)) < 2**31 else torch.int64
+        indices = torch.searchsorted(column_ids, columns)
+        self.matrix = _sparse.Matrix(
+            _CSR, len(rows), len(column_ids), offsets.to(index_type), indices.to(index_type), None
+        )
+
+
+class Parts(NamedTuple):
+    inner: Part
+    outer: Part
+    share_rows: bool  # so the outer's results are added to the inner's
+
+
+def _rows_with(held: Held, has_entry: Any) -> Any:
+    return held.rows_of_entries()[has_entry].bincount(minlength=len(held.lengths)) > 0
+
+
+def _longest_run(mask: Any) -> Any:
+    runs = (~mask).cumsum(0)
+    return mask & (runs == runs[mask].bincount(minlength=1).argmax())
+
+
+def cut(held: Held, is_additive: bool) -> Parts:
+    """By whole rows. If that leaves most of the local work waiting, and the kernel allows it, by entries."""
+    is_outer = _rows_with(held, held.is_remote)
+    is_inner = ~is_outer
+    if is_additive and 2 * held.lengths[is_inner].sum() < (~held.is_remote).sum():
+        inner = Part(held, torch.ones_like(is_outer), ~held.is_remote, reads_halo=False)
+        return Parts(inner, Part(held, is_outer, held.is_remote, reads_halo=True), share_rows=True)
+    if (run := _longest_run(is_inner)).sum() >= _SHARE_WORTH_A_RUN * is_inner.sum():
+        is_inner = run
+    has_entry = is_inner.repeat_interleave(held.lengths)
+    inner = Part(held, is_inner, has_entry, reads_halo=False)
+    return Parts(inner, Part(held, ~is_inner, ~has_entry, reads_halo=True), share_rows=False)
