@@ -19,10 +19,16 @@ constexpr const char* kExamples = R"(Examples:
 Run 'sparloom COMMAND --help' for a command's options.)";
 
 constexpr const char* kInputs = R"(An input is NAME=VALUE, where VALUE is one of
-  a file      .npy, .npz, .mtx, .smtx or an edge list, each also gzipped; - is standard input
+  a file      .npy, .npz, .mtx, .smtx, .tns, an edge list or dense text, each also gzipped; - is standard input
   a number    for a scalar or a rank-0 tensor
   random      valid random contents; --size gives the sizes that no file fixes
   random:N    N entries in each row of a sparse matrix, or integers from 0 to N - 1
+
+--read NAME:OPTION says how to read a file, where OPTION is one of
+  base=1                    ids start from 1
+  symmetric                 each edge is listed once, and goes both ways
+  repeats=keep              parallel edges stay apart; the default is repeats=sum
+  columns=user,film,stars   the source, the target and perhaps the weight, by name or by place from 0
 
 Example:
   )";
@@ -33,6 +39,7 @@ struct Words {
   std::vector<std::string> outputs;
   std::vector<std::string> sizes;
   std::vector<std::string> types;
+  std::vector<std::string> readings;
   std::string text;
   std::string target;
   std::string barriers = "auto";
@@ -94,6 +101,9 @@ class Grammar {
         ->type_name("cpu|cuda|sim");
     app.add_option("--size", words_.sizes, "A size that no input fixes")
         ->type_name("NAME=N")
+        ->allow_extra_args(false);
+    app.add_option("--read", words_.readings, "How to read an input's file; see below")
+        ->type_name("NAME:OPTION")
         ->allow_extra_args(false);
     app.add_flag("--no-plan", request_.no_plan, "Take the direct path, which inspects nothing");
     app.add_option("--dynamic", request_.plan.dynamic, "Plan for any value of this size")
@@ -247,6 +257,12 @@ class Grammar {
     request_.inputs = bindings(positional, "an input as NAME=FILE, NAME=NUMBER or NAME=random");
     request_.outputs = bindings(words_.outputs, "-o NAME=FILE");
     request_.sizes = bindings(words_.sizes, "--size NAME=N");
+    for (const std::string& word : words_.readings) {
+      const size_t colon = word.find(':');
+      if (colon == 0 || colon == std::string::npos || colon + 1 == word.size())
+        throw UsageError(fmt::format("expected --read NAME:OPTION, such as A:base=1, not '{}'", word));
+      request_.readings.push_back({word.substr(0, colon), word.substr(colon + 1)});
+    }
     std::vector<std::string> type_names;
     for (const Type type : tools::element_types()) type_names.emplace_back(name_of(type));
     for (const auto& [name, type] : bindings(words_.types, "--type NAME=TYPE"))

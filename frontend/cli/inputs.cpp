@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <charconv>
 
+#include "input_files.h"
 #include "random.h"
+#include "read_options.h"
 #include "sparloom/io.h"
 #include "sparloom/tools.h"
-#include "terminal.h"
 
 namespace sparloom::cli {
 namespace {
@@ -30,9 +31,8 @@ bool is_number(const std::string& word) {
   return word == "true" || word == "false" || parse_whole_word<double>(word);
 }
 
-// A rank-0 array, if the word is a number.
-std::optional<Array> parse_number(const Parameter& parameter, const std::string& word) {
-  if (!is_number(word)) return std::nullopt;
+// As an array of rank 0.
+Array parse_number(const Parameter& parameter, const std::string& word) {
   std::optional<int64_t> whole = is_float(parameter.type) ? std::nullopt : parse_whole_word<int64_t>(word);
   if (word == "true" || word == "false") whole = word == "true" ? 1 : 0;
   const double real = parse_whole_word<double>(word).value_or(0);
@@ -42,27 +42,6 @@ std::optional<Array> parse_number(const Parameter& parameter, const std::string&
     throw Error(Error::Kind::argument, fmt::format("error: '{}' is {}, which cannot hold {}", parameter.name,
                                                    name_of(parameter.type), word));
   }
-}
-
-Value scalar_of(const Parameter& parameter, const Array& array) {
-  if (array.size() != 1) {
-    throw Error(Error::Kind::argument, fmt::format("error: '{}' is a scalar, but its file holds {} values",
-                                                   parameter.name, array.size()));
-  }
-  if (is_float(parameter.type)) return convert(array, f64).elements<double>()[0];
-  return convert(array, i64).elements<int64_t>()[0];
-}
-
-// Matrix Market holds a vector as one column or row, and a number as one cell.
-Array with_rank(const Array& array, int rank, std::string_view path) {
-  const bool states_its_rank = path.ends_with(".npy") || path.ends_with(".npz");
-  if (states_its_rank || array.shape().size() != 2 || std::ranges::count(array.shape(), 1) < 2 - rank ||
-      rank > 1) {
-    return array;
-  }
-  const DenseView flat = {
-      .data = array.data(), .type = array.type(), .shape = rank == 0 ? Extents() : Extents{array.size()}};
-  return {flat, std::make_shared<Array>(array)};
 }
 
 bool is_random(const std::string& word) { return word == "random" || word.starts_with("random:"); }
@@ -81,137 +60,76 @@ int making_order(const Parameter& parameter) {
   return parameter.kind == Kind::like || parameter.kind == Kind::ragged ? 2 : 1;
 }
 
-class Loader {
- public:
-  Loader(const Program& program, Kernel kernel, const Request& request);
-
-  Inputs result() && { return {std::move(kernel_), std::move(sizes_), std::move(values_)}; }
-
- private:
-  void choose_types(const Request& request);
-  void read(const Parameter& parameter, const std::string& word);
-  // Gives the type that the file has, unless it is text.
-  std::optional<Type> read_file(const Parameter& parameter, const std::string& path,
-                                std::optional<Type> type);
-  void refuse_rearranged_patterns(const Request& request) const;
-
-  std::vector<Argument> arguments() const { return arguments_of(sizes_, values_); }
-  const Value& value(const std::string& name) const { return values_.at(name); }
-
-  Kernel kernel_;
-  Sizes sizes_;
-  Values values_;
-  std::vector<std::string> rearranged_;
-};
-
-Loader::Loader(const Program& program, Kernel kernel, const Request& request) : kernel_(std::move(kernel)) {
+Sizes given_sizes(const Request& request) {
+  Sizes sizes;
   for (const auto& [name, word] : request.sizes) {
     const int64_t size = parse_whole_word<int64_t>(word).value_or(-1);
     if (size < 0)
       throw UsageError(fmt::format("the size {} must be a whole number from 0, not '{}'", name, word));
-    sizes_[name] = size;
+    sizes[name] = size;
   }
-  choose_types(request);
-  std::multimap<int, std::pair<const Parameter*, std::optional<int64_t>>> to_make;
-  for (const Parameter& parameter : kernel_.parameters()) {
+  return sizes;
+}
+
+bool is_file(const std::string& word) { return !is_number(word) && !is_random(word); }
+
+void check_readings(const Request& request) {
+  for (const auto& [name, option] : request.readings) {
+    const Binding* input = find(request.inputs, name);
+    if (input == nullptr || !is_file(input->value))
+      throw UsageError(fmt::format("--read {0}:{1} needs an input {0}=FILE", name, option));
+    reading_of(request, name);
+  }
+}
+
+void take_numbers(const Request& request, Inputs& inputs) {
+  for (const Parameter& parameter : inputs.kernel.parameters()) {
     const Binding* input = find(request.inputs, parameter.name);
-    if (input == nullptr) {
-      if (request.standalone && !tools::can_be_left_out(parameter)) {
-        to_make.insert({making_order(parameter), {&parameter, std::nullopt}});
-      }
-    } else if (is_random(input->value)) {
-      to_make.insert({making_order(parameter), {&parameter, random_count(*input)}});
-    } else if (!values_.contains(parameter.name)) {
-      read(parameter, input->value);
+    if (input == nullptr || !is_number(input->value)) continue;
+    if (parameter.rank > 0 || is_matrix(parameter)) {
+      throw UsageError(fmt::format("'{}' is a tensor, so it takes a file or 'random', not {}", parameter.name,
+                                   input->value));
     }
+    const Array number = parse_number(parameter, input->value);
+    inputs.values[parameter.name] = parameter.kind == Kind::scalar ? scalar_of(parameter, number) : number;
   }
-  refuse_rearranged_patterns(request);
+}
+
+void make_random_inputs(const Program& program, const Request& request, Inputs& inputs) {
+  const auto known = [&] { return arguments_of(inputs.sizes, inputs.values); };
+  std::multimap<int, std::pair<const Parameter*, std::optional<int64_t>>> to_make;
+  for (const Parameter& parameter : inputs.kernel.parameters()) {
+    const Binding* input = find(request.inputs, parameter.name);
+    if (input != nullptr ? is_random(input->value) : request.standalone && !tools::can_be_left_out(parameter))
+      to_make.insert(
+          {making_order(parameter), {&parameter, input != nullptr ? random_count(*input) : std::nullopt}});
+  }
   if (request.standalone) {
-    while (const auto name = tools::first_open_size(kernel_, arguments())) sizes_[*name] = kSampleSize;
+    while (const auto name = tools::first_open_size(inputs.kernel, known()))
+      inputs.sizes[*name] = kSampleSize;
   }
   for (const auto& [order, wish] : to_make) {
     const Parameter& parameter = *wish.first;
-    Value value = random_value(program, kernel_, parameter, wish.second, arguments());
-    values_[parameter.name] =
+    Value value = random_value(program, inputs.kernel, parameter, wish.second, known());
+    inputs.values[parameter.name] =
         parameter.kind == Kind::scalar ? scalar_of(parameter, std::get<Array>(value)) : std::move(value);
-  }
-}
-
-// NumPy's files fix a generic kernel's types. A file is read only once, since it may be a pipe.
-void Loader::choose_types(const Request& request) {
-  std::vector<Argument> typed;
-  for (const Parameter& parameter : kernel_.parameters()) {
-    const Binding* input = find(request.inputs, parameter.name);
-    if (input == nullptr || parameter.type_parameter.empty() || parameter.kind == Kind::scalar ||
-        is_random(input->value) || is_number(input->value))
-      continue;
-    const std::optional<Type> stored = read_file(parameter, input->value, std::nullopt);
-    if (stored) typed.emplace_back(input->name, DenseView{.type = *stored});
-  }
-  kernel_ = kernel_.instance(typed);
-  for (const Parameter& parameter : kernel_.parameters()) {
-    if (!values_.contains(parameter.name)) continue;
-    Value& read = values_[parameter.name];
-    Array& array = is_matrix(parameter) ? std::get<SparseMatrix>(read).values : std::get<Array>(read);
-    try {
-      if (array.type() != parameter.type) array = convert(array, parameter.type);
-    } catch (const Error& error) {
-      throw Error(error.kind(),
-                  fmt::format("{}: {}", find(request.inputs, parameter.name)->value, error.what()));
-    }
-  }
-}
-
-std::optional<Type> Loader::read_file(const Parameter& parameter, const std::string& path,
-                                      std::optional<Type> type) {
-  Progress progress("reading " + path);
-  std::optional<Type> stored_type;
-  const ReadOptions options = {.type = type,
-                               .format = parameter.format,
-                               .pattern = parameter.kind == Kind::pattern,
-                               .progress = [&](int64_t done, int64_t total) { progress.update(done, total); },
-                               .stored_type = &stored_type};
-  bool rearranged = false;
-  values_[parameter.name] = is_matrix(parameter) ? Value(read_matrix(path, options, &rearranged))
-                                                 : with_rank(read_array(path, options), parameter.rank, path);
-  if (rearranged) rearranged_.push_back(parameter.name);
-  return stored_type;
-}
-
-void Loader::read(const Parameter& parameter, const std::string& word) {
-  const std::optional<Array> number = parse_number(parameter, word);
-  if (number && (parameter.rank > 0 || is_matrix(parameter))) {
-    throw UsageError(
-        fmt::format("'{}' is a tensor, so it takes a file or 'random', not {}", parameter.name, word));
-  }
-  if (number) {
-    values_[parameter.name] = *number;
-  } else {
-    read_file(parameter, word, parameter.type);
-  }
-  if (parameter.kind == Kind::scalar)
-    values_[parameter.name] = scalar_of(parameter, std::get<Array>(value(parameter.name)));
-}
-
-void Loader::refuse_rearranged_patterns(const Request& request) const {
-  for (const Parameter& parameter : kernel_.parameters()) {
-    if (parameter.kind != Kind::like || !values_.contains(parameter.name)) continue;
-    if (std::ranges::count(rearranged_, parameter.like) == 0) continue;
-    const bool by_columns = std::get<SparseMatrix>(value(parameter.like)).format == Format::csc;
-    throw Error(
-        Error::Kind::data,
-        fmt::format(
-            "{}: error: the entries of '{}' had to be sorted or added up, so the values of '{}' "
-            "cannot be matched to them\nnote: save it as a general matrix, sorted by {}, with no repeats",
-            find(request.inputs, parameter.like)->value, parameter.like, parameter.name,
-            by_columns ? "column and row" : "row and column"));
   }
 }
 
 }  // namespace
 
 Inputs load_inputs(const Program& program, const Kernel& kernel, const Request& request) {
-  return Loader(program, kernel, request).result();
+  check_readings(request);
+  std::vector<std::string> from_files;
+  for (const Parameter& parameter : kernel.parameters()) {
+    const Binding* input = find(request.inputs, parameter.name);
+    if (input != nullptr && is_file(input->value)) from_files.push_back(parameter.name);
+  }
+  // Files go first, since they fix the types of a generic kernel.
+  Inputs inputs = InputFiles(kernel, request, from_files, given_sizes(request)).result();
+  take_numbers(request, inputs);
+  make_random_inputs(program, request, inputs);
+  return inputs;
 }
 
 }  // namespace sparloom::cli

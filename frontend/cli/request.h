@@ -28,7 +28,7 @@ inline const Binding* find(const std::vector<Binding>& bindings, const std::stri
 inline bool names_sparse_format(std::string path) {
   std::ranges::transform(path, path.begin(), [](unsigned char letter) { return std::tolower(letter); });
   if (path.ends_with(".gz")) path.resize(path.size() - 3);
-  return path.ends_with(".mtx") || path.ends_with(".npz");
+  return path.ends_with(".mtx") || path.ends_with(".npz") || path.ends_with(".tns");
 }
 
 struct Request {
@@ -42,6 +42,7 @@ struct Request {
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;
   std::vector<Binding> sizes;
+  std::vector<Binding> readings;  // an input, and options for its file
   std::vector<std::string> with_respect_to;
   std::string stage;
   std::string folder;  // to export to

@@ -1,170 +1,188 @@
-// Edge lists, as SNAP's text or as CSV: a source, a target and perhaps a weight a line, under an optional
-// heading.
+// Tables with an entry a line: edge lists as SNAP, KONECT and spreadsheets have them, and FROSTT's .tns.
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "frontend/io/formats.h"
+#include "frontend/io/layout.h"
 #include "frontend/io/text.h"
 
 namespace sparloom::io {
 namespace {
 
-using Fields = std::vector<std::string_view>;
+constexpr std::string_view kNamesNote =
+    "\nnote: if the ids are names, number them first, as pandas.factorize or "
+    "networkx.convert_node_labels_to_integers does";
 
-constexpr char kBlanks = ' ';  // as a separator: any run of spaces and tabs
-
-struct Layout {
-  char separator = kBlanks;
-  size_t count = 0;
-  size_t source = 0;
-  size_t target = 1;
-  std::optional<size_t> weight;
+// What a file says of itself, or what its format fixes.
+struct Header {
+  int64_t base = 0;
+  bool is_symmetric = false;
+  bool is_square = true;
+  bool has_weights = true;
+  Extents least_shape = {};
+  std::optional<int64_t> entries = {};
 };
 
-std::string_view unquoted(std::string_view field) {
-  const bool in_quotes = field.size() >= 2 && field.front() == '"' && field.back() == '"';
-  return in_quotes ? trimmed(field.substr(1, field.size() - 2)) : field;
+// "% sym unweighted", and perhaps "% edges sources targets".
+std::optional<Header> konect_header(const std::vector<std::string>& comments) {
+  constexpr std::array<std::string_view, 3> kShapes = {"sym", "asym", "bip"};
+  constexpr std::array<std::string_view, 10> kWeights = {
+      "",         "unweighted",    "positive", "posweighted",     "signed", "multisigned",
+      "weighted", "multiweighted", "dynamic",  "multiposweighted"};
+  if (comments.empty() || !comments[0].starts_with('%')) return std::nullopt;
+  const std::string first = lower_case(comments[0]);
+  std::string_view words = std::string_view(first).substr(1);
+  const std::string_view shape = take_word(words);
+  const std::string_view weights = take_word(words);
+  if (std::ranges::count(kShapes, shape) == 0 || std::ranges::count(kWeights, weights) == 0)
+    return std::nullopt;
+  Header header = {.base = 1,
+                   .is_symmetric = shape == "sym",
+                   .is_square = shape != "bip",
+                   .has_weights = weights != "unweighted"};
+  words = comments.size() > 1 ? std::string_view(comments[1]).substr(1) : "";
+  const std::optional<int64_t> edges = parse_digits(take_word(words));
+  const std::optional<int64_t> sources = parse_digits(take_word(words));
+  const std::optional<int64_t> targets = parse_digits(take_word(words));
+  if (edges && sources && targets) header.least_shape = {*sources, *targets};
+  // One line of a positive file may stand for several edges.
+  if (weights != "positive") header.entries = edges;
+  return header;
 }
 
-size_t end_of_field(std::string_view line, char separator) {
-  bool in_quotes = false;
-  for (size_t at = 0; at < line.size(); ++at) {
-    if (line[at] == '"') in_quotes = !in_quotes;
-    if (!in_quotes && (line[at] == separator || (separator == kBlanks && is_blank(line[at])))) return at;
+// The extended form of .tns starts with a line "axes entries" and a line of extents.
+std::optional<Header> take_tns_header(Table& table) {
+  const std::vector<Row>& rows = table.sample();
+  if (rows.size() < 2 || rows[0].size() != 2 || rows[1].empty() || rows[1].size() > kMaxRank ||
+      parse_digits(rows[0][0]) != std::ssize(rows[1]) ||
+      (rows.size() > 2 ? rows[2].size() != rows[1].size() + 1 : rows[0][1] != "0")) {
+    return std::nullopt;
   }
-  return line.size();
-}
-
-// Spreadsheets pad rows with empty fields, which are dropped.
-void split(std::string_view line, char separator, Fields& fields) {
-  fields.clear();
-  while (!line.empty()) {
-    const size_t end = end_of_field(line, separator);
-    if (end > 0 || separator != kBlanks) fields.push_back(unquoted(trimmed(line.substr(0, end))));
-    line.remove_prefix(std::min(end + 1, line.size()));
-  }
-  while (!fields.empty() && fields.back().empty()) fields.pop_back();
-}
-
-char separator_of(std::string_view line) {
-  for (const char separator : {';', '|', '\t', ','}) {
-    if (end_of_field(trimmed(line), separator) < trimmed(line).size()) return separator;
-  }
-  return kBlanks;
-}
-
-bool is_comment(std::string_view line) {
-  // A spreadsheet's error in the first cell must not hide its row.
-  for (const std::string_view error : {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}) {
-    if (line.starts_with(error)) return false;
-  }
-  return line.starts_with('#') || line.starts_with('%') || line.starts_with("sep=");
-}
-
-std::optional<std::string_view> next_row(Input& input) {
-  while (const std::optional<std::string_view> line = input.next_line()) {
-    const std::string_view text = trimmed(*line);
-    if (text.starts_with('%') && lower_case(text).find("%matrixmarket") != std::string::npos) {
-      input.fail("the Matrix Market banner must be the first line of the file");
-    }
-    if (!is_comment(text) && text.find_first_not_of(",;|\" \t") != std::string_view::npos) return line;
-  }
-  return std::nullopt;
-}
-
-std::optional<size_t> column_named(const Fields& headings, std::initializer_list<std::string_view> names) {
-  for (size_t column = 0; column < headings.size(); ++column) {
-    std::string name = lower_case(headings[column]);
-    std::erase_if(name, [](char letter) { return letter == ' ' || letter == '_' || letter == '-'; });
-    for (const std::string_view suffix : {"id", "node"}) {
-      if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
-    }
-    if (std::ranges::count(names, name) > 0) return column;
-  }
-  return std::nullopt;
-}
-
-// Named columns may stand in any order. The others are source, target and weight, after any row number.
-Layout layout_under(const Input& input, const Fields& headings, bool needs_weight) {
-  const std::optional<size_t> source = column_named(headings, {"source", "src", "from", "row"});
-  const std::optional<size_t> target =
-      column_named(headings, {"target", "tgt", "dst", "dest", "destination", "to", "col", "column"});
-  const std::optional<size_t> weight = column_named(headings, {"weight", "weights", "value", "val", "data"});
-  const bool has_row_number = headings.size() > 2 && (headings[0].empty() || (source && target));
-  std::vector<size_t> unnamed;
-  for (size_t column = has_row_number ? 1 : 0; column < headings.size(); ++column) {
-    if (column != source && column != target && column != weight) unnamed.push_back(column);
-  }
-  const auto named_or_next = [&](std::optional<size_t> column) {
-    if (column || unnamed.empty()) return column;
-    column = unnamed.front();
-    unnamed.erase(unnamed.begin());
-    return column;
-  };
-  const std::optional<size_t> from = named_or_next(source);
-  const std::optional<size_t> to = named_or_next(target);
-  const bool has_times = column_named(headings, {"time", "timestamp", "date"}).has_value();
-  const bool weight_is_open = needs_weight && !weight && (unnamed.size() > 1 || has_times);
-  if (!from || !to || weight_is_open || (!(source && target) && unnamed.size() > (weight ? 0 : 1))) {
-    input.fail(
-        "cannot tell the columns from this heading; name them source, target and weight, or start a title "
-        "with #");
-  }
-  return {.count = headings.size(), .source = *from, .target = *to, .weight = named_or_next(weight)};
-}
-
-// Leaves `row` at the first edge.
-Layout read_layout(Input& input, std::optional<std::string_view>& row, bool needs_weight) {
-  const std::string_view first = row.value_or("");
-  const char separator = separator_of(first);
+  Header header = {.base = 1, .is_square = false};
   Fields fields;
-  split(first, separator, fields);
-  const auto starts_with_number = [](std::string_view field) {
-    return parse_number(take_word(field)).has_value();
-  };
-  if (std::ranges::none_of(fields, starts_with_number)) {
-    Layout layout = layout_under(input, fields, needs_weight);
-    layout.separator = separator;
-    row = next_row(input);
-    // Tabs mark off empty fields only if the edges have them too.
-    if (separator == '\t' && fields.size() <= 3 && layout.source == 0) layout.separator = kBlanks;
-    return layout;
+  table.next(fields);
+  header.entries = read_integer(table.input(), fields[1], "the number of entries", 0, kLargestSize);
+  table.next(fields);
+  for (const std::string_view field : fields)
+    header.least_shape.push_back(read_integer(table.input(), field, "an extent", 0, kLargestSize));
+  return header;
+}
+
+int64_t read_id(const Input& input, std::string_view field, std::string_view what, int64_t base) {
+  const std::optional<int64_t> id = parse_digits(field);
+  if (id && *id >= base && *id < kLargestSize) return *id;
+  const std::optional<Number> number = parse_number(field);
+  if (!field.empty() && (!number || number->as_real() >= kLargestSize))
+    input.fail(fmt::format("{} is {}, which is not a whole number below 2^59{}", what, in_quotes(field),
+                           kNamesNote));
+  if (base > 0 && number && number->is_zero())
+    input.fail(fmt::format("{} is 0, but ids start from {}; if they start from 0, use the option base=0",
+                           what, base));
+  return read_integer(input, field, what, base, kLargestSize - 1);
+}
+
+Number read_weight(const Input& input, std::string_view field) {
+  if (field != "{}" && !field.starts_with("{'")) return read_cell(input, field, "the weight");
+  // NetworkX's dictionary of attributes, in which the weight is 1 unless it is given.
+  constexpr std::string_view kKey = "'weight':";
+  const size_t at = field.find(kKey);
+  if (at == std::string_view::npos) return Number::integer(1);
+  field.remove_prefix(at + kKey.size());
+  return read_cell(input, trimmed(field.substr(0, field.find_first_of(",}"))), "the weight");
+}
+
+// Some lists start with "vertices edges" or "rows columns entries", which reads as an edge.
+bool starts_with_sizes(const Table& table, const Ids& ids, int64_t count) {
+  const Row& first = table.sample()[0];
+  if (!table.headings().empty() || count < 4 || first.size() > 3 || parse_digits(first.back()) != count - 1)
+    return false;
+  return parse_digits(first[0]) == ids.largest[0].index + ids.base;
+}
+
+Extents default_shape(const Header& header, const Ids& ids, bool is_square) {
+  std::vector<int64_t> extents(ids.largest.size());
+  for (size_t axis = 0; axis < extents.size(); ++axis)
+    extents[axis] =
+        std::max(ids.largest[axis].index + 1, header.least_shape.empty() ? 0 : header.least_shape[axis]);
+  if (is_square) std::ranges::fill(extents, std::ranges::max(extents));
+  return Extents(extents);
+}
+
+Listing read_rows(Table& table, const Header& header, const Layout& layout, const ReadOptions& options) {
+  const Input& input = table.input();
+  const size_t axes = layout.ids.size();
+  Entries entries(input, options, Type::f64, axes);
+  if (header.is_symmetric) entries.set_symmetry(Symmetry::symmetric);
+  Ids ids = {.largest = std::vector<Ids::Largest>(axes), .base = options.base.value_or(header.base)};
+  if (ids.base < 0) input.fail_at(0, "the option base cannot be negative");
+  std::vector<int64_t> place(axes);
+  int64_t count = 0;
+  for (Fields fields; table.next(fields); ++count) {
+    if (fields.size() < layout.fewest || fields.size() > layout.most)
+      table.refuse_width(layout.most, fields.size());
+    for (size_t axis = 0; axis < axes; ++axis) {
+      const std::string_view what = axes != 2 ? "an id" : axis == 0 ? "the source" : "the target";
+      place[axis] = read_id(input, fields[layout.ids[axis]], what, ids.base) - ids.base;
+      if (place[axis] > ids.largest[axis].index) ids.largest[axis] = {place[axis], input.line()};
+      if (place[axis] == 0) ids.uses_base = true;
+    }
+    const bool is_weighted = !options.pattern && layout.weight && *layout.weight < fields.size();
+    entries.add(place, is_weighted ? read_weight(input, fields[*layout.weight]) : Number::integer(1));
   }
-  Layout layout = {.separator = separator == '\t' ? kBlanks : separator};
-  split(first, layout.separator, fields);
-  if (fields.size() != 2 && fields.size() != 3) {
-    input.fail(fmt::format(
-        "an edge is a source, a target and perhaps a weight, but the number of fields is {}", fields.size()));
+  if (header.entries && header.entries != count) {
+    file_warning(options, input.name(),
+                 fmt::format("the header gives {} entries, but the file lists {}", *header.entries, count));
   }
-  layout.count = fields.size();
-  if (fields.size() == 3) layout.weight = 2;
-  return layout;
+  if (header.base == 0 && starts_with_sizes(table, ids, count)) {
+    file_warning(
+        options, input.name(),
+        "the first row is read as an edge, but it looks like the graph's sizes; if it is, start it with #");
+  }
+  const bool is_square = header.is_square || options.symmetric;
+  Listing listing = std::move(entries).finish(default_shape(header, ids, is_square));
+  listing.ids = std::move(ids);
+  return listing;
 }
 
 }  // namespace
 
-ReadMatrix read_edge_list(Input& input, const ReadOptions& options) {
-  std::optional<std::string_view> row = next_row(input);
-  const Layout layout = row ? read_layout(input, row, !options.pattern) : Layout();
-  if (!row) input.fail("the file holds no edges");
-  Entries entries(input, options, Type::f64);
-  const size_t needed = std::max({layout.source, layout.target, layout.weight.value_or(0)}) + 1;
-  int64_t nodes = 0;
-  for (Fields fields; row; row = next_row(input)) {
-    split(*row, layout.separator, fields);
-    if (fields.size() < needed || fields.size() > layout.count) {
-      input.fail(
-          fmt::format("the first line has {} fields, but this one has {}", layout.count, fields.size()));
-    }
-    const int64_t source = read_integer(input, fields[layout.source], "the source", 0, kLargestSize - 1);
-    const int64_t target = read_integer(input, fields[layout.target], "the target", 0, kLargestSize - 1);
-    const bool weighted = layout.weight && !options.pattern;
-    entries.add(source, target,
-                weighted ? read_number(input, fields[*layout.weight], "the weight") : Number::integer(1));
-    nodes = std::max({nodes, source + 1, target + 1});
+Listing read_edge_list(Input& input, const ReadOptions& options) {
+  Table table(input);
+  if (table.sample().empty())
+    table.fail_at_top(fmt::format("the file holds no edges{}", table.headings().empty() ? "" : kNamesNote));
+  const std::optional<Header> konect = konect_header(table.comments());
+  if (!options.columns.empty())
+    return read_rows(table, konect.value_or(Header()), chosen_layout(table, options, 2), options);
+  if (!konect || !table.headings().empty())
+    return read_rows(table, konect.value_or(Header()), edge_layout(table, options), options);
+  // Any of KONECT's lines may leave out the time, or the weight and the time.
+  const Layout layout = {{0, 1}, konect->has_weights ? std::optional<size_t>(2) : std::nullopt, 2, 4};
+  return read_rows(table, *konect, layout, options);
+}
+
+Listing read_tns(Input& input, const ReadOptions& options, std::optional<size_t> axes) {
+  Table table(input);
+  if (table.sample().empty()) table.fail_at_top("the file holds no entries");
+  const Header plain = {.base = 1, .is_square = false};
+  if (!options.columns.empty()) return read_rows(table, plain, chosen_layout(table, options, axes), options);
+  const std::optional<Header> extended = take_tns_header(table);
+  const size_t width = extended ? extended->least_shape.size() + 1 : table.width();
+  if (width < 2 || width > kMaxRank + 1) {
+    table.fail_at_top(
+        fmt::format("an entry is 1 to {} ids and a value, but the number of fields is {}", kMaxRank, width));
   }
-  return std::move(entries).finish(nodes, nodes);
+  // A value is never taken for an id: the ids of a file with no values must be chosen.
+  if (!extended && axes == width) {
+    table.fail_at_top(
+        fmt::format("an entry is {} ids and a value, but the number of fields is {}; if the file has no "
+                    "values, list the ids' places from 0 in the option columns",
+                    *axes, width));
+  }
+  Layout layout = {std::vector<size_t>(width - 1), width - 1, width, width};
+  std::iota(layout.ids.begin(), layout.ids.end(), 0);
+  return read_rows(table, extended.value_or(plain), layout, options);
 }
 
 }  // namespace sparloom::io

@@ -1,48 +1,55 @@
+// What the reader of any sparse file gives: its entries, in the file's order.
 #pragma once
 
-#include "frontend/io/column.h"
-#include "frontend/io/input.h"
+#include "frontend/io/values.h"
 
 namespace sparloom::io {
 
-struct ReadMatrix {
-  SparseMatrix matrix;
-  bool rearranged = false;
-  bool had_repeats = false;
+enum class Symmetry : uint8_t { general, symmetric, skew };
+
+// The ids of a file that states no shape, to be checked once the shape is known.
+struct Ids {
+  struct Largest {
+    int64_t index = -1;  // from 0
+    int64_t line = 0;
+  };
+
+  std::vector<Largest> largest;  // on each axis
+  int64_t base = 0;
+  bool uses_base = false;  // some id is the first possible one
 };
 
-// Collects a file's entries in any order, and makes them a matrix of the type and format asked for.
+struct Listing {
+  std::string name;
+  std::vector<Column> axes;  // each entry's index on each
+  Values values;
+  Extents shape;
+  std::optional<Ids> ids;  // if it is set, `shape` is only a default
+  // Unless it is general, each entry off the diagonal is followed by its mirror image.
+  Symmetry symmetry = Symmetry::general;
+  bool is_list = true;  // false for the nonzeros of a dense array, whose order means nothing to its author
+  int64_t line_of_second_triangle = 0;  // where a symmetric file's repeats are a mistake
+};
+
+// Builds a Listing while its file is being read, so that errors have the line.
 class Entries {
  public:
   // `own_type` is for when the options name none.
-  Entries(const Input& input, const ReadOptions& options, Type own_type);
+  Entries(const Input& input, const ReadOptions& options, Type own_type, size_t axes = 2);
 
+  void set_symmetry(Symmetry symmetry) { listing_.symmetry = symmetry; }
   // A header's claim. It allocates nothing.
   void expect(int64_t count);
-  void add(int64_t row, int64_t column, Number value);
-  // Every entry lies within these sizes.
-  ReadMatrix finish(int64_t rows, int64_t columns) &&;
+  void add(std::span<const int64_t> place, Number value);
+  void add(int64_t row, int64_t column, Number value) { add(std::array{row, column}, value); }
+
+  // Every entry lies within the shape.
+  Listing finish(const Extents& shape) &&;
+  Listing finish_nonzeros(const Extents& shape) &&;
 
  private:
-  void sort(Column& offsets);
-  void group_by_major(const Column& offsets);
-  void add_up_repeats(const Column& offsets);
-  void add_value(int64_t from, int64_t onto);
-  void sort_coordinates(int64_t rows);
-  Column count_majors(int64_t extent) const;
-  Array final_values();
-
   const Input& input_;
-  Format format_;
-  bool has_values_;
-  Type type_;
-  // The row and column of each entry; in CSC, its column and row.
-  Column majors_{Type::i32};
-  Column minors_{Type::i32};
-  Column values_;
-  std::pair<int64_t, int64_t> last_ = {-1, -1};
-  bool sorted_ = true;
-  bool had_repeats_ = false;
+  Listing listing_;
 };
 
 }  // namespace sparloom::io

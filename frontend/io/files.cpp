@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "frontend/errors/errors.h"
+#include "frontend/io/foreign.h"
 #include "frontend/io/formats.h"
 #include "frontend/io/npy.h"
 #include "frontend/io/text.h"
@@ -14,7 +15,7 @@ namespace sparloom {
 namespace io {
 namespace {
 
-enum class Kind : uint8_t { npy, npz, market, smtx, edge_list };
+enum class Kind : uint8_t { npy, npz, market, smtx, tns, table };
 
 constexpr size_t kGlimpse = 4096;
 
@@ -47,7 +48,8 @@ Kind kind_of_text(Input& input) {
     input.fail("this is binary, but neither .npy, .npz nor gzip; unpack it first if it is an archive");
   }
   if (extension == ".mtx" || extension == ".mm") return Kind::market;
-  return extension == ".smtx" || looks_like_smtx(start) ? Kind::smtx : Kind::edge_list;
+  if (extension == ".tns") return Kind::tns;
+  return extension == ".smtx" || looks_like_smtx(start) ? Kind::smtx : Kind::table;
 }
 
 // Also strips the input of gzip and of a text encoding.
@@ -59,15 +61,38 @@ Kind identify(Input& input) {
   return kind_of_text(input);
 }
 
+// Other text formats are looked for only once a table has failed, so that they never hide one.
 template <class Read>
-auto naming_memory(const std::string& name, const Read& read) {
+auto naming_foreign_formats(Input& input, const Read& read) {
+  const std::string start(input.peek(kGlimpse));
+  const bool is_whole = start.size() < kGlimpse;
+  // The exception: METIS's file of a ring is also a valid edge list.
+  if (const std::string extension = extension_of(input.name());
+      extension == ".graph" || extension == ".metis")
+    refuse_metis(input.name(), start, is_whole);
   try {
     return read();
-  } catch (const std::bad_alloc&) {
-    throw ir::UserError(ir::ErrorKind::OutOfMemory,
-                        {std::make_shared<const ir::Source>(ir::Source{name, {}})},
-                        "there is not enough memory for a tensor of this file's size");
+  } catch (const ir::UserError&) {
+    refuse_foreign_format(input.name(), start, is_whole);
+    throw;
   }
+}
+
+void refuse_option(const Input& input, bool is_given, std::string_view option, std::string_view files) {
+  if (is_given) input.fail(fmt::format("the option {} is only for {}", option, files));
+}
+
+Listing read_entries(Input& input, const ReadOptions& options, std::optional<size_t> axes) {
+  const Kind kind = identify(input);
+  if (kind == Kind::tns || (kind == Kind::table && axes != 2))
+    return naming_foreign_formats(input, [&] { return read_tns(input, options, axes); });
+  if (kind == Kind::table)
+    return naming_foreign_formats(input, [&] { return read_edge_list(input, options); });
+  refuse_option(input, options.base.has_value(), "base", "edge lists and .tns files");
+  refuse_option(input, !options.columns.empty(), "columns", "tables of text");
+  if (kind == Kind::npy) return read_npy_entries(input, options);
+  if (kind == Kind::npz) return read_npz_entries(input, options);
+  return kind == Kind::market ? read_market_entries(input, options) : read_smtx(input, options);
 }
 
 // Whether to write `other` rather than `usual`, which a name with no extension gets.
@@ -82,31 +107,31 @@ bool names_other_format(const std::string& path, std::string_view usual, std::st
 
 }  // namespace
 
-ReadMatrix read_any_matrix(Input input, const ReadOptions& options) {
+Listing read_any_entries(Input input, const ReadOptions& options, std::optional<size_t> axes) {
   return naming_memory(std::string(input.name()), [&] {
-    switch (identify(input)) {
-      case Kind::npy:
-        return read_npy_matrix(input, options);
-      case Kind::npz:
-        return read_npz_matrix(input, options);
-      case Kind::market:
-        return read_market_matrix(input, options);
-      case Kind::smtx:
-        return read_smtx(input, options);
-      case Kind::edge_list:
-        break;
-    }
-    return read_edge_list(input, options);
+    Listing listing = read_entries(input, options, axes);
+    if (axes && listing.shape.size() != axes)
+      input.fail_at(
+          0, fmt::format("the file's tensor has {} axes, but {} are needed", listing.shape.size(), *axes));
+    return listing;
   });
+}
+
+ReadMatrix read_any_matrix(Input input, const ReadOptions& options) {
+  return assemble_matrix(read_any_entries(std::move(input), options, 2), options);
 }
 
 Array read_any_array(Input input, const ReadOptions& options) {
   return naming_memory(std::string(input.name()), [&] {
     const Kind kind = identify(input);
+    refuse_option(input, options.base.has_value(), "base", "sparse tensors");
+    refuse_option(input, options.symmetric, "symmetric", "sparse matrices");
+    if (kind == Kind::table)
+      return naming_foreign_formats(input, [&] { return read_dense_text(input, options); });
+    refuse_option(input, !options.columns.empty(), "columns", "tables of text");
     if (kind == Kind::npy) return read_npy_array(input, options);
     if (kind == Kind::npz) return read_npz_array(input, options);
-    if (kind != Kind::market)
-      input.fail("a dense tensor is read from .npy or Matrix Market, and this is neither");
+    if (kind != Kind::market) input.fail("this is a sparse tensor, but a dense array is needed");
     return read_market_array(input, options);
   });
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <iconv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -10,6 +11,7 @@
 #include <climits>
 #include <cstring>
 #include <system_error>
+#include <utility>
 
 #include "frontend/io/scan.h"
 #include "ir/diagnostics.h"
@@ -19,6 +21,8 @@ namespace {
 
 constexpr size_t kChunk = size_t{1} << 16;
 constexpr std::string_view kGzipMagic = "\x1f\x8b";
+
+std::string last_error() { return std::generic_category().message(errno); }
 
 class File {
  public:
@@ -81,17 +85,18 @@ class Inflater {
   bool inside_member_ = false;
 };
 
-// Only comments and headings may be beyond ASCII, so their letters need not survive.
-size_t narrow_utf16(Input& wide, size_t low_byte, char* target, size_t room) {
-  const std::string_view units = wide.take(2 * std::min(room, kChunk));
-  if (units.size() % 2 != 0) wide.fail("the UTF-16 text is cut short");
-  for (size_t at = 0; at < units.size(); at += 2) {
-    target[at / 2] = units[at + 1 - low_byte] == 0 ? units[at + low_byte] : '?';
-  }
-  return units.size() / 2;
+size_t decode(iconv_t decoder, Input& encoded, char* target, size_t room) {
+  const std::string_view bytes = encoded.peek(kChunk);
+  if (bytes.empty()) return 0;
+  char* from = const_cast<char*>(bytes.data());
+  char* to = target;
+  size_t left = bytes.size();
+  // It stops before a letter that is damaged or incomplete, so the next call starts with that letter.
+  iconv(decoder, &from, &left, &to, &room);
+  if (left == bytes.size()) encoded.fail("the UTF-16 text is damaged or cut short");
+  encoded.take(bytes.size() - left);
+  return to - target;
 }
-
-std::string last_error() { return std::generic_category().message(errno); }
 
 }  // namespace
 
@@ -134,18 +139,29 @@ Input Input::decompressed(Input input) {
 Input Input::as_text(Input input) {
   if (input.peek(3) == "\xef\xbb\xbf") input.take(3);
   if (input.peek(2) != "\xff\xfe" && input.peek(2) != "\xfe\xff") return input;
-  const size_t low_byte = input.take(2) == "\xff\xfe" ? 0 : 1;
+  const iconv_t opened = iconv_open("UTF-8", "UTF-16");
+  if (opened == reinterpret_cast<iconv_t>(-1)) input.fail("cannot decode UTF-16: " + last_error());
+  const std::shared_ptr<void> decoder(opened, iconv_close);
   const auto wide = std::make_shared<Input>(std::move(input));
   return {wide->name(),
-          [=](char* target, size_t room) { return narrow_utf16(*wide, low_byte, target, room); }};
+          [=](char* target, size_t room) { return decode(decoder.get(), *wide, target, room); }};
+}
+
+void Input::look_ahead(const std::function<void()>& read) {
+  const int64_t line = line_;
+  mark_ = begin_;
+  read();
+  begin_ = *std::exchange(mark_, std::nullopt);
+  line_ = line;
 }
 
 bool Input::read_more() {
   if (exhausted_) return false;
-  if (begin_ > 0) {
-    std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
-    end_ -= begin_;
-    begin_ = 0;
+  if (const size_t spent = mark_.value_or(begin_); spent > 0) {
+    std::memmove(buffer_.data(), buffer_.data() + spent, end_ - spent);
+    end_ -= spent;
+    begin_ -= spent;
+    if (mark_) mark_ = 0;
   }
   if (buffer_.size() - end_ < kChunk) buffer_.resize(std::max(2 * kChunk, 2 * buffer_.size()));
   const size_t count = source_(buffer_.data() + end_, buffer_.size() - end_);
@@ -185,6 +201,16 @@ void Input::fail_at(int64_t line, const std::string& message) const { file_error
 void file_error(const std::string& name, const std::string& message, int64_t line) {
   const auto source = std::make_shared<const ir::Source>(ir::Source{name, {}});
   throw ir::UserError(ir::ErrorKind::Data, {source, line <= INT_MAX ? static_cast<int>(line) : 0}, message);
+}
+
+void file_warning(const ReadOptions& options, const std::string& name, const std::string& message) {
+  const std::string report = fmt::format("{}: warning: {}", name, message);
+  options.on_warning ? options.on_warning(report) : fmt::print(stderr, "{}\n", report);
+}
+
+void file_is_too_large(const std::string& name) {
+  throw ir::UserError(ir::ErrorKind::OutOfMemory, {std::make_shared<const ir::Source>(ir::Source{name, {}})},
+                      "there is not enough memory for a tensor of this file's size");
 }
 
 }  // namespace sparloom::io

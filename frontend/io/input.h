@@ -23,7 +23,7 @@ class Input {
 
   // The contents of a gzip stream; anything else as it is.
   static Input decompressed(Input input);
-  // Drops a byte-order mark, and narrows UTF-16.
+  // Drops a byte-order mark, and turns UTF-16 into UTF-8.
   static Input as_text(Input input);
 
   // Both give fewer than `count` bytes only at the end. A view lasts until the next call.
@@ -31,6 +31,8 @@ class Input {
   std::string_view take(size_t count);
   // Lines end with LF, CRLF or CR.
   std::optional<std::string_view> next_line(size_t longest = kLongestLine);
+  // What `read` takes is then there to be read again.
+  void look_ahead(const std::function<void()>& read);
 
   const std::string& name() const { return name_; }
   int64_t line() const { return line_; }
@@ -49,12 +51,26 @@ class Input {
   std::vector<char> buffer_;
   size_t begin_ = 0;
   size_t end_ = 0;
+  std::optional<size_t> mark_;  // where a look ahead began
   int64_t line_ = 0;
   bool exhausted_ = false;
   bool is_plain_file_ = false;
 };
 
-// An error in a whole file, or in its `line` if that is positive.
+// An error in a whole file, or in its `line` if that is positive. Messages name a field of ReadOptions as
+// "the option base=1", which the command line respells.
 [[noreturn]] void file_error(const std::string& name, const std::string& message, int64_t line = 0);
+void file_warning(const ReadOptions& options, const std::string& name, const std::string& message);
+
+[[noreturn]] void file_is_too_large(const std::string& name);
+
+template <class Read>
+auto naming_memory(const std::string& name, const Read& read) {
+  try {
+    return read();
+  } catch (const std::bad_alloc&) {
+    file_is_too_large(name);
+  }
+}
 
 }  // namespace sparloom::io

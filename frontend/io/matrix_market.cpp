@@ -12,7 +12,6 @@ namespace sparloom::io {
 namespace {
 
 enum class Field : uint8_t { real, integer, pattern };
-enum class Symmetry : uint8_t { general, symmetric, skew };
 
 struct Header {
   bool is_vector = false;
@@ -135,15 +134,8 @@ Number read_value(const Input& input, const Header& header, std::string_view res
   return value;
 }
 
-void add_with_mirror(Entries& entries, Symmetry symmetry, int64_t i, int64_t j, Number value) {
-  entries.add(i, j, value);
-  if (symmetry != Symmetry::general && i != j) {
-    entries.add(j, i, symmetry == Symmetry::skew ? value.negated() : value);
-  }
-}
-
-ReadMatrix read_coordinates(Input& input, const Header& header, Entries entries) {
-  entries.expect(header.symmetry == Symmetry::general ? header.lines : 2 * header.lines);
+Listing read_coordinates(Input& input, const Header& header, Entries entries) {
+  entries.expect(header.lines);
   int64_t first_lower_line = 0;
   int64_t first_upper_line = 0;
   read_body(input, header, [&](std::string_view line) {
@@ -155,20 +147,15 @@ ReadMatrix read_coordinates(Input& input, const Header& header, Entries entries)
     }
     if (row > column && first_lower_line == 0) first_lower_line = input.line();
     if (row < column && first_upper_line == 0) first_upper_line = input.line();
-    add_with_mirror(entries, header.symmetry, row - 1, column - 1, value);
+    entries.add(row - 1, column - 1, value);
   });
-  ReadMatrix result = std::move(entries).finish(header.rows, header.columns);
-  if (header.symmetry != Symmetry::general && result.had_repeats && first_lower_line > 0 &&
-      first_upper_line > 0) {
-    input.fail_at(
-        std::max(first_lower_line, first_upper_line),
-        "a symmetric file lists both triangles, so entries would count twice; list one triangle, or "
-        "write 'general' in the banner");
-  }
-  return result;
+  Listing listing = std::move(entries).finish({header.rows, header.columns});
+  if (header.symmetry != Symmetry::general && first_lower_line > 0 && first_upper_line > 0)
+    listing.line_of_second_triangle = std::max(first_lower_line, first_upper_line);
+  return listing;
 }
 
-ReadMatrix read_nonzeros(Input& input, const Header& header, Entries entries) {
+Listing read_nonzeros(Input& input, const Header& header, Entries entries) {
   const auto first_row = [&](int64_t column) -> int64_t {
     if (header.symmetry == Symmetry::general) return 0;
     return header.symmetry == Symmetry::skew ? column + 1 : column;
@@ -177,14 +164,15 @@ ReadMatrix read_nonzeros(Input& input, const Header& header, Entries entries) {
   int64_t row = first_row(column);
   read_body(input, header, [&](std::string_view line) {
     const Number value = read_value(input, header, line);
-    if (!value.is_zero()) add_with_mirror(entries, header.symmetry, row, column, value);
+    if (!value.is_zero()) entries.add(row, column, value);
     if (++row == header.rows) row = first_row(++column);
   });
-  return std::move(entries).finish(header.rows, header.columns);
+  return std::move(entries).finish_nonzeros({header.rows, header.columns});
 }
 
-ReadMatrix read_entries(Input& input, const Header& header, const ReadOptions& options) {
+Listing read_entries(Input& input, const Header& header, const ReadOptions& options) {
   Entries entries(input, options, header.own_type());
+  if (header.symmetry != Symmetry::general) entries.set_symmetry(header.symmetry);
   return header.is_dense ? read_nonzeros(input, header, std::move(entries))
                          : read_coordinates(input, header, std::move(entries));
 }
@@ -203,7 +191,7 @@ std::string_view field_name(Type type) { return is_float(type) ? "real" : "integ
 
 }  // namespace
 
-ReadMatrix read_market_matrix(Input& input, const ReadOptions& options) {
+Listing read_market_entries(Input& input, const ReadOptions& options) {
   return read_entries(input, read_header(input), options);
 }
 
@@ -212,7 +200,8 @@ Array read_market_array(Input& input, const ReadOptions& options) {
   const Type type = options.type.value_or(header.own_type());
   if (header.is_dense && header.symmetry == Symmetry::general) return read_columns(input, header, type);
   const int64_t count = dense_count(input, header);
-  const SparseMatrix matrix = read_entries(input, header, {.type = type, .format = Format::coo}).matrix;
+  const ReadOptions as_coo = {.type = type, .format = Format::coo};
+  const SparseMatrix matrix = assemble_matrix(read_entries(input, header, as_coo), as_coo).matrix;
   Column values(type, count);
   for_each_entry(matrix, [&](int64_t row, int64_t column, Number value) {
     store(type, value, values.at(row * header.columns + column));

@@ -244,23 +244,22 @@ Array read_npy_array(Input& input, const ReadOptions& options) {
   return reader.read_all(options.type);
 }
 
-ReadMatrix read_npy_matrix(Input& input, const ReadOptions& options) {
+Listing read_npy_entries(Input& input, const ReadOptions& options) {
   NpyReader reader(input);
-  if (reader.shape().size() != 2) {
-    input.fail(fmt::format("a matrix has 2 axes, but this array has {}", reader.shape().size()));
-  }
-  const int64_t rows = reader.shape()[0];
-  const int64_t columns = reader.shape()[1];
+  const Extents& shape = reader.shape();
   reader.report_type(options);
-  Entries entries(input, options, reader.own_type(options.type));
+  Entries entries(input, options, reader.own_type(options.type), shape.size());
+  std::vector<int64_t> place(shape.size());
   for (int64_t at = 0; at < reader.count(); ++at) {
-    const Number value = reader.next();
-    if (value.is_zero()) continue;
-    reader.is_column_major() ? entries.add(at % rows, at / rows, value)
-                             : entries.add(at / columns, at % columns, value);
+    if (const Number value = reader.next(); !value.is_zero()) entries.add(place, value);
+    for (size_t step = 0; step < shape.size(); ++step) {
+      const size_t axis = reader.is_column_major() ? step : shape.size() - 1 - step;
+      if (++place[axis] < shape[axis]) break;
+      place[axis] = 0;
+    }
   }
   reader.finish();
-  return std::move(entries).finish(rows, columns);
+  return std::move(entries).finish_nonzeros(shape);
 }
 
 std::string npy_header(std::string_view description, const Extents& shape) {

@@ -6,6 +6,7 @@
 #include "frontend/io/formats.h"
 #include "frontend/io/npy.h"
 #include "frontend/io/text.h"
+#include "frontend/io/walk.h"
 #include "frontend/io/zip.h"
 
 namespace sparloom::io {
@@ -30,7 +31,7 @@ class Member {
   Number next() { return reader_.next(); }
   int64_t next_index(int64_t lowest, int64_t highest) {
     const Number value = reader_.next();
-    const int64_t index = value.as_integer().value_or(-1);
+    const int64_t index = value.as_integer().value_or(lowest - 1);
     if (index < lowest || index > highest) {
       input_.fail(
           fmt::format("element {} is {}, outside {} to {}", position_, value.text(), lowest, highest));
@@ -47,26 +48,34 @@ class Member {
   int64_t position_ = 0;
 };
 
-void read_compressed(const ZipReader& archive, bool by_rows, const Extents& shape, Member& values,
-                     Entries& entries) {
-  const int64_t majors = shape[by_rows ? 0 : 1];
-  const int64_t minors = shape[by_rows ? 1 : 0];
+// A member of a higher rank. It is read whole, since it may be in either order.
+Array read_member(const ZipReader& archive, const std::string& name, size_t rank,
+                  const ReadOptions& options) {
+  Input input = archive.open(name + ".npy");
+  NpyReader reader(input);
+  if (reader.shape().size() != rank) input.fail(fmt::format("expected an array with {} axes", rank));
+  reader.report_type(options);
+  return reader.read_all(reader.own_type(options.type));
+}
+
+// Calls `visit(major, minor, position)` for each of the `count` entries of "indptr" and "indices".
+template <class Visit>
+void read_compressed(const ZipReader& archive, int64_t majors, int64_t minors, int64_t count,
+                     const Visit& visit) {
   Member offsets(archive, "indptr");
   Member indices(archive, "indices");
   offsets.require_count(majors + 1);
-  indices.require_count(values.count());
+  indices.require_count(count);
   int64_t at = offsets.next_index(0, 0);
   for (int64_t major = 0; major < majors; ++major) {
-    for (const int64_t end = offsets.next_index(at, values.count()); at < end; ++at) {
-      const int64_t minor = indices.next_index(0, minors - 1);
-      by_rows ? entries.add(major, minor, values.next()) : entries.add(minor, major, values.next());
-    }
+    for (const int64_t end = offsets.next_index(at, count); at < end; ++at)
+      visit(major, indices.next_index(0, minors - 1), at);
   }
   offsets.finish();
   indices.finish();
 }
 
-void read_coordinates(const ZipReader& archive, const Extents& shape, Member& values, Entries& entries) {
+void read_rows_and_columns(const ZipReader& archive, const Extents& shape, Member& values, Entries& entries) {
   Member rows(archive, "row");
   Member columns(archive, "col");
   rows.require_count(values.count());
@@ -80,10 +89,95 @@ void read_coordinates(const ZipReader& archive, const Extents& shape, Member& va
   columns.finish();
 }
 
-Extents read_shape(const ZipReader& archive) {
+void read_coordinates(const Input& input, const ZipReader& archive, const Extents& shape, Member& values,
+                      Entries& entries) {
+  const Array coordinates = read_member(archive, "coords", 2, {});
+  if (coordinates.shape() != Extents{std::ssize(shape), values.count()})
+    input.fail(fmt::format("'coords' must have {} rows of {} elements", shape.size(), values.count()));
+  std::vector<int64_t> place(shape.size());
+  for (int64_t at = 0; at < values.count(); ++at) {
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      const Number id = element_at(coordinates, {axis, at});
+      place[axis] = id.as_integer().value_or(-1);
+      if (place[axis] < 0 || place[axis] >= shape[axis])
+        input.fail(
+            fmt::format("coords[{}, {}] is {}, outside 0 to {}", axis, at, id.text(), shape[axis] - 1));
+    }
+    entries.add(place, values.next());
+  }
+}
+
+// CSR, CSC and COO, whose values are one array of rank 1.
+Listing read_listed(const Input& input, const ZipReader& archive, const std::string& format,
+                    const Extents& shape, const ReadOptions& options) {
+  Member values(archive, "data", options.type);
+  values.report_type(options);
+  Entries entries(input, options, values.type(), shape.size());
+  entries.expect(values.count());
+  if (format == "csc") {
+    read_compressed(archive, shape[1], shape[0], values.count(),
+                    [&](int64_t column, int64_t row, int64_t) { entries.add(row, column, values.next()); });
+  } else if (format == "csr" && shape.size() == 1) {
+    read_compressed(archive, 1, shape[0], values.count(),
+                    [&](int64_t, int64_t place, int64_t) { entries.add({&place, 1}, values.next()); });
+  } else if (format == "csr") {
+    read_compressed(archive, shape[0], shape[1], values.count(),
+                    [&](int64_t row, int64_t column, int64_t) { entries.add(row, column, values.next()); });
+  } else if (shape.size() == 2 && std::ranges::count(archive.names(), "row.npy") > 0) {
+    read_rows_and_columns(archive, shape, values, entries);
+  } else {
+    read_coordinates(input, archive, shape, values, entries);
+  }
+  values.finish();
+  return std::move(entries).finish(shape);
+}
+
+// Every element of a block is an entry, as it is in SciPy.
+Listing read_blocks(const Input& input, const ZipReader& archive, const Extents& shape,
+                    const ReadOptions& options) {
+  const Array values = read_member(archive, "data", 3, options);
+  const int64_t height = values.shape()[1];
+  const int64_t width = values.shape()[2];
+  if (height == 0 || width == 0 || shape[0] % height != 0 || shape[1] % width != 0)
+    input.fail(fmt::format("blocks of {} x {} do not tile {} x {}", height, width, shape[0], shape[1]));
+  Entries entries(input, options, values.type());
+  entries.expect(values.size());
+  read_compressed(archive, shape[0] / height, shape[1] / width, values.shape()[0],
+                  [&](int64_t block_row, int64_t block_column, int64_t block) {
+                    for (int64_t i = 0; i < height; ++i) {
+                      for (int64_t j = 0; j < width; ++j)
+                        entries.add(block_row * height + i, block_column * width + j,
+                                    element_at(values, {block, i, j}));
+                    }
+                  });
+  return std::move(entries).finish(shape);
+}
+
+// A diagonal's values are stored by column. Zeros are padding, as they are in SciPy.
+Listing read_diagonals(const Input& input, const ZipReader& archive, const Extents& shape,
+                       const ReadOptions& options) {
+  const Array values = read_member(archive, "data", 2, options);
+  Member offsets(archive, "offsets");
+  offsets.require_count(values.shape()[0]);
+  Entries entries(input, options, values.type());
+  for (int64_t diagonal = 0; diagonal < offsets.count(); ++diagonal) {
+    const int64_t offset = offsets.next_index(-kLargestSize, kLargestSize);
+    const int64_t end = std::min({values.shape()[1], shape[1], shape[0] + offset});
+    for (int64_t column = std::max<int64_t>(offset, 0); column < end; ++column) {
+      const Number value = element_at(values, {diagonal, column});
+      if (!value.is_zero()) entries.add(column - offset, column, value);
+    }
+  }
+  offsets.finish();
+  return std::move(entries).finish_nonzeros(shape);
+}
+
+Extents read_shape(const ZipReader& archive, const std::string& format) {
   Member sizes(archive, "shape");
-  sizes.require_count(2);
-  const Extents shape = {sizes.next_index(0, kLargestSize), sizes.next_index(0, kLargestSize)};
+  const int64_t fewest = format == "coo" || format == "csr" ? 1 : 2;
+  sizes.require_count(std::clamp<int64_t>(sizes.count(), fewest, format == "coo" ? kMaxRank : 2));
+  Extents shape;
+  while (std::ssize(shape) < sizes.count()) shape.push_back(sizes.next_index(0, kLargestSize));
   sizes.finish();
   return shape;
 }
@@ -110,27 +204,20 @@ ZipMember member_of(const std::string& name, const DenseView& array) {
 
 }  // namespace
 
-ReadMatrix read_npz_matrix(Input& input, const ReadOptions& options) {
+Listing read_npz_entries(Input& input, const ReadOptions& options) {
   const ZipReader archive(input);
   if (!is_sparse(archive.names())) {
     Input member = only_member(input, archive);
-    return read_npy_matrix(member, options);
+    return read_npy_entries(member, options);
   }
   Input format_member = archive.open("format.npy");
   const std::string format = NpyReader(format_member).read_text();
-  if (format != "csr" && format != "csc" && format != "coo") {
-    input.fail(fmt::format("the sparse format {} is not supported; save the matrix after .tocsr()",
-                           in_quotes(format)));
-  }
-  const Extents shape = read_shape(archive);
-  Member values(archive, "data", options.type);
-  values.report_type(options);
-  Entries entries(input, options, values.type());
-  entries.expect(values.count());
-  format == "coo" ? read_coordinates(archive, shape, values, entries)
-                  : read_compressed(archive, format == "csr", shape, values, entries);
-  values.finish();
-  return std::move(entries).finish(shape[0], shape[1]);
+  if (format == "csr" || format == "csc" || format == "coo")
+    return read_listed(input, archive, format, read_shape(archive, format), options);
+  if (format == "bsr") return read_blocks(input, archive, read_shape(archive, format), options);
+  if (format == "dia") return read_diagonals(input, archive, read_shape(archive, format), options);
+  input.fail(fmt::format("the sparse format {} is not supported; save the matrix after .tocsr()",
+                         in_quotes(format)));
 }
 
 Array read_npz_array(Input& input, const ReadOptions& options) {

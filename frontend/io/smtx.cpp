@@ -39,7 +39,7 @@ Column read_offsets(Input& input, int64_t rows, int64_t count) {
 
 }  // namespace
 
-ReadMatrix read_smtx(Input& input, const ReadOptions& options) {
+Listing read_smtx(Input& input, const ReadOptions& options) {
   std::string header(next_numbers(input, 3));
   std::ranges::replace(header, ',', ' ');
   std::string_view line = header;
@@ -59,7 +59,7 @@ ReadMatrix read_smtx(Input& input, const ReadOptions& options) {
   }
   require_end(input, line, count, "columns");
   require_end(input, next_numbers(input, 0), 3, "lines");
-  return std::move(entries).finish(rows, columns);
+  return std::move(entries).finish({rows, columns});
 }
 
 }  // namespace sparloom::io

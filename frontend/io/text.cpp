@@ -10,8 +10,6 @@
 namespace sparloom::io {
 namespace {
 
-constexpr bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
-
 // Gives how many digits it read: few enough not to overflow, but all that nearly any index has.
 inline size_t parse_first_digits(std::string_view text, int64_t& value) {
   constexpr size_t kSafeDigits = 18;
@@ -58,12 +56,8 @@ std::string lower_case(std::string_view text) {
 
 std::string in_quotes(std::string_view word) {
   constexpr size_t kLongest = 40;
-  std::string text = "'";
-  for (const unsigned char byte : word.substr(0, kLongest)) {
-    text +=
-        byte >= ' ' && byte <= '~' ? std::string(1, static_cast<char>(byte)) : fmt::format("\\x{:02x}", byte);
-  }
-  return text + (word.size() > kLongest ? "...'" : "'");
+  const std::string escaped = fmt::format("{:?}", word.substr(0, kLongest));
+  return "'" + escaped.substr(1, escaped.size() - 2) + (word.size() > kLongest ? "...'" : "'");
 }
 
 [[gnu::flatten]] std::optional<Number> parse_number(std::string_view word) {
@@ -79,6 +73,12 @@ std::string in_quotes(std::string_view word) {
   if (!parse_real(word, value)) return parse_fortran(word);
   // An integer just below every i64 must not round to the lowest one.
   return Number::real(stop == end && value == -0x1p63 ? std::nextafter(value, 2 * value) : value);
+}
+
+std::optional<int64_t> parse_digits(std::string_view word) {
+  int64_t value = 0;
+  return !word.empty() && parse_first_digits(word, value) == word.size() ? std::optional(value)
+                                                                         : std::nullopt;
 }
 
 Number read_number(const Input& input, std::string_view word, std::string_view what) {

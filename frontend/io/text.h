@@ -10,6 +10,7 @@
 namespace sparloom::io {
 
 constexpr bool is_blank(char letter) { return letter == ' ' || letter == '\t'; }
+constexpr bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 // Removes the first word from `line`. Empty if there is none.
 inline std::string_view take_word(std::string_view& line) {
@@ -26,6 +27,8 @@ std::string in_quotes(std::string_view word);
 
 // Takes a leading plus, Fortran's D exponent, inf and nan. Nothing if it is no number or overflows f64.
 std::optional<Number> parse_number(std::string_view word);
+// Only a word of one to 18 digits.
+std::optional<int64_t> parse_digits(std::string_view word);
 
 // `what` names the missing or wrong thing in an error: "the row".
 Number read_number(const Input& input, std::string_view word, std::string_view what);

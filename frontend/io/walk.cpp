@@ -38,12 +38,9 @@ void walk_axis(const DenseView& view, size_t axis, const char* first,
   for (int64_t at = 0; at < view.shape[axis]; ++at) walk_axis(view, axis + 1, first + at * step, visit);
 }
 
-Number element(const Array& vector, int64_t at) {
-  const int64_t offset = at * stride_of(vector, 0) * size_in_bytes(vector.type());
-  return load(vector.type(), static_cast<const char*>(vector.data()) + offset);
+int64_t index(const Array& indices, int64_t at) {
+  return element_at(indices, {at}).as_integer().value_or(-1);
 }
-
-int64_t index(const Array& indices, int64_t at) { return element(indices, at).as_integer().value_or(-1); }
 
 Array first_elements(const Array& vector, int64_t count) {
   require(vector.size() >= count, "an array of the matrix is shorter than its number of entries");
@@ -78,6 +75,12 @@ void for_each_element(const DenseView& array, const std::function<void(Number)>&
   if (host.size() > 0) walk_axis(host, 0, static_cast<const char*>(host.data()), visit);
 }
 
+Number element_at(const DenseView& array, std::initializer_list<int64_t> place) {
+  int64_t offset = 0;
+  for (size_t axis = 0; const int64_t at : place) offset += at * stride_of(array, axis++);
+  return load(array.type, static_cast<const char*>(array.data) + offset * size_in_bytes(array.type));
+}
+
 SparseMatrix checked_matrix(const SparseView& view) {
   require(view.rows >= 0 && view.columns >= 0, "the matrix has a negative size");
   SparseMatrix matrix = {view.format, view.rows, view.columns, index_array(view.offsets),
@@ -107,7 +110,7 @@ void for_each_entry(const SparseMatrix& matrix,
       while (index(matrix.offsets, major + 1) <= at) ++major;
     }
     const int64_t minor = index(matrix.indices, at);
-    const Number value = has_values ? element(matrix.values, at) : Number::integer(1);
+    const Number value = has_values ? element_at(matrix.values, {at}) : Number::integer(1);
     matrix.format == Format::csc ? visit(minor, major, value) : visit(major, minor, value);
   }
 }

@@ -11,6 +11,9 @@ namespace sparloom::io {
 // In row-major order, on any device and with any strides.
 void for_each_element(const DenseView& array, const std::function<void(Number)>& visit);
 
+// Of an array on the host.
+Number element_at(const DenseView& array, std::initializer_list<int64_t> place);
+
 // The same matrix on the host, with no room after its last entry. It may borrow the view's memory.
 SparseMatrix checked_matrix(const SparseView& view);
 

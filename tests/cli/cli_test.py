@@ -137,7 +137,7 @@ def test_like_tensors() -> None:
     run("-e", SCALE, "A=m.mtx", "W=x.npy", "-o", "S=s.npy")
     assert np.load("s.npy").tolist() == [1, 20, 300]
     scipy.io.mmwrite("m.mtx", MATRIX.tocsc())
-    assert "had to be sorted" in run("-e", SCALE, "A=m.mtx", "W=x.npy", status=1)
+    assert run("-e", SCALE, "A=m.mtx", "W=x.npy") == "S: f64[3] = [1, 200, 30]\n"
 
 
 @pytest.mark.parametrize(

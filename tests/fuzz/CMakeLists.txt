@@ -9,6 +9,6 @@ endfunction()
 
 add_custom_target(fuzzers)
 sparloom_fuzzer(loom kernel_fuzzer.cpp)
-foreach(format mtx smtx csv npy npz gz)
+foreach(format mtx smtx csv tns npy npz gz)
   sparloom_fuzzer(${format} reader_fuzzer.cpp)
 endforeach()

@@ -23,6 +23,19 @@ TEXTS = (
     ("smtx", "3, 3, 3\n0 2 2 3\n2 0 1\n"),
     ("csv", "# edges\n0\t1\n2\t0\n"),
     ("csv", '\ufeff,"Target",source,weight\n0,1,2,0.5\n1,0,0,3\n'),
+    ("csv", "% sym posweighted\n% 3 4 4\n1 2 5\n3 3 1 1082040961\n1 2\n"),
+    ("csv", "Roads\n\nfrom;to;km;date\n0;1;2.5;2024-05-17\n1;0;4;2024-05-18\n"),
+    ("csv", "0::1::5::978300760\n1::0::3::978302109\n"),
+    ("csv", "0 1 {}\n1 2 {'weight': 3, 'kind': 'a'}\n"),
+    ("csv", ",0,1\n0,1.5,True\n1,nan,-2\n"),
+    ("csv", "# src dst time\n1\n2e3\n"),
+    ("csv", "+1 1:0.7 3:1\n-1 qid:2 2:0.5\n"),
+    ("csv", "% METIS\n3 2 011 1\n5 2 7\n5 1 7 3 9\n5 2 9\n"),
+    ("csv", "Title\n3 1 1 1\nRUA 2 2 2 0\n(3I2) (2I2) (2E9.1)\n"),
+    ("csv", "c\np sp 2 1\na 1 2 7\n"),
+    ("tns", "# a matrix\n4 2 2.5\n1 1 4\n4 2 1\n"),
+    ("tns", "2 1 3 1.5\n1 2 1 -2\n2 1 3 1e3\n"),
+    ("tns", "3 1\n4 5 6\n1 2 3 7\n"),
 )
 
 
@@ -39,12 +52,16 @@ def seeds() -> Iterator[tuple[str, bytes]]:
     for dtype in ("<f4", ">f8", "<f2", "<u8", ">i2", "?"):
         np.save(file := io.BytesIO(), DENSE.astype(dtype).T)
         yield "npy", file.getvalue()
-    for layout in ("csr", "csc", "coo"):
+    for layout in ("csr", "csc", "coo", "dia", "bsr"):
         for compressed in (False, True):
             scipy.sparse.save_npz(
                 file := io.BytesIO(), scipy.sparse.coo_matrix(DENSE).asformat(layout), compressed
             )
             yield "npz", file.getvalue()
+    for array in DENSE[0], DENSE, np.stack([DENSE, DENSE.T]):
+        coords = array.nonzero()
+        np.savez(file := io.BytesIO(), format=b"coo", shape=array.shape, coords=coords, data=array[coords])
+        yield "npz", file.getvalue()
 
 
 if __name__ == "__main__":

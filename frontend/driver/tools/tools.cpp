@@ -9,6 +9,7 @@
 #include "frontend/errors/errors.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/cuda/locations.h"
+#include "runtime/inspect/tables.h"
 
 namespace sparloom::tools {
 namespace {
@@ -110,6 +111,21 @@ Extents declared_shape(const Kernel& kernel, std::string_view parameter, Argumen
       signature.refuse(found, "is a scalar, so it has no shape");
     return driver::declared_shape(signature, driver::bind_arguments(signature, arguments, std::nullopt),
                                   found);
+  });
+}
+
+Extents known_extents(const Kernel& kernel, std::string_view parameter, Arguments arguments) {
+  return guarded([&] {
+    const driver::Signature& signature = kernel.instance(arguments).state().compiler.signature();
+    const driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
+    Extents extents;
+    for (const ir::Expr& declared :
+         signature.program.parameters[signature.require_parameter(parameter)].tensor->shape) {
+      const bool is_known = driver::is_known(declared, binding.environment);
+      extents.push_back(is_known ? inspect::evaluate_exactly(declared, binding.environment).value_or(-1)
+                                 : -1);
+    }
+    return extents;
   });
 }
 

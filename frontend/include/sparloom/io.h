@@ -1,13 +1,17 @@
-// Reading and writing tensors as files: Matrix Market, .npy, .npz, .smtx and edge lists, each also gzipped.
-// The path "-" is standard input or output. Results are on the host.
+// Reading and writing tensors as files: Matrix Market, .npy, .npz, .smtx, .tns, edge lists and dense text,
+// each also gzipped. The path "-" is standard input or output. Results are on the host.
 #pragma once
 
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "sparloom/array.h"
 
 namespace sparloom {
+
+// What becomes of entries that a file lists at the same place.
+enum class Repeats : uint8_t { sum, keep };
 
 struct ReadOptions {
   // Of the values. Without one, text gives f64 (an integer Matrix Market file, i64) and NumPy's files their
@@ -19,14 +23,25 @@ struct ReadOptions {
   std::function<void(int64_t done, int64_t total)> progress = {};
   // If set, it is told the type of the values in one of NumPy's files. Text leaves it alone.
   std::optional<Type>* stored_type = nullptr;
+  // The first id of an edge list. Without one it is 0, but 1 in .tns and under KONECT's header.
+  std::optional<int64_t> base = {};
+  bool symmetric = false;  // each entry off the diagonal also stands for its mirror image
+  Repeats repeats = Repeats::sum;
+  // Of a text table, as headings or as places from 0. For an edge list: the ids, then perhaps the weight.
+  std::vector<std::string> columns = {};
+  // Of an edge list or .tns file. With none, or on an axis where it is negative, the largest id decides.
+  Extents shape = {};
+  // Gets each doubt about a file as a whole report with no final newline. Unset: they go to standard error.
+  std::function<void(const std::string& report)> on_warning = {};
 };
 
-// Sorts the entries and adds up repeats; `rearranged` tells whether the file's order was lost. Index arrays
-// are i32 where they fit. A file with no values gives ones, and a dense file its nonzeros.
+// Sorts the entries; `rearranged` tells whether the file's order was lost or repeats were added up. Index
+// arrays are i32 where they fit. A file with no values gives ones, and a dense file its nonzeros.
 SPARLOOM_API SparseMatrix read_matrix(const std::string& path, const ReadOptions& options = {},
                                       bool* rearranged = nullptr);
 
-// From .npy, Matrix Market, or an .npz that holds one array. A column-major file keeps its strides.
+// From .npy, Matrix Market, an .npz that holds one array, or a table of text, where one column has rank 1.
+// A column-major file keeps its strides.
 SPARLOOM_API Array read_array(const std::string& path, const ReadOptions& options = {});
 
 // The extension picks the format: .npy or .mtx for an array, .mtx or .npz for a matrix, then an optional .gz.

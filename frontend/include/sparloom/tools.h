@@ -1,6 +1,7 @@
 // What the command line and the benchmarks need beyond kernel.h. Nothing in this header is stable.
 #pragma once
 
+#include "sparloom/io.h"
 #include "sparloom/kernel.h"
 
 namespace sparloom::tools {
@@ -84,6 +85,31 @@ SPARLOOM_API Work work_of(const Kernel& kernel, Arguments arguments);
 
 // The shape in a dense or sparse parameter's declaration, for these arguments.
 SPARLOOM_API Extents declared_shape(const Kernel& kernel, std::string_view parameter, Arguments arguments);
+
+// The same, with -1 for each extent that the arguments leave open.
+SPARLOOM_API Extents known_extents(const Kernel& kernel, std::string_view parameter, Arguments arguments);
+
+// A sparse file that has been read, and whose shape other inputs may still settle.
+class SPARLOOM_API SparseFile {
+ public:
+  SparseFile(const std::string& path, const ReadOptions& options, int axes);
+
+  bool states_shape() const;
+  // The one that it states, or else what its largest ids give.
+  Extents shape() const;
+  // Takes a row of values for each entry that the file lists, and puts them in the result's stored order.
+  Array in_stored_order(const std::string& name, const Array& values);
+
+  // This uses the entries up.
+  SparseMatrix matrix(const Extents& shape);
+  // Of that result: whether it lost the file's order, and how many entries were added to earlier ones.
+  bool rearranged() const;
+  int64_t merged() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
 
 // Whether a parameter's declared shape uses the size. False if the kernel has no such size.
 SPARLOOM_API bool shape_uses(const Kernel& kernel, std::string_view parameter, std::string_view size);

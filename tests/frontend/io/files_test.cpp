@@ -9,10 +9,8 @@
 #include <random>
 #include <sstream>
 
-#include "frontend/io/formats.h"
 #include "frontend/io/npy.h"
-#include "frontend/io/walk.h"
-#include "ir/diagnostics.h"
+#include "tests/frontend/io/cases.h"
 
 namespace sparloom::io {
 namespace {
@@ -21,62 +19,6 @@ using namespace std::string_literals;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-
-const std::string kReal = "%%MatrixMarket matrix coordinate real general\n";
-const std::string kSmall = "3x3 (0,0)=1 (0,2)=2 (2,1)=3";
-
-std::string describe(const SparseMatrix& matrix) {
-  std::ostringstream text;
-  text << matrix.rows << "x" << matrix.columns;
-  for_each_entry(checked_matrix(matrix), [&](int64_t row, int64_t column, Number value) {
-    text << " (" << row << "," << column << ")=" << value.text(matrix.values.type());
-  });
-  return text.str();
-}
-
-std::string describe(const DenseView& array) {
-  std::string text = name_of(array.type);
-  for (const int64_t extent : array.shape) text += "[" + std::to_string(extent) + "]";
-  for_each_element(array, [&](Number value) { text += " " + value.text(array.type); });
-  return text;
-}
-
-// A byte at a time, so that every place is the end of a buffer.
-Input trickle(const std::string& name, std::string_view bytes) {
-  return {name, [bytes](char* target, size_t) mutable {
-            const size_t count = bytes.copy(target, 1);
-            bytes.remove_prefix(count);
-            return count;
-          }};
-}
-
-struct Case {
-  std::string name;
-  std::string bytes;
-  std::string expected;  // the result, or the start of the error
-  ReadOptions options = {};
-};
-
-template <class Read>
-void expect_all(const std::vector<Case>& cases, const Read& read) {
-  for (const Case& test : cases) {
-    SCOPED_TRACE(test.bytes);
-    try {
-      EXPECT_EQ(describe(read(trickle(test.name, test.bytes), test.options)), test.expected);
-    } catch (const ir::UserError& error) {
-      EXPECT_THAT(test.expected, HasSubstr("error: ")) << error.what();
-      EXPECT_THAT(error.what(), testing::StartsWith(test.expected));
-    }
-  }
-}
-
-void expect_matrices(const std::vector<Case>& cases) {
-  expect_all(cases, [](Input input, const ReadOptions& options) {
-    return read_any_matrix(std::move(input), options).matrix;
-  });
-}
-
-void expect_arrays(const std::vector<Case>& cases) { expect_all(cases, read_any_array); }
 
 std::string market(const std::string& rest) { return "%%MatrixMarket " + rest; }
 
@@ -165,28 +107,6 @@ TEST(MatrixMarket, NamesTheLineOfAFault) {
        "a.mtx:4: error: a symmetric file lists both triangles"},
       {"a.mtx", market("matrix coordinate real skew-symmetric\n2 2 1\n1 1 5"),
        "a.mtx:3: error: a skew-symmetric"},
-  });
-}
-
-TEST(EdgeList, FindsTheColumns) {
-  expect_matrices({
-      {"a.txt", "# FromNodeId\tToNodeId\n0\t3\n1 0\n0 3\n", "4x4 (0,3)=2 (1,0)=1"},
-      {"a.csv", "0,0,1\n0, 2, 2\n2,1,3.0\n", kSmall},
-      {"a.csv", "\"a\";\"b\";\"cost\"\r\n\"0\";0;1;\r\n;;\r\n0;2;2\r\n2;1;3\r\n", kSmall},
-      {"a.csv", ",src,dst,weight\n0,0,0,1\n1,0,2,2\n2,2,1,3\n", kSmall},
-      {"a.csv", ",a,b\n0,1,0\n", "2x2 (1,0)=1"},
-      {"a.csv", "Weight,Target,Source,label\n1,0,0,\"x,y\"\n2,2,0,\n3,1,2,z\n", kSmall},
-      {"a.tsv", "Source node\tTarget node\n1.000000e+00\t0\n", "2x2 (1,0)=1"},
-      {"a.csv", "source,target,a,b\n0,0,x,y\n", "1x1 (0,0)=1", {.pattern = true}},
-      {"a.csv", "source,target,a,b\n0,0,1,2\n", "a.csv:1: error: cannot tell the columns"},
-      {"a.csv", "source,target\n", "a.csv:1: error: the file holds no edges"},
-      {"a.csv", "0,1\n1,2,3\n", "a.csv:2: error: the first line has 2 fields, but this one has 3"},
-      {"a.csv", "0,1\n#N/A,2\n", "a.csv:2: error: the source is '#N/A'"},
-      {"a.csv", "src,dst,time\n0,1,1700000000\n", "a.csv:1: error: cannot tell the columns"},
-      {"a.csv", "0,1,2,3\n", "a.csv:1: error: an edge is"},
-      {"a.csv", "0,x\n0,1\n", "a.csv:1: error: the target is 'x'"},
-      {"a.csv", "0;1;2,5\n", "a.csv:1: error: the weight is '2,5'"},
-      {"a.txt", "0 1\n-1 0\n", "a.txt:2: error: the source is '-1'"},
   });
 }
 
