@@ -3,10 +3,12 @@
 import copy
 import gc
 import io
+import re
 import subprocess
 import sys
 import warnings
 import weakref
+from pathlib import Path
 
 import pytest
 
@@ -25,7 +27,9 @@ ATTENTION = ["GATConv", "GATv2Conv", "TransformerConv"]
 
 
 @pytest.fixture(autouse=True)
-def seed():
+def fresh_start():
+    pyg._graph._sightings.clear()
+    pyg._graph._Sighting.short_lived.clear()
     torch.manual_seed(0)
 
 
@@ -143,7 +147,7 @@ def arguments_for(uses, device, count=EDGES, dtype=torch.float64):
 @pytest.mark.parametrize(("name", "uses", "options"), CASES)
 def test_outputs_and_gradients_direct_and_then_planned(name, uses, options, device):
     arguments, named = arguments_for(uses, device)
-    assert_same(*layers(name, device, **options), *arguments, steps=3, **named)
+    assert_same(*layers(name, device, **options), *arguments, steps=2, **named)
 
 
 @pytest.mark.parametrize("name", pyg.__all__)
@@ -238,12 +242,12 @@ def test_nothing_is_kept_for_each_edge_and_channel(name, device):
 
 @pytest.mark.parametrize("vertex", [-1, VERTICES, 2**32 + 1])
 @pytest.mark.parametrize("end", [0, 1])
-def test_a_vertex_out_of_range_is_an_error(vertex, end):
-    (x, index), _ = arguments_for((), "cpu")
+def test_a_vertex_out_of_range_is_an_error(vertex, end, device):
+    (x, index), _ = arguments_for((), device)
     wrong = index.clone()
     wrong[end, 7] = vertex
     for name in "SAGEConv", "GCNConv", "GATConv":
-        theirs, ours = layers(name, "cpu")
+        theirs, ours = layers(name, device)
         with pytest.raises(IndexError, match="edge_index"):
             ours(x, wrong)
         assert_same(theirs, ours, x, index)
@@ -404,6 +408,21 @@ def test_mini_batches_get_no_plans(device, plans):
     assert plans == []
 
 
+def test_mini_batches_that_serve_a_few_steps_stop_getting_plans(device, plans):
+    both, x, counts = networks(device), floats(device, VERTICES, WIDTH), []
+    for _ in range(3):
+        assert_same(*both, x, edges(device), steps=3)
+        counts.append(len(plans))
+    assert 0 < counts[0] == counts[-1]
+
+
+def test_a_long_first_call_on_a_cpu_keeps_no_plan(plans):
+    both = layers("GATConv", "cpu", outputs=16, heads=8)
+    x, index = floats("cpu", 2000, WIDTH), edges("cpu", 2000, 2000, 40_000)
+    assert_same(*both, x, index)  # A direct call would warn that it takes one thread.
+    assert [plan() for plan in plans] == [None, None]
+
+
 WRITES = {
     "copy_": lambda index, new: index.copy_(new),
     "one element": lambda index, new: index[1, 9:10].add_(1),
@@ -415,7 +434,7 @@ WRITES = {
 @pytest.mark.parametrize("way", WRITES)
 def test_a_graph_that_is_changed_in_place_is_noticed(way, device, plans):
     both, x, index = networks(device), floats(device, VERTICES, WIDTH), edges(device)
-    assert_same(*both, x, index, steps=3)
+    assert_same(*both, x, index, steps=20)
     assert (count := len(plans)) > 0
     WRITES[way](index, edges(device))
     assert_same(*both, x, index, steps=3)
@@ -475,10 +494,52 @@ def test_torch_compile_makes_one_graph_that_gets_plans_and_takes_other_sizes(dev
         assert_same(theirs, ours, floats(device, 40, WIDTH), edges(device, 40, 40, 70))
 
 
+@pytest.mark.parametrize(
+    ("name", "uses", "options"),
+    [
+        case("GCNConv", "weights"),
+        case("GINConv", train_eps=True),
+        case("GATConv", "featureless targets", "features", heads=3, edge_dim=EDGE_WIDTH),
+        case("GATv2Conv", "features", heads=3, edge_dim=EDGE_WIDTH),
+        case("TransformerConv", "features", heads=3, edge_dim=EDGE_WIDTH, dropout=1.0),
+    ],
+)
+def test_torch_compile_with_options(name, uses, options, device):
+    torch.compiler.reset()
+    theirs, ours = layers(name, device, **options)
+    ours.compile(backend="aot_eager", fullgraph=True)
+    arguments, named = arguments_for(uses, device)
+    assert_same(theirs, ours, *arguments, **named)
+
+
+def test_torch_compile_of_pygs_code(device):
+    torch.compiler.reset()
+    theirs, ours = layers("GATConv", device, aggr="mean", add_self_loops=False)
+    ours.compile(backend="aot_eager", fullgraph=True)
+    with pytest.warns(sparloom.KernelWarning, match="aggr=mean"):
+        assert_same(theirs, ours, *arguments_for((), device)[0])
+
+
 def test_torch_export(device):
     (theirs, ours), x = networks(device), floats(device, VERTICES, WIDTH)
     exported, index = torch.export.export(ours, (x, edges(device))).module(), edges(device)
     torch.testing.assert_close(exported(x, index), theirs(x, index))
+
+
+def test_torchscript_gets_pygs_layers(device):
+    (theirs, ours), x, index = networks(device, ["GCNConv"]), floats(device, VERTICES, WIDTH), edges(device)
+    with pytest.warns(sparloom.KernelWarning, match="TorchScript"):
+        scripted = torch.jit.script(ours)
+    torch.testing.assert_close(scripted(x, index), theirs(x, index))
+
+
+def test_the_benchmark_checks_and_times_each_contender(monkeypatch, capsys, device):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench" / "gpu")
+    import pyg_training
+
+    assert pyg_training.main(["SAGEConv", "--device", device, "--scale", "0.002", "--no-compile"]) == 0
+    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| SAGEConv")]
+    assert [len(re.findall(r"\| [\d.,]+x? ", row)) for row in rows] == [7, 3]
 
 
 def test_to_hetero(device):
@@ -494,3 +555,9 @@ def test_to_hetero(device):
     ours.load_state_dict(theirs.state_dict())
     assert any(isinstance(module, pyg.SAGEConv) for module in ours.modules())
     torch.testing.assert_close(ours(x, indices), theirs(x, indices))
+
+
+def test_the_example_in_the_manual():
+    page = (Path(__file__).parents[2] / "docs" / "pyg.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    assert names["layer"].att_src.grad.abs().sum() > 0

@@ -51,6 +51,7 @@ class Pattern:
     """The places of a sparse matrix's entries. `sparloom.pattern` makes one."""
 
     __module__ = "sparloom"
+    _plans_at_once = False  # for an owner that knows it will be used again
 
     def __init__(self, rows: Any, columns: Any, shape: tuple[int, int], is_own: bool = True) -> None:
         self._rows, self._columns, self.shape = rows, columns, shape
@@ -84,7 +85,7 @@ class Pattern:
             self._plans.move_to_end(key)
             if len(self._plans) > _MOST_PLANS:
                 self._plans.popitem(last=False)
-        if not is_repeated:
+        if not is_repeated and not self._plans_at_once:
             return kernel._run_directly(arguments)
         patterns = {name: arguments[name]._matrix() for name in kernel._signature.matrices}
         if plan is None:

@@ -87,18 +87,24 @@ class GCNConv(Layer, nn.GCNConv):
         return kernel(edges, weight=weight, X=x, bias=bias)
 
 
-class SAGEConv(Layer, nn.SAGEConv):
-    """As torch_geometric.nn.SAGEConv."""
+class _Pooling(Layer):
+    """Gathers its input as it is, with any of the plain reductions."""
 
     _reductions = tuple(_kernels.AGGREGATE)
 
+    def _obstacle_in_call(self, x: Features, edge_index: Any) -> str | None:
+        obstacle = super()._obstacle_in_call(x, edge_index)
+        return obstacle or (None if pair_of(x)[0].layout == torch.strided else "sparse features")
+
+
+class SAGEConv(_Pooling, nn.SAGEConv):
+    """As torch_geometric.nn.SAGEConv."""
+
     def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
         edges = self._edges_of(x, edge_index, size)
-        source, root = pair_of(x)
-        if source.layout != torch.strided:
-            edges = "sparse features"
         if isinstance(edges, str):
             return self._by_pyg(edges, x, edge_index, size)
+        source, root = pair_of(x)
         if self.project:
             source = self.lin(source).relu()
         reduction = self._reduction() or ""
@@ -114,18 +120,14 @@ class SAGEConv(Layer, nn.SAGEConv):
         return F.normalize(out, dim=-1) if self.normalize else out
 
 
-class GINConv(Layer, nn.GINConv):
+class GINConv(_Pooling, nn.GINConv):
     """As torch_geometric.nn.GINConv."""
-
-    _reductions = tuple(_kernels.GIN)
 
     def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
         edges = self._edges_of(x, edge_index, size)
-        source, root = pair_of(x)
-        if source.layout != torch.strided:
-            edges = "sparse features"
         if isinstance(edges, str):
             return self._by_pyg(edges, x, edge_index, size)
+        source, root = pair_of(x)
         reduction = self._reduction() or ""
         if root is not None and root is source:
             eps = self.eps.to(torch.promote_types(self.eps.dtype, source.dtype))

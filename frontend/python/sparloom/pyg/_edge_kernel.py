@@ -8,15 +8,19 @@ import torch
 from .. import _libraries, _native, _operator, _shapes
 from .._call import Parameter, Signature
 from .._kernel import Kernel
+from .._plan import Plan
 from .._runners import Runner
 from .._sparse import COO, Matrix
 from ._graph import Edges, Graph, with_graph
 
 _MATRIX, _COUNTS = "A", "counts"
+# A CPU's direct call takes edges in their order, partly on one thread. From this many gathered numbers on,
+# it is quicker to group them by a plan, even for one use.
+_STEPS_WORTH_GROUPING = 2**20
 
 
 class EdgeKernel(Runner):
-    """Wraps a kernel over `A: coo[M, K]`, which may also take the graph's `counts: bool like A`.
+    """Wraps a kernel that gathers `X` over `A: coo[M, K]`, and may take the graph's `counts: bool like A`.
 
     The pattern is found when the operator runs. So a traced graph holds only the edge_index, yet gets plans.
     """
@@ -42,18 +46,22 @@ class EdgeKernel(Runner):
 
     def _run(self, arguments: dict[str, Any]) -> Any:
         edges, others = _split(arguments)
-        if library := _libraries.library_of("edge_index", edges.edge_index):
-            library.refuse_tracing()
+        library = _libraries.library_of("edge_index", edges.edge_index)
+        assert library is not None  # The layers pass only tensors.
+        library.refuse_tracing()
         kernel = self._kernel
         if torch.are_deterministic_algorithms_enabled():
             kernel = kernel._variant("deterministic", (True,), True)
 
         def use(graph: Graph) -> Any:
-            counts = {_COUNTS: graph.counts} if self._takes_counts else {}
-            return graph.pattern._run(kernel, {_MATRIX: graph.pattern, **counts, **others})
+            passed = {**others, _COUNTS: graph.counts} if self._takes_counts else others
+            with_matrix = {_MATRIX: graph.pattern, **passed}
+            if not graph.pattern._plans_at_once and _is_long_on_cpu(edges, others["X"]):
+                return Plan(kernel, with_matrix, [], [])._run(passed)
+            return graph.pattern._run(kernel, with_matrix)
 
         try:
-            return with_graph(edges, use)
+            return with_graph(edges, use, lambda: kernel._compiled_beside(library).check(library.stream()))
         except _native.Error as failure:
             if failure.kind != "data":
                 raise
@@ -76,6 +84,10 @@ class EdgeKernel(Runner):
         entries = edges.edge_index.new_empty(edges.entries())
         matrix = Matrix(COO, edges.targets, edges.sources, entries, entries, None)
         return self._kernel._describe_outputs({_MATRIX: matrix, **others})
+
+
+def _is_long_on_cpu(edges: Edges, gathered: torch.Tensor) -> bool:
+    return bool(gathered.is_cpu and edges.entries() * gathered.shape[1:].numel() >= _STEPS_WORTH_GROUPING)
 
 
 def _split(arguments: dict[str, Any]) -> tuple[Edges, dict[str, Any]]:

@@ -3,7 +3,7 @@
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from .._pattern import Pattern
 MOST_VERTICES = 2**31 - 1
 # Of graphs whose tensors are alive. Mini-batches that wait on the device would otherwise fill it with plans.
 _MOST_GRAPHS = 64
-# Planning costs about as much as this many direct calls lose. It only matters where nothing is trained.
+# A graph is planned after this many forward calls at the latest: a guess at how many repay a plan.
 _CALLS_WORTH_A_PLAN = 32
 
 # A vertex that 32 bits cannot hold stays out of range.
@@ -78,6 +78,7 @@ def _graph_of(edges: Edges, keeps_plans: bool) -> Graph:
     if edges.looped or keeps_plans:
         rows, columns, counts = _LIST_ENTRIES._run({"target": rows, "source": columns, "L": edges.loops()})
     pattern = Pattern(rows, columns, (edges.targets, edges.sources), is_own=keeps_plans)
+    pattern._plans_at_once = keeps_plans
     return Graph(pattern, counts if edges.looped else None)
 
 
@@ -114,23 +115,36 @@ class _Steps:
 
 
 class _Sighting:
-    """What is known of the edges at one place in memory. It is forgotten when that memory is freed."""
+    """What is known of the edges at one place in memory. It is dropped when that memory is freed."""
 
-    def __init__(self, key: Hashable, storage: Any, version: int | None) -> None:
-        table = _sightings  # which outlives the module's names when Python exits
-        self._storage = weakref.ref(storage, lambda _: table.pop(key, None))
+    # The size classes of graphs that went soon after they were planned, as a mini-batch does that serves a
+    # few steps. Coming back says nothing about others of that size.
+    short_lived: ClassVar[set[int]] = set()
+
+    def __init__(self, key: Hashable, index: Tensor, version: int | None) -> None:
         self.version = version
         self.graph: Graph | None = None
         self._calls, self._step = 0, _steps.count
+        self._size_class = index.shape[1].bit_length()
+        table = _sightings  # which outlives the module's names when Python exits
+        self._storage = weakref.ref(index.untyped_storage(), lambda _: table.pop(key, None))
+
+    def __del__(self) -> None:
+        self.start_again()
+
+    def start_again(self) -> None:
+        if self.graph is not None and self._calls < _CALLS_WORTH_A_PLAN // 2:
+            self.short_lived.add(self._size_class)
+        self.graph, self._calls = None, 0
+
+    def is_new(self) -> bool:
+        return self._calls == 0
 
     def note_call(self) -> bool:
-        """Gives whether the graph stays. A mini-batch serves several layers, but not two steps in a row."""
-        came_back = self._step == _steps.count - 1
+        """Gives whether the graph stays. A mini-batch serves several layers, but seldom two steps."""
+        came_back = self._calls > 0 and self._step == _steps.count - 1
         self._calls, self._step = self._calls + 1, _steps.count
-        return came_back or self._calls > _CALLS_WORTH_A_PLAN
-
-    def forget(self) -> None:
-        self.graph, self._calls, self._step = None, 0, _steps.count
+        return self._calls > _CALLS_WORTH_A_PLAN or (came_back and self._size_class not in self.short_lived)
 
 
 _steps = _Steps()
@@ -140,31 +154,40 @@ _sightings: OrderedDict[Hashable, _Sighting] = OrderedDict()
 def _sighting_of(edges: Edges) -> _Sighting:
     # Not by the tensor's identity: a view such as edge_index[:, :n] is a new object each time.
     index = edges.edge_index
-    storage = index.untyped_storage()
-    key = (id(storage), index.storage_offset(), index.shape, index.stride(), index.dtype, *edges[1:])
+    place = id(index.untyped_storage()), index.storage_offset(), index.shape, index.stride()
+    key = (*place, index.dtype, *edges[1:])
     version = None if index.is_inference() else index._version
     sighting = _sightings.pop(key, None)
     if sighting is None or sighting.version != version:
-        sighting = _Sighting(key, storage, version)
+        sighting = _Sighting(key, index, version)
     _sightings[key] = sighting
     if len(_sightings) > _MOST_GRAPHS:
         _sightings.popitem(last=False)
     return sighting
 
 
-def with_graph(edges: Edges, use: Use) -> Any:
-    """Calls `use` with a graph that keeps its plans if these edges stay, else with one for a direct call."""
+def with_graph(edges: Edges, use: Use, check: Callable[[], None]) -> Any:
+    """Calls `use` with a graph that keeps its plans if these edges stay, else with one for a direct call.
+
+    `check` waits for a direct call, and raises its index error. A GPU would only tell a later call.
+    """
     # A replay must read what the edges' memory holds then.
     if edges.edge_index.is_cuda and torch.cuda.is_current_stream_capturing():
         return use(_graph_of(edges, keeps_plans=False))
     in_backward = _steps.note_call()
     sighting = _sighting_of(edges)
-    if (graph := sighting.graph) is not None:
-        result = use(graph) if in_backward else _use_if_unchanged(graph, edges, use)
-        if result is not None:
+    if in_backward:  # The forward call has compared the edges, and autograd has compared their version.
+        return use(sighting.graph or _graph_of(edges, keeps_plans=False))
+    if sighting.graph is not None:
+        if (result := _use_if_unchanged(sighting.graph, edges, use)) is not None:
+            sighting.note_call()
             return result
-        sighting.forget()
-    if not in_backward and sighting.note_call():
-        sighting.graph = graph = _graph_of(edges, keeps_plans=True)
-        return use(graph)
-    return use(_graph_of(edges, keeps_plans=False))
+        sighting.start_again()
+    if sighting.is_new():
+        result = use(_graph_of(edges, keeps_plans=False))
+        check()
+        sighting.note_call()
+        return result
+    if sighting.note_call():
+        sighting.graph = _graph_of(edges, keeps_plans=True)
+    return use(sighting.graph or _graph_of(edges, keeps_plans=False))

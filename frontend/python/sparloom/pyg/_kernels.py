@@ -14,39 +14,46 @@ _BOTH = (False, True)
 _COUNTS = "i != j or counts[i, j]"
 
 
-def _neighbours(reduction: str) -> str:
-    return f"{reduction}(X[j, f] for j in A[i, :], empty = 0)"
+def _kernel(name: str, parameters: list[str], outputs: list[str], statements: list[str]) -> EdgeKernel:
+    lines = [
+        "fn leaky(x, slope) = select(x > 0, x, slope * x)",
+        f"kernel {name}<T, S>({', '.join(parameters)}) -> ({', '.join(outputs)}) {{",
+        *(f"  {statement}" for statement in statements),
+        "}",
+    ]
+    return over_edges(compile("\n".join(lines)))
+
+
+def _plus_neighbours(name: str, parameters: list[str], own: str, reduction: str) -> EdgeKernel:
+    statements = [f"Y[i, f] = {own} + {reduction}(X[j, f] for j in A[i, :], empty = 0)"]
+    if reduction == "mean":
+        # With the shares stored, the gradient divides nothing and groups the entries only by column.
+        statements = [
+            "temp share: S[M]",
+            "share[i] = 1 / S(max(sum(1 for j in A[i, :]), 1))",
+            f"Y[i, f] = {own} + sum(share[i] * X[j, f] for j in A[i, :])",
+        ]
+    return _kernel(f"{name}_{reduction}", parameters, ["Y: S[M, F]"], statements)
 
 
 def _aggregate(reduction: str) -> EdgeKernel:
-    return over_edges(
-        compile(f"""
-kernel aggregate_{reduction}<T, S>(A: coo[M, K], X: T[K, F], bias: S[F]) -> (Y: S[M, F]) {{
-  Y[i, f] = bias[f] + {_neighbours(reduction)}
-}}""")
-    )
+    return _plus_neighbours("aggregate", ["A: coo[M, K]", "X: T[K, F]", "bias: S[F]"], "bias[f]", reduction)
 
 
 def _gin(reduction: str) -> EdgeKernel:
-    return over_edges(
-        compile(f"""
-kernel gin_{reduction}<T, S>(A: coo[M, M], X: T[M, F], eps: S[1]) -> (Y: S[M, F]) {{
-  Y[i, f] = (1 + eps[0]) * X[i, f] + {_neighbours(reduction)}
-}}""")
-    )
+    parameters = ["A: coo[M, M]", "X: T[M, F]", "eps: S[1]"]
+    return _plus_neighbours("gin", parameters, "(1 + eps[0]) * X[i, f]", reduction)
 
 
-def _gcn(parameter: str, weight: str) -> EdgeKernel:
-    return over_edges(
-        compile(f"""
-kernel gcn<T, S>(A: coo[M, M], {parameter}X: T[M, F], bias: S[F]) -> (Y: S[M, F]) {{
-  let w[i, j] = {weight}
-  let degree[i] = sum(w[i, j] for j in A[i, :])
-  temp scale: S[M]
-  scale[i] = select(degree[i] == 0, 0, rsqrt(degree[i]))
-  Y[i, f] = bias[f] + sum(scale[i] * w[i, j] * scale[j] * X[j, f] for j in A[i, :])
-}}""")
-    )
+def _gcn(weights: list[str], weight: str) -> EdgeKernel:
+    statements = [
+        f"let w[i, j] = {weight}",
+        "let degree[i] = sum(w[i, j] for j in A[i, :])",
+        "temp scale: S[M]",
+        "scale[i] = select(degree[i] == 0, 0, rsqrt(degree[i]))",
+        "Y[i, f] = bias[f] + sum(scale[i] * w[i, j] * scale[j] * X[j, f] for j in A[i, :])",
+    ]
+    return _kernel("gcn", ["A: coo[M, M]", *weights, "X: T[M, F]", "bias: S[F]"], ["Y: S[M, F]"], statements)
 
 
 def _attention(
@@ -81,13 +88,7 @@ def _attention(
     if sums_edges:
         outputs.append("Z: S[M, H, D]")
         statements.append("Z[i, h, d] = sum(share[i, j, h] * edge[i, j, d] for j in A[i, :])")
-    lines = [
-        "fn leaky(x, slope) = select(x > 0, x, slope * x)",
-        f"kernel {name}<T, S>({', '.join(parameters)}) -> ({', '.join(outputs)}) {{",
-        *(f"  {statement}" for statement in statements),
-        "}",
-    ]
-    return over_edges(compile("\n".join(lines)))
+    return _kernel(name, parameters, outputs, statements)
 
 
 def _gat(has_own_targets: bool, has_edges: bool, looped: bool, dropout: bool) -> EdgeKernel:
@@ -125,15 +126,15 @@ def _transformer(has_edges: bool, dropout: bool) -> EdgeKernel:
 _REDUCTIONS = ("sum", "mean", "max", "min")
 AGGREGATE = {reduction: _aggregate(reduction) for reduction in _REDUCTIONS}
 GIN = {reduction: _gin(reduction) for reduction in _REDUCTIONS}
-WEIGHTED_SUM = over_edges(
-    compile("""
-kernel weighted_sum<T, S>(A: coo[M, K], weight: S like A, X: T[K, F], bias: S[F]) -> (Y: S[M, F]) {
-  Y[i, f] = bias[f] + sum(weight[i, j] * X[j, f] for j in A[i, :])
-}""")
+WEIGHTED_SUM = _kernel(
+    "weighted_sum",
+    ["A: coo[M, K]", "weight: S like A", "X: T[K, F]", "bias: S[F]"],
+    ["Y: S[M, F]"],
+    ["Y[i, f] = bias[f] + sum(weight[i, j] * X[j, f] for j in A[i, :])"],
 )
-GCN = _gcn("", "S(1)")
-LOOPED_GCN = _gcn("counts: bool like A, ", f"select({_COUNTS}, S(1), 0)")
-WEIGHTED_GCN = _gcn("weight: S like A, ", "weight[i, j]")
+GCN = _gcn([], "S(1)")
+LOOPED_GCN = _gcn(["counts: bool like A"], f"select({_COUNTS}, S(1), 0)")
+WEIGHTED_GCN = _gcn(["weight: S like A"], "weight[i, j]")
 # By their makers' arguments.
 GAT = {options: _gat(*options) for options in product(_BOTH, _BOTH, _BOTH, _BOTH)}
 GATV2 = {options: _gatv2(*options) for options in product(_BOTH, _BOTH, _BOTH)}

@@ -72,10 +72,21 @@ class Layer(MessagePassing):
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         # PyG writes propagate() from its layer's source, which it remembers by the name that ours has too.
-        self.inspector.get_source(
-            next(each for each in type(self).__mro__ if each.__module__.startswith("torch_geometric."))
-        )
+        self.inspector.get_source(self._class_in_pyg())
         super()._set_jittable_templates(raise_on_error)
+
+    def __prepare_scriptable__(self) -> Any:
+        """TorchScript gets PyG's own layer, with the same parameters."""
+        if not type(self).__module__.startswith(__package__):
+            return self
+        kind = self._class_in_pyg()
+        theirs = kind.__new__(kind)
+        theirs.__setstate__(dict(self.__dict__))
+        self._warn_of("TorchScript")
+        return theirs
+
+    def _class_in_pyg(self) -> Any:
+        return next(each for each in type(self).__mro__ if each.__module__.startswith("torch_geometric."))
 
     def _reduction(self) -> str | None:
         return _REDUCTIONS.get(type(self.aggr_module))
@@ -140,8 +151,11 @@ class Layer(MessagePassing):
     def _by_pyg(self, obstacle: str, *arguments: Any) -> Any:
         """The warning comes last, so that a call which PyG refuses gets only PyG's error."""
         result = super().forward(*arguments)
+        self._warn_of(obstacle)
+        return result
+
+    def _warn_of(self, obstacle: str) -> None:
         if obstacle not in self._warned_of:
             if not torch.compiler.is_compiling():
                 self._warned_of += (obstacle,)
             _warn(f"{type(self).__name__} has no fused kernel for {obstacle}, so PyG's own code runs")
-        return result
