@@ -247,6 +247,19 @@ Buffer pattern_of(const Buffer& tensor) {
   return std::holds_alternative<Sparse>(tensor->storage) ? tensor : Buffer();
 }
 
+const Sparse* sparse_of(const Buffer& tensor) {
+  const Buffer pattern = pattern_of(tensor);
+  return pattern ? &std::get<Sparse>(pattern->storage) : nullptr;
+}
+
+bool has_new_pattern(const Buffer& tensor) {
+  return tensor && pattern_of(tensor) && sparse_of(tensor)->is_new;
+}
+
+bool has_coordinate_list(const Buffer& tensor) {
+  return pattern_of(tensor) && pattern_of(tensor)->shape.size() != 2;
+}
+
 const Buffer& elements_of(const Buffer& tensor) { return tensor->elements ? tensor->elements : tensor; }
 
 int64_t element_count(const Buffer& buffer) {

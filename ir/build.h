@@ -72,6 +72,12 @@ bool is_lazy(const Expr& expr);
 std::optional<int64_t> constant_extent(const For& loop);
 // The pattern of a sparse or `like` tensor, else null.
 Buffer pattern_of(const Buffer& tensor);
+// The storage of that pattern, else null.
+const Sparse* sparse_of(const Buffer& tensor);
+// Whether the tensor's pattern is one that the kernel's statements decide.
+bool has_new_pattern(const Buffer& tensor);
+// Whether the tensor is a `coo` of other than two axes, or like one. It has entries, but no lines.
+bool has_coordinate_list(const Buffer& tensor);
 // The dense array that holds a specialised tensor's values, which may be the tensor itself.
 const Buffer& elements_of(const Buffer& tensor);
 // For a buffer whose shape is constant.

@@ -17,7 +17,7 @@ enum class LevelKind : uint8_t {
   Singleton,   // one coordinate for each entry, in any order
 };
 
-enum class SparseFormat : uint8_t { Csr, Csc, Coo };
+enum class SparseFormat : uint8_t { Csr, Csc, Coo, Bsr };
 
 struct FormatTraits {
   struct Axis {
@@ -40,6 +40,7 @@ inline constexpr auto kFormats = make_table<FormatTraits>({
     {SparseFormat::Csr, "csr", {{{LevelKind::Dense, 0}, {LevelKind::Compressed, 1}}}},
     {SparseFormat::Csc, "csc", {{{LevelKind::Dense, 1}, {LevelKind::Compressed, 0}}}},
     {SparseFormat::Coo, "coo", {{{LevelKind::Singleton, 0}, {LevelKind::Singleton, 1}}}},
+    {SparseFormat::Bsr, "bsr", {{{LevelKind::Dense, 0}, {LevelKind::Compressed, 1}}}},
 });
 
 // The axis that numbers a matrix's lines along `axis`.

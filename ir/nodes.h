@@ -32,11 +32,14 @@ struct VarNode {
 enum class Space : uint8_t { Global, Shared, Local };
 
 struct Dense {};
-// Shaped [rows, columns].
+// Shaped [rows, columns]. Until its program is expanded, a Coo tensor may have any number of axes.
 struct Sparse {
   SparseFormat format = SparseFormat::Csr;
   bool has_values = true;
-  std::vector<Level> levels;  // by axis, once the program is specialised
+  std::vector<Level> levels;              // by axis, once the program is specialised
+  std::array<int64_t, 2> block = {1, 1};  // of Bsr: each entry of its levels is that many rows and columns
+  bool is_new = false;                    // the kernel's statements decide its pattern
+  bool is_sorted = false;                 // its arrays are valid, and each line's coordinates rise strictly
 };
 // Shaped [rows, columns, trailing axes...], with a value for each stored entry of `pattern`.
 struct Like {

@@ -23,26 +23,27 @@ enum class UnaryFamily : uint8_t {
 struct UnaryTraits {
   UnaryOp key = {};
   std::string_view word;
-  UnaryFamily family = UnaryFamily::Transcendental;
+  UnaryFamily family = {};
+  bool keeps_zero = false;
 };
 
 inline constexpr auto kUnaryOps = make_table<UnaryTraits>({
-    {UnaryOp::Negate, "-", UnaryFamily::Exact},
+    {UnaryOp::Negate, "-", UnaryFamily::Exact, true},
     {UnaryOp::Not, "not", UnaryFamily::Exact},
-    {UnaryOp::Abs, "abs", UnaryFamily::Exact},
-    {UnaryOp::Floor, "floor", UnaryFamily::Rounding},
-    {UnaryOp::Ceil, "ceil", UnaryFamily::Rounding},
-    {UnaryOp::Round, "round", UnaryFamily::Rounding},
-    {UnaryOp::Sqrt, "sqrt", UnaryFamily::Root},
+    {UnaryOp::Abs, "abs", UnaryFamily::Exact, true},
+    {UnaryOp::Floor, "floor", UnaryFamily::Rounding, true},
+    {UnaryOp::Ceil, "ceil", UnaryFamily::Rounding, true},
+    {UnaryOp::Round, "round", UnaryFamily::Rounding, true},
+    {UnaryOp::Sqrt, "sqrt", UnaryFamily::Root, true},
     {UnaryOp::Rsqrt, "rsqrt", UnaryFamily::Root},
-    {UnaryOp::Exp, "exp"},
-    {UnaryOp::Expm1, "expm1"},
-    {UnaryOp::Log, "log"},
-    {UnaryOp::Log1p, "log1p"},
-    {UnaryOp::Sin, "sin"},
-    {UnaryOp::Cos, "cos"},
-    {UnaryOp::Tanh, "tanh"},
-    {UnaryOp::Erf, "erf"},
+    {UnaryOp::Exp, "exp", UnaryFamily::Transcendental},
+    {UnaryOp::Expm1, "expm1", UnaryFamily::Transcendental, true},
+    {UnaryOp::Log, "log", UnaryFamily::Transcendental},
+    {UnaryOp::Log1p, "log1p", UnaryFamily::Transcendental, true},
+    {UnaryOp::Sin, "sin", UnaryFamily::Transcendental, true},
+    {UnaryOp::Cos, "cos", UnaryFamily::Transcendental},
+    {UnaryOp::Tanh, "tanh", UnaryFamily::Transcendental, true},
+    {UnaryOp::Erf, "erf", UnaryFamily::Transcendental, true},
 });
 
 constexpr UnaryFamily family_of(UnaryOp op) { return kUnaryOps[op].family; }

@@ -16,12 +16,14 @@ struct Parameter {
   Buffer tensor;
   Var scalar;
   Span span;
+  bool is_structure = false;  // a dense array that is part of a pattern, so a plan fixes it
 };
 
 // A checked kernel. Its body means what it would if run from top to bottom with outputs starting as
 // zeros: `let` functions are inlined, and a statement that reads what it overwrites reads a copy,
 // which is a global Allocate at the top level. Index notation is a nest of Free loops around one Store.
 // Indices, divisors and shift counts carry no Check yet, but for those of `wrap` and `clamp`.
+// It may use sparse tensors in ways that passes/coiteration/expansion.h must first expand into plain walks.
 struct Program {
   std::string name;
   std::vector<Parameter> parameters;

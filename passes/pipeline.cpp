@@ -278,9 +278,10 @@ std::vector<std::array<bool, 2>> walked_axes(const Program& program) {
   std::vector<std::array<bool, 2>> axes(program.parameters.size());
   const auto note = [&](const Domain& domain) {
     const auto* walk = std::get_if<Walk>(&domain);
-    if (walk != nullptr)
-      axes.at(std::ranges::find(program.parameters, walk->pattern, &Parameter::tensor) -
-              program.parameters.begin())[walk->axis] = true;
+    if (walk == nullptr) return;
+    const auto parameter = std::ranges::find(program.parameters, walk->pattern, &Parameter::tensor);
+    if (parameter != program.parameters.end())
+      axes[parameter - program.parameters.begin()][walk->axis] = true;
   };
   visit_stmts(program.body, [&](const Stmt& stmt) {
     if (const auto* outer = stmt.as<For>()) note(outer->domain);

@@ -30,6 +30,13 @@ class Backend : public runtime::DeviceMemory {
   virtual void upload(void* target, const void* host, size_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
 
+  // The host threads that `for_each_task` may use.
+  virtual int threads() const { return 1; }
+  // Calls `task` once for each number below `count`, and throws what the lowest one that failed threw.
+  virtual void for_each_task(int64_t count, const std::function<void(int64_t)>& task) const {
+    for (int64_t at = 0; at < count; ++at) task(at);
+  }
+
   // The median seconds that one call of `work` takes. A GPU replays it from a graph, on a stream of its own.
   virtual double measure(const std::function<void(Stream)>& work) = 0;
   // The hardware and the compiler's version, for `info` and for tuning records.

@@ -82,6 +82,12 @@ class CpuBackend final : public HostBackend {
     return std::make_shared<CpuExecutable>(launch, load_code(launch), threads_);
   }
 
+  int threads() const override { return threads_.count; }
+
+  void for_each_task(int64_t count, const std::function<void(int64_t)>& task) const override {
+    runtime::cpu::for_each_task(count, threads_, task);
+  }
+
   std::string identity() override {
     return fmt::format("{}, {}-bit vectors, LLVM {}", target_.name, 8 * target_.machine.vector_bytes,
                        codegen::cpu::llvm_version());

@@ -77,7 +77,9 @@ void HostBackend::download(void* host, const void* source, size_t bytes, Stream 
 
 void HostBackend::synchronize(Stream) {}
 
-double HostBackend::measure(const std::function<void(Stream)>& work) {
+double HostBackend::measure(const std::function<void(Stream)>& work) { return median_seconds(work); }
+
+double median_seconds(const std::function<void(Stream)>& work) {
   // Finding the size of a sample also warms the caches.
   int calls = 1;
   while (seconds_for(work, calls) < kShortestSample && calls < (1 << 20)) calls *= 2;

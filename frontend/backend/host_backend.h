@@ -23,4 +23,7 @@ class HostBackend : public Backend {
   Allocator allocator_;
 };
 
+// Of one call, by the host's clock.
+double median_seconds(const std::function<void(Stream)>& work);
+
 }  // namespace sparloom::backend

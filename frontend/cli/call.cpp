@@ -70,9 +70,17 @@ Call::Call(const Program& program, Kernel kernel, const Request& request)
 void Call::allocate_outputs() {
   for (const Parameter& parameter : kernel_.parameters()) {
     if (parameter.role != Role::output) continue;
-    const Extents shape = kernel_.shape_of(parameter.name, arguments());
-    values_[parameter.name] = Array(parameter.type, shape);
+    if (is_matrix(parameter)) {
+      results_[parameter.name] = std::make_unique<SparseMatrix>();
+    } else {
+      values_[parameter.name] = Array(parameter.type, kernel_.shape_of(parameter.name, arguments()));
+    }
   }
+}
+
+void Call::take_results() {
+  for (const auto& [name, matrix] : results_) values_[name] = *matrix;
+  results_.clear();
 }
 
 void Call::move_to(Device device) {
@@ -87,13 +95,18 @@ void Call::move_to(Device device) {
   }
 }
 
-std::vector<Argument> Call::arguments() const { return arguments_of(sizes_, values_); }
+std::vector<Argument> Call::arguments() const {
+  std::vector<Argument> list = arguments_of(sizes_, values_);
+  for (const auto& [name, matrix] : results_) list.emplace_back(name, matrix.get());
+  return list;
+}
 
 bool Call::is_constant(const Parameter& parameter) const {
   const auto shapes_it = [&](const std::string& size) {
     return tools::shape_uses(kernel_, parameter.name, size);
   };
-  return parameter.role == Role::input && parameter.kind != Kind::scalar &&
+  // A scalar may decide a pattern.
+  return parameter.role == Role::input && (parameter.kind != Kind::scalar || tools::is_expanded(kernel_)) &&
          std::ranges::none_of(dynamic_, shapes_it);
 }
 
@@ -108,8 +121,10 @@ std::vector<std::string> Call::constants() const {
 std::vector<Argument> Call::run_arguments() const {
   std::vector<Argument> list;
   for (const Parameter& parameter : kernel_.parameters()) {
-    if (!is_constant(parameter)) list.push_back(argument_of(parameter.name, value(parameter.name)));
+    if (!is_constant(parameter) && values_.contains(parameter.name))
+      list.push_back(argument_of(parameter.name, value(parameter.name)));
   }
+  for (const auto& [name, matrix] : results_) list.emplace_back(name, matrix.get());
   for (const auto& [name, size] : sizes_) {
     if (std::ranges::count(dynamic_, name) > 0) list.emplace_back(name, size);
   }

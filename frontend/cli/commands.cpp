@@ -78,6 +78,7 @@ class Job {
     } else {
       run_planned(call);
     }
+    call.take_results();
     call.move_to(Device::host());
     for (const Parameter& parameter : kernel_.parameters()) {
       if (parameter.role != Parameter::Role::input) deliver(call, parameter);
@@ -141,7 +142,9 @@ class Job {
   double time_direct_call(const Call& call) const {
     run_directly(call);
     const std::vector<Argument> arguments = call.arguments();
-    const double seconds = tools::measure(kernel_, [&](Stream stream) { kernel_.run(arguments, stream); });
+    const auto run = [&](Stream stream) { kernel_.run(arguments, stream); };
+    const double seconds =
+        tools::is_expanded(kernel_) ? tools::measure_waiting(kernel_, run) : tools::measure(kernel_, run);
     kernel_.check();
     print("compile  " + duration(tools::compile_seconds(kernel_)));
     return seconds;
@@ -163,16 +166,18 @@ class Job {
     const Value& value = call.value(parameter.name);
     const Array& values =
         is_matrix(parameter) ? std::get<SparseMatrix>(value).values : std::get<Array>(value);
+    const bool is_new = is_matrix(parameter) && parameter.role == Parameter::Role::output;
     const auto output = std::ranges::find(request_.outputs, parameter.name, &Binding::name);
     if (output == request_.outputs.end()) {
       // Text must not be mixed into a file that is going to standard output.
       const bool is_taken = std::ranges::count(request_.outputs, "-", &Binding::value) > 0;
-      (is_taken ? report : print)(display(parameter.name, values));
+      (is_taken ? report : print)(is_new ? display(parameter.name, std::get<SparseMatrix>(value))
+                                         : display(parameter.name, values));
       return;
     }
     const bool has_pattern =
         is_matrix(parameter) || (parameter.kind == Parameter::Kind::like && parameter.rank == 1);
-    if (!has_pattern || !names_sparse_format(output->value)) {
+    if (!is_new && (!has_pattern || !names_sparse_format(output->value))) {
       write_array(output->value, values);
       return;
     }

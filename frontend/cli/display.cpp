@@ -57,4 +57,27 @@ std::string display(const std::string& name, const DenseView& array) {
          axis_text(array, 0, static_cast<const char*>(array.data));
 }
 
+std::string display(const std::string& name, const SparseMatrix& matrix) {
+  const int64_t entries = matrix.indices.size();
+  std::string text = fmt::format("{}: {}[{}, {}] with {} {}", name, name_of(matrix.values.type()),
+                                 matrix.rows, matrix.columns, entries, entries == 1 ? "entry" : "entries");
+  const Array wide_offsets = convert(matrix.offsets, i64);
+  const Array indices = convert(matrix.indices, i64);
+  const std::span<const int64_t> offsets = wide_offsets.elements<int64_t>();
+  for (int64_t at = 0; at < entries; ++at) {
+    if (entries > kMostShownInFull && at == kShownAtEachEnd) {
+      text += "\n  ...";
+      at = entries - kShownAtEachEnd;
+    }
+    int64_t row = matrix.format == Format::coo ? offsets[at]
+                                               : std::ranges::upper_bound(offsets, at) - offsets.begin() - 1;
+    int64_t column = indices.elements<int64_t>()[at];
+    if (matrix.format == Format::csc) std::swap(row, column);
+    const char* value =
+        static_cast<const char*>(matrix.values.data()) + at * size_in_bytes(matrix.values.type());
+    text += fmt::format("\n  [{}, {}] = {}", row, column, element_text(matrix.values.type(), value));
+  }
+  return text;
+}
+
 }  // namespace sparloom::cli

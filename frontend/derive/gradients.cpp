@@ -7,6 +7,7 @@
 #include "frontend/derive/kernel_writer.h"
 #include "frontend/lang/checker.h"
 #include "frontend/lang/lang.h"
+#include "passes/coiteration/expansion.h"
 
 namespace sparloom::derive {
 namespace {
@@ -51,8 +52,10 @@ GradientTexts write_gradient(const syntax::Kernel& kernel, const std::vector<std
   passes::gradient::Request request = {.with_respect_to = with_respect_to,
                                        .is_generic = fixed.size() < kernel.type_parameters.size()};
   collect_names(kernel.body, request.names);
-  const auto [whole, forward, backward] =
-      passes::gradient::differentiate(lang::check(kernel, widest_types(kernel, fixed)), request);
+  const ir::Program checked = lang::check(kernel, widest_types(kernel, fixed));
+  if (const std::optional<ir::Note> reason = passes::coiteration::reason_to_expand(checked))
+    ir::kernel_error(reason->span, fmt::format("this has no gradient yet: {}", reason->message));
+  const auto [whole, forward, backward] = passes::gradient::differentiate(checked, request);
   const auto text_of = [&](const passes::gradient::Derived& derived) {
     std::string text = write_kernel(derived, kernel, fixed);
     try {

@@ -56,6 +56,14 @@ TensorType sparse_type(ir::SparseFormat format, const TypeParameter& element) {
   return make_type({.kind = Kind::Sparse, .type = element_type(element), .sparse = {format}});
 }
 
+TensorType block_type(const auto& element, int64_t rows, int64_t columns) {
+  return guarded([&] {
+    return make_type({.kind = Kind::Sparse,
+                      .type = element_type(element),
+                      .sparse = {.format = ir::SparseFormat::Bsr, .block = {rows, columns}}});
+  });
+}
+
 TensorType like_type(const Tensor& matrix, const auto& element) {
   return guarded([&] {
     return make_type({.kind = Kind::Like, .type = element_type(element), .related = {matrix.name()}});
@@ -159,11 +167,13 @@ syntax::Block record(const Program& program, RecordedBody::Kind kind, const Prog
   return block;
 }
 
-void assign(const Program& program, const Expr& target, ir::StoreOp op, const Operand& value,
-            bool subtracts = false) {
+void assign(const Program& program, const Expr& target, const std::optional<Expr>& filter, ir::StoreOp op,
+            const Operand& value, bool subtracts = false) {
   const syntax::Expr& access = target.state().syntax;
   guarded([&] {
-    add_statement(program, syntax::Assignment{access, op, syntax_of(value), subtracts}, access->span);
+    const syntax::Expr condition = filter ? syntax_of({*filter, value.where}) : syntax::Expr();
+    add_statement(program, syntax::Assignment{access, op, syntax_of(value), subtracts, condition},
+                  access->span);
   });
 }
 
@@ -173,6 +183,7 @@ TensorType::TensorType(Type element) : TensorType(make_type({.type = element_typ
 TensorType csr(std::optional<Type> element) { return sparse_type(ir::SparseFormat::Csr, element); }
 TensorType csc(std::optional<Type> element) { return sparse_type(ir::SparseFormat::Csc, element); }
 TensorType coo(std::optional<Type> element) { return sparse_type(ir::SparseFormat::Coo, element); }
+TensorType bsr(Type element, int64_t rows, int64_t columns) { return block_type(element, rows, columns); }
 TensorType like(const Tensor& matrix, Type element) { return like_type(matrix, element); }
 TensorType ragged(const Index& group, Type element) { return ragged_type(group, element); }
 
@@ -181,6 +192,9 @@ TensorType::TensorType(const TypeParameter& element)
 TensorType csr(const TypeParameter& element) { return sparse_type(ir::SparseFormat::Csr, element); }
 TensorType csc(const TypeParameter& element) { return sparse_type(ir::SparseFormat::Csc, element); }
 TensorType coo(const TypeParameter& element) { return sparse_type(ir::SparseFormat::Coo, element); }
+TensorType bsr(const TypeParameter& element, int64_t rows, int64_t columns) {
+  return block_type(element, rows, columns);
+}
 TensorType like(const Tensor& matrix, const TypeParameter& element) { return like_type(matrix, element); }
 TensorType ragged(const Index& group, const TypeParameter& element) { return ragged_type(group, element); }
 
@@ -317,16 +331,35 @@ void Program::schedule(Target target, std::string_view rewrites, Location where)
 }
 
 // NOLINTBEGIN(misc-unconventional-assign-operator)
-void Element::operator=(const Operand& value) && { assign(program_, *this, ir::StoreOp::Assign, value); }
-void Element::operator=(const Element& value) && { assign(program_, *this, ir::StoreOp::Assign, value); }
-// NOLINTEND(misc-unconventional-assign-operator)
-void Element::operator+=(const Operand& value) && { assign(program_, *this, ir::StoreOp::Add, value); }
-void Element::operator-=(const Operand& value) && {
-  assign(program_, *this, ir::StoreOp::Add, value, /*subtracts=*/true);
+void Element::operator=(const Operand& value) && {
+  assign(program_, *this, filter_, ir::StoreOp::Assign, value);
 }
-void Element::operator*=(const Operand& value) && { assign(program_, *this, ir::StoreOp::Mul, value); }
-void Element::max_assign(const Operand& value) && { assign(program_, *this, ir::StoreOp::Max, value); }
-void Element::min_assign(const Operand& value) && { assign(program_, *this, ir::StoreOp::Min, value); }
+void Element::operator=(const Element& value) && {
+  assign(program_, *this, filter_, ir::StoreOp::Assign, value);
+}
+// NOLINTEND(misc-unconventional-assign-operator)
+void Element::operator+=(const Operand& value) && {
+  assign(program_, *this, filter_, ir::StoreOp::Add, value);
+}
+void Element::operator-=(const Operand& value) && {
+  assign(program_, *this, filter_, ir::StoreOp::Add, value, /*subtracts=*/true);
+}
+void Element::operator*=(const Operand& value) && {
+  assign(program_, *this, filter_, ir::StoreOp::Mul, value);
+}
+Element Element::where(const Operand& condition) && {
+  Element filtered = *this;
+  return guarded([&] {
+    filtered.filter_.emplace(filter_ ? *filter_ && condition : condition.expr);
+    return filtered;
+  });
+}
+void Element::max_assign(const Operand& value) && {
+  assign(program_, *this, filter_, ir::StoreOp::Max, value);
+}
+void Element::min_assign(const Operand& value) && {
+  assign(program_, *this, filter_, ir::StoreOp::Min, value);
+}
 
 Tensor::Tensor(const Program& program, const State& state)
     : program_(program), state_(std::make_shared<const State>(state)) {}

@@ -11,6 +11,7 @@
 #include "ir/build.h"
 #include "ir/effects.h"
 #include "ir/traverse.h"
+#include "passes/coiteration/places.h"
 
 namespace sparloom::lang {
 namespace {
@@ -118,11 +119,24 @@ class StatementChecker {
     return element;
   }
 
+  static Expr statement_filter(const syntax::Expr& written, ExpressionChecker& checker) {
+    Expr filter = as_condition(checker.check(written), "a filter");
+    for (const Unbound& variable : checker.take_variables()) {
+      ir::kernel_error(
+          variable.span,
+          fmt::format("'{0}' is not on the left, and a filter chooses among the places there; to "
+                      "choose terms, write sum(... for {0} if ...){1}",
+                      variable.var->name, variable.suggestion()));
+    }
+    return filter;
+  }
+
   void check(const syntax::Assignment& assignment, const Span& span) {
     const ir::Buffer tensor = writable_tensor(target_of(assignment.target), span);
     ExpressionChecker checker(context_, Typing(tensor->type));
     const Expr element = written_element(assignment.target, checker, span);
     const std::vector<Unbound> variables = checker.take_variables();
+    const Expr filter = assignment.filter ? statement_filter(assignment.filter, checker) : Expr();
     const Value computed = checker.check_summed(assignment.value, assignment.op);
     Expr value = as_stored(computed, tensor, assignment.op);
     if (assignment.subtracts) value = subtracted(value);
@@ -130,7 +144,9 @@ class StatementChecker {
 
     const ir::Store store = {tensor, element.as<ir::Load>()->indices, value, assignment.op};
     const std::vector<Binder> binders = bind_left_side(variables, element, value);
-    Stmt nest = finish_nest(free_nest(binders, ir::make_stmt(store, span)));
+    Stmt body = ir::make_stmt(store, span);
+    if (filter) body = ir::make_stmt(ir::If{filter, body}, span);
+    Stmt nest = finish_nest(free_nest(binders, body));
     if (reads_what_it_overwrites(nest, binders, store)) nest = snapshot(span).read(nest, tensor);
     place_.here->push_back(nest);
     context_.writes.note(tensor);
@@ -250,6 +266,8 @@ class StatementChecker {
     const ir::Buffer buffer = check_temporary(temporary.tensor, context_, program_);
     // Inside a loop it starts as zeros in each iteration.
     const bool is_once = place_.here == place_.top_level;
+    if (!is_once && ir::has_new_pattern(buffer))
+      ir::kernel_error(span, "a sparse 'temp' cannot stand inside a loop or a branch; declare it before");
     place_.top_level->push_back(ir::make_stmt(ir::Allocate{buffer, is_once}, span));
     if (!is_once) {
       place_.here->push_back(finish_nest(
@@ -325,10 +343,25 @@ class StatementChecker {
     emit(ir::let(line, std::exchange(walk->fixed, ir::ref(line)), span));
   }
 
+  // Whether the variable is in the domain's lines, which are chosen once, before the loop.
+  Expr pinned_members(const CheckedDomain& domain, const ir::Var& var, const Span& span) {
+    return ir::rewrite_exprs(domain.holds(ir::ref(var)), [&](const Expr& expr) {
+      std::optional<passes::coiteration::Place> place = passes::coiteration::as_stored_test(expr);
+      if (!place || !ir::uses(expr, var)) return expr;
+      for (Expr& index : place->indices) {
+        if (!ir::contains_expr<ir::Load>(index)) continue;
+        const ir::Var line = ir::make_var(var->name + "_line");
+        emit(ir::let(line, std::exchange(index, ir::ref(line)), span));
+      }
+      return passes::coiteration::is_stored(*place);
+    });
+  }
+
   void check(const syntax::Loop& written, const Span& span) {
     if (!written.domain.begin) ir::kernel_error(span, "a loop needs a range, a row or a column to run over");
     ExpressionChecker checker(context_);
-    ir::For loop = {.domain = checker.domain(written.domain), .kind = written.kind};
+    const CheckedDomain domain = checker.domain(written.domain);
+    ir::For loop = {.domain = domain.whole, .kind = written.kind};
     checker.refuse_variables();
     note_writes(written.body);
 
@@ -336,11 +369,15 @@ class StatementChecker {
     loop.var = context_.scopes.declare_variable(written.variable);
     context_.note_counter(loop.var);
     const bool fixed = loop.kind == LoopKind::Unroll || ir::is_thread_loop(loop.kind);
+    const Expr is_member = domain.holds ? pinned_members(domain, loop.var, span) : Expr();
+    if (is_member && (fixed || ir::is_bound_loop(loop.kind)))
+      ir::kernel_error(span, "a loop over an intersection or a union cannot be bound or unrolled");
     const Stmt variable = fixed ? require_constant_extent(loop, span) : Stmt();
     const bool in_order = ir::runs_in_order(loop.kind);
     const int64_t outer_copies = std::exchange(context_.budget.copies, unrolled_copies(loop, span));
     const bool outer_concurrent = std::exchange(place_.concurrent, place_.concurrent || !in_order);
     loop.body = ir::sequence({variable, block(written.body)});
+    if (is_member) loop.body = ir::make_stmt(ir::If{is_member, loop.body}, span);
     place_.concurrent = outer_concurrent;
     context_.budget.copies = outer_copies;
     pin_line(loop, span);
@@ -395,7 +432,7 @@ ir::Program check(const syntax::Kernel& kernel, const syntax::TypeArguments& typ
   Context context = {Functions(kernel.functions), types};
   check_signature(kernel.parameters, context, program);
   program.body = StatementChecker(context, program).block(kernel.body);
-  check_walks(program.body);
+  check_sparse_writes(program.body);
   program.warnings = std::move(context.warnings);
   warn_of_wrapped_operands(program.body, program.warnings);
   warn_of_updates_of_zeros(program, program.warnings);

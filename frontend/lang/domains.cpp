@@ -135,7 +135,8 @@ struct Driver {
 
 void add_if_sparse(const Expr& expr, std::vector<Driver>& drivers) {
   const auto* load = expr.as<ir::Load>();
-  if (load != nullptr && pattern_of(load->buffer)) drivers.push_back({pattern_of(load->buffer), load});
+  if (load != nullptr && pattern_of(load->buffer) && !ir::has_coordinate_list(load->buffer))
+    drivers.push_back({pattern_of(load->buffer), load});
 }
 
 void collect_sparse_factors(const Expr& expr, std::vector<Driver>& drivers) {
@@ -230,62 +231,37 @@ std::vector<Binder> bind_all(const std::vector<Unbound>& variables, const std::v
   return Ordering(std::move(axes), std::move(drivers)).run();
 }
 
-// ---- Reads outside a walk
+// ---- Writes outside a walk
 
-class WalkChecker {
+class WriteChecker {
  public:
   void check(const ir::Stmt& stmt) {
-    if (const auto* store = stmt.as<ir::Store>())
-      check_access(store->buffer, store->indices, "written", stmt->span);
-    if (const auto* fetch = stmt.as<ir::FetchAdd>())
-      check_access(fetch->counter, fetch->indices, "written", stmt->span);
+    if (const auto* store = stmt.as<ir::Store>()) check_place(store->buffer, store->indices, stmt->span);
+    if (const auto* fetch = stmt.as<ir::FetchAdd>()) {
+      if (ir::has_new_pattern(fetch->counter) || ir::has_coordinate_list(fetch->counter))
+        ir::kernel_error(stmt->span,
+                         fmt::format("'fetch_add' cannot count in '{}'; use '+='", fetch->counter->name));
+      check_place(fetch->counter, fetch->indices, stmt->span);
+    }
     const auto* loop = stmt.as<ir::For>();
-    ir::for_each_child(
-        stmt, [&](const Expr& child) { check(child); },
-        [&](const ir::Stmt& child) {
-          if (loop != nullptr) enclosing_.push_back({loop->var, loop->domain});
-          check(child);
-          if (loop != nullptr) enclosing_.pop_back();
-        });
+    if (loop != nullptr) enclosing_.push_back({loop->var, loop->domain});
+    ir::for_each_child(stmt, [](const Expr&) {}, [&](const ir::Stmt& child) { check(child); });
+    if (loop != nullptr) enclosing_.pop_back();
   }
 
  private:
-  // Only a reduction's value and filter can name its variable, so its other children may be inside too.
-  void check(const Expr& expr) {
-    if (const auto* load = expr.as<ir::Load>()) check_access(load->buffer, load->indices, "read", expr->span);
-    const auto* reduce = expr.as<ir::Reduce>();
-    if (reduce != nullptr) enclosing_.push_back({reduce->var, reduce->domain});
-    ir::for_each_child(expr, [&](const Expr& child) { check(child); });
-    if (reduce != nullptr) enclosing_.pop_back();
-  }
-
-  void check_access(const ir::Buffer& tensor, const std::vector<Expr>& indices, std::string_view verb,
-                    const ir::Span& span) const {
+  void check_place(const ir::Buffer& tensor, const std::vector<Expr>& indices, const ir::Span& span) const {
     const ir::Buffer pattern = pattern_of(tensor);
-    if (!pattern) return;
-    ir::Buffer other;
+    if (!pattern || ir::has_new_pattern(tensor) || ir::has_coordinate_list(tensor)) return;
     for (const auto& [var, domain] : enclosing_) {
       const auto* walk = std::get_if<ir::Walk>(&domain);
-      if (walk == nullptr) continue;
-      if (walk->pattern != pattern) {
-        if (ir::as_var(indices[0]) == var || ir::as_var(indices[1]) == var) other = walk->pattern;
-      } else if (ir::as_var(indices[walk->axis]) == var &&
-                 ir::same_expr(indices[walk->fixed_axis()], walk->fixed)) {
+      if (walk != nullptr && walk->pattern == pattern && ir::as_var(indices[walk->axis]) == var &&
+          ir::same_expr(indices[walk->fixed_axis()], walk->fixed))
         return;
-      }
     }
-    const std::string fault = fmt::format("'{}' is {} outside a walk of its entries", tensor->name, verb);
-    if (other) {
-      ir::kernel_error(
-          span,
-          fmt::format("{}: this is a walk of '{}', and two sparse operands of different patterns are not "
-                      "supported yet; if they share one, declare '{}' as 'like {}'",
-                      fault, other->name, tensor->name, other->name));
-    }
-    ir::kernel_error(
-        span,
-        fmt::format("{}; give a reduction or a loop a domain such as 'for j in {}[i, :]', and use [i, j]",
-                    fault, pattern->name));
+    ir::kernel_error(span, fmt::format("'{}' is written outside a walk of its entries; give a loop a domain "
+                                       "such as 'for j in {}[i, :]', and use [i, j]",
+                                       tensor->name, pattern->name));
   }
 
   std::vector<Binder> enclosing_;
@@ -299,7 +275,10 @@ std::vector<Binder> bind_left_side(const std::vector<Unbound>& variables, const 
   Axes own;
   collect_own_axes(target, variables, own);
   std::vector<Driver> drivers;
-  ir::visit_exprs(target, [&](const Expr& expr) { add_if_sparse(expr, drivers); });
+  ir::visit_exprs(target, [&](const Expr& expr) {
+    const bool is_new = expr.same_as(target) && ir::has_new_pattern(target.as<ir::Load>()->buffer);
+    if (!is_new) add_if_sparse(expr, drivers);
+  });
   return bind_all(variables, {own, axes_in({target}, variables), axes_in({value}, variables)},
                   {target, value}, std::move(drivers));
 }
@@ -312,9 +291,14 @@ std::vector<Binder> bind_reduction(const std::vector<Unbound>& variables, ir::Re
 }
 
 ir::Stmt free_nest(const std::vector<Binder>& binders, const ir::Stmt& body) {
+  // The passes take free loops only directly around a store, and free others as far as they can. A new
+  // pattern's loops are replaced before then.
+  const auto* filter = body.as<ir::If>();
+  const bool is_plain = filter != nullptr && !ir::has_new_pattern(filter->then_body.as<ir::Store>()->buffer);
+  const ir::LoopKind kind = is_plain ? ir::LoopKind::Serial : ir::LoopKind::Free;
   ir::Stmt nest = body;
   for (auto binder = binders.rbegin(); binder != binders.rend(); ++binder) {
-    nest = ir::loop(binder->var, binder->domain, ir::LoopKind::Free, nest, body->span);
+    nest = ir::loop(binder->var, binder->domain, kind, nest, body->span);
   }
   return nest;
 }
@@ -332,6 +316,6 @@ ir::Stmt nest_over(const ir::Buffer& tensor, const ir::Span& span,
                    ir::store(tensor, indices, value_at(indices), span));
 }
 
-void check_walks(const ir::Stmt& body) { WalkChecker().check(body); }
+void check_sparse_writes(const ir::Stmt& body) { WriteChecker().check(body); }
 
 }  // namespace sparloom::lang

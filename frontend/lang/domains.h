@@ -1,4 +1,4 @@
-// What a variable ranges over when nobody says, and the rule that sparse tensors are read inside walks.
+// What a variable ranges over when nobody says, and the rule that patterns are written inside walks.
 #pragma once
 
 #include <functional>
@@ -32,14 +32,14 @@ std::vector<Binder> bind_left_side(const std::vector<Unbound>& variables, const 
 std::vector<Binder> bind_reduction(const std::vector<Unbound>& variables, ir::ReduceOp op,
                                    const ir::Expr& value, const ir::Expr& filter);
 
-// Free loops around `body`.
+// The loops of index notation around a store, which may be under a filter.
 ir::Stmt free_nest(const std::vector<Binder>& binders, const ir::Stmt& body);
 
 // Stores to each element of the tensor the value for its indices.
 ir::Stmt nest_over(const ir::Buffer& tensor, const ir::Span& span,
                    const std::function<ir::Expr(const std::vector<ir::Expr>&)>& value_at);
 
-// Refuses an access to a sparse or `like` tensor that is not the current entry of a walk.
-void check_walks(const ir::Stmt& body);
+// Refuses a store to a matrix of the caller's, or one like it, that is not to the current entry of a walk.
+void check_sparse_writes(const ir::Stmt& body);
 
 }  // namespace sparloom::lang

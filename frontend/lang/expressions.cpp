@@ -10,6 +10,7 @@
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/extents.h"
+#include "passes/coiteration/places.h"
 
 namespace sparloom::lang {
 namespace {
@@ -287,7 +288,12 @@ Value ExpressionChecker::reduction(const syntax::Reduction& reduction, const Spa
     if (reduction.filter) node.filter = as_condition(check(reduction.filter), "a filter");
   }
   if (reduction.domain.begin) {
-    node.domain = domain(reduction.domain);
+    const CheckedDomain checked = domain(reduction.domain);
+    node.domain = checked.whole;
+    if (checked.holds) {
+      const ir::Expr is_member = checked.holds(ir::ref(node.var));
+      node.filter = node.filter ? ir::both(is_member, node.filter) : is_member;
+    }
   } else {
     const Unbound variable = {node.var, reduction.variable.span};
     node.domain = bind_reduction({variable}, node.op, value.expr, node.filter)[0].domain;
@@ -297,10 +303,35 @@ Value ExpressionChecker::reduction(const syntax::Reduction& reduction, const Spa
   return ir::gives_place(reduction.op) ? result : follow_quotients(result, {value}, context_.warnings);
 }
 
-ir::Domain ExpressionChecker::domain(const syntax::Domain& domain) {
-  if (!domain.end) return walk(domain.begin);
-  const ir::Expr begin = as_index(check(domain.begin), "a bound of a range");
-  return ir::range(begin, as_index(check(domain.end), "a bound of a range"));
+CheckedDomain ExpressionChecker::domain(const syntax::Domain& domain) {
+  if (domain.end) {
+    const ir::Expr begin = as_index(check(domain.begin), "a bound of a range");
+    return {ir::range(begin, as_index(check(domain.end), "a bound of a range"))};
+  }
+  if (domain.begin.as<syntax::Binary>() == nullptr) return {walk(domain.begin)};
+  int count = 0;
+  return lines(domain.begin, count);
+}
+
+CheckedDomain ExpressionChecker::lines(const syntax::Expr& expr, int& count) {
+  const auto* joined = expr.as<syntax::Binary>();
+  if (joined == nullptr || (joined->op != BinaryOp::BitAnd && joined->op != BinaryOp::BitOr)) {
+    if (++count > kMaxLines)
+      ir::kernel_error(expr->span, fmt::format("a domain joins at most {} rows or columns", kMaxLines));
+    const ir::Walk line = walk(expr);
+    return {ir::range(ir::integer(0), line.pattern->shape[line.axis]),
+            [line, span = expr->span](const ir::Expr& coordinate) {
+              return passes::coiteration::is_stored(passes::coiteration::place_in(line, coordinate, span));
+            }};
+  }
+  const CheckedDomain left = lines(joined->left, count);
+  const CheckedDomain right = lines(joined->right, count);
+  if (!ir::same_expr(std::get<ir::Range>(left.whole).end, std::get<ir::Range>(right.whole).end))
+    ir::kernel_error(expr->span, "these lines run over axes of different extents; declare them alike");
+  const BinaryOp op = joined->op == BinaryOp::BitAnd ? BinaryOp::And : BinaryOp::Or;
+  return {left.whole, [=](const ir::Expr& coordinate) {
+            return ir::binary(op, left.holds(coordinate), right.holds(coordinate));
+          }};
 }
 
 ir::Walk ExpressionChecker::walk(const syntax::Expr& expr) {
@@ -308,7 +339,9 @@ ir::Walk ExpressionChecker::walk(const syntax::Expr& expr) {
   const auto* access = expr.as<syntax::Access>();
   if (access == nullptr || access->indices.size() != 2 ||
       std::ranges::count_if(access->indices, is_slice) != 1) {
-    ir::kernel_error(expr->span, "a domain is a range such as 0..N, a row A[i, :] or a column A[:, j]");
+    ir::kernel_error(
+        expr->span,
+        "a domain is a range such as 0..N, a row A[i, :], a column A[:, j], or such lines joined by & or |");
   }
   const auto* tensor =
       std::get_if<Tensor>(&find_symbol(context_.scopes, {access->name, expr->span, access->origin}).meaning);
@@ -318,6 +351,11 @@ ir::Walk ExpressionChecker::walk(const syntax::Expr& expr) {
         expr->span,
         fmt::format("'{}' is not sparse, so it has no stored entries to walk; use a range such as 0..N",
                     access->name));
+  }
+  if (ir::has_coordinate_list(pattern)) {
+    ir::kernel_error(expr->span, fmt::format("'{}' has {} axes, so it has no rows or columns; a sum over its "
+                                             "indices runs over its entries",
+                                             access->name, pattern->shape.size()));
   }
   const int axis = is_slice(access->indices[0]) ? 0 : 1;
   return {pattern, axis, index(access->indices[ir::axis_across(axis)], pattern, ir::axis_across(axis), {})};

@@ -26,6 +26,12 @@ struct Context {
   void note_counter(const ir::Var& var);
 };
 
+// An intersection or a union of lines is their whole axis, and a test of which coordinates they have.
+struct CheckedDomain {
+  ir::Domain whole;
+  std::function<ir::Expr(const ir::Expr& coordinate)> holds = {};
+};
+
 // Checks the expressions of one statement. A name that nothing declares becomes a variable, which the
 // statement must take and bind.
 class ExpressionChecker {
@@ -37,7 +43,7 @@ class ExpressionChecker {
   Value check_summed(const syntax::Expr& expr, ir::StoreOp op = ir::StoreOp::Assign);
   // One element of a tensor, as a Load of the stored type.
   ir::Expr element(const ir::Buffer& tensor, const std::vector<syntax::Expr>& indices, const ir::Span& span);
-  ir::Domain domain(const syntax::Domain& domain);
+  CheckedDomain domain(const syntax::Domain& domain);
 
   // The undeclared variables met since the last call, in order of appearance.
   std::vector<Unbound> take_variables();
@@ -59,6 +65,7 @@ class ExpressionChecker {
   std::optional<ir::Type> cast_named(const std::string& name) const;
   Value reduction(const syntax::Reduction& reduction, const ir::Span& span);
   ir::Expr index(const syntax::Expr& expr, const ir::Buffer& tensor, size_t axis, const ir::Expr& group);
+  CheckedDomain lines(const syntax::Expr& expr, int& count);
   ir::Walk walk(const syntax::Expr& expr);
 
   Context& context_;

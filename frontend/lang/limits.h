@@ -27,4 +27,8 @@ constexpr int64_t kMaxBound = int64_t{1} << 60;
 constexpr size_t kMaxUndeclaredVariables = 32;
 constexpr int64_t kMaxScratchElements = int64_t{1} << 24;
 
+constexpr int64_t kMaxBlockSide = 4096;
+// In one domain, such as A[i, :] | B[i, :]. A loop over a union has a copy of its body for each subset.
+constexpr int kMaxLines = 4;
+
 }  // namespace sparloom::lang

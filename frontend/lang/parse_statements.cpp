@@ -178,6 +178,10 @@ class BodyParser {
       if (!tokens_.accept("=")) tokens_.expected("'=', '+=', '-=', '*=', 'max=' or 'min='");
     }
     node.value = read_expression(tokens_);
+    if (!tokens_.accept("if")) return node;
+    node.filter = read_expression(tokens_);
+    if (tokens_.at("else"))
+      ir::kernel_error(tokens_.span(), "a filter has no 'else'; for a value, write select(c, a, b)");
     return node;
   }
 

@@ -70,18 +70,14 @@ class SignatureChecker {
                                    "'local {0}'",
                                    name));
     }
-    if (declared.kind == Kind::Sparse) {
-      ir::kernel_error(span,
-                       fmt::format("a 'temp' cannot have a new pattern yet; declare '{}' with an input's "
-                                   "pattern, as in 'f32 like A'",
-                                   name));
-    }
     for (const ir::Parameter& parameter : program_.parameters) {
       const bool is_matrix =
           parameter.tensor && std::holds_alternative<ir::Sparse>(parameter.tensor->storage);
       kinds_[parameter.name] = is_matrix ? Kind::Sparse : Kind::Dense;
     }
-    ir::Buffer buffer = make_tensor(declared);
+    syntax::Parameter written = declared;
+    written.role = ir::Role::Output;
+    ir::Buffer buffer = make_tensor(written);
     const auto has_same_blocks = [&](const ir::Parameter& other) {
       return other.tensor && ir::have_same_blocks(*other.tensor, *buffer);
     };
@@ -118,6 +114,9 @@ class SignatureChecker {
       const ir::Buffer pattern = pattern_named(parameter.related);
       node.storage = ir::Like{pattern};
       node.shape = pattern->shape;
+      // Its array has an axis for the blocks, besides the two within one.
+      if (ir::sparse_of(pattern)->format == ir::SparseFormat::Bsr)
+        require_rank(parameter.name, 1 + node.shape.size() + parameter.shape.size());
     }
     require_rank(parameter.name, node.shape.size() + parameter.shape.size());
     if (parameter.kind == Kind::Ragged) {
@@ -130,30 +129,47 @@ class SignatureChecker {
 
   static ir::Sparse sparse_storage(const syntax::Parameter& parameter) {
     const auto& [name, span, origin] = parameter.name;
-    if (parameter.shape.size() != 2) {
+    ir::Sparse sparse = parameter.sparse;
+    sparse.is_new = parameter.role == ir::Role::Output;
+    const bool takes_any_rank = sparse.format == ir::SparseFormat::Coo && !sparse.is_new;
+    if (parameter.shape.empty() || (parameter.shape.size() != 2 && !takes_any_rank)) {
+      ir::kernel_error(span, fmt::format("sparse '{}' must have 2 axes, not {}; only a coo input has 1 to {}",
+                                         name, parameter.shape.size(), kMaxAxes));
+    }
+    if (parameter.shape.size() != 2 && !sparse.has_values) {
+      ir::kernel_error(
+          span, fmt::format("'{}' has no rows or columns to walk, so it needs values, as in coo<f32>", name));
+    }
+    if (parameter.role != ir::Role::Input && !sparse.has_values) {
+      ir::kernel_error(
+          span,
+          fmt::format("'{}' is a pattern, which cannot be written; give it an element type, as in csr<bool>",
+                      name));
+    }
+    if (sparse.format == ir::SparseFormat::Bsr && sparse.is_new)
+      ir::kernel_error(span, fmt::format("a new pattern is csr, csc or coo, so '{}' cannot be bsr", name));
+    if (std::ranges::min(sparse.block) < 1 || std::ranges::max(sparse.block) > kMaxBlockSide) {
       ir::kernel_error(span,
-                       fmt::format("sparse '{}' must have 2 axes, not {}", name, parameter.shape.size()));
+                       fmt::format("a block of '{}' has from 1 to {} rows and columns", name, kMaxBlockSide));
     }
-    if (parameter.role == ir::Role::Output) {
-      ir::kernel_error(span,
-                       fmt::format("an output with a new pattern is not supported yet; declare '{}' with an "
-                                   "input's pattern, as in 'f32 like A'",
-                                   name));
-    }
-    if (parameter.role == ir::Role::InOut && !parameter.sparse.has_values) {
-      ir::kernel_error(span, fmt::format("'{}' is a pattern, which cannot be written", name));
-    }
-    return parameter.sparse;
+    return sparse;
   }
 
   ir::Buffer pattern_named(const syntax::Name& name) const {
     const auto kind = kinds_.find(name.text);
     if (kind == kinds_.end()) find_symbol(context_.scopes, name);
     if (kind == kinds_.end() || kind->second != Kind::Sparse) {
-      ir::kernel_error(
-          name.span, fmt::format("'like' takes a csr, csc or coo parameter, and '{}' is not one", name.text));
+      ir::kernel_error(name.span, fmt::format("'like' takes a sparse input, and '{}' is not one", name.text));
     }
-    return std::ranges::find(program_.parameters, name.text, &ir::Parameter::name)->tensor;
+    const ir::Buffer& pattern =
+        std::ranges::find(program_.parameters, name.text, &ir::Parameter::name)->tensor;
+    if (ir::has_new_pattern(pattern)) {
+      ir::kernel_error(name.span,
+                       fmt::format("'like' takes a sparse input, and the pattern of '{}' is new; declare a "
+                                   "second sparse matrix",
+                                   name.text));
+    }
+    return pattern;
   }
 
   // The variable of a ragged tensor's groups, and their number.

@@ -17,6 +17,14 @@ ir::Stmt copying_nest(const ir::Buffer& copy, const ir::Buffer& original, const 
                    [&](const std::vector<Expr>& indices) { return ir::load(original, indices, span); });
 }
 
+// Of this one node. A walk reads a pattern that statements can change.
+ir::Buffer tensor_read_by(const Expr& node) {
+  if (const auto* load = node.as<ir::Load>()) return load->buffer;
+  const auto* reduce = node.as<ir::Reduce>();
+  const auto* walk = reduce != nullptr ? std::get_if<ir::Walk>(&reduce->domain) : nullptr;
+  return walk != nullptr && ir::has_new_pattern(walk->pattern) ? walk->pattern : ir::Buffer();
+}
+
 // Whether `index` is `var` plus or minus something that stays the same throughout the nest.
 bool tells_apart(const Expr& index, const ir::Var& var, const std::vector<Binder>& binders) {
   const auto* binary = index.as<ir::Binary>();
@@ -49,23 +57,22 @@ bool meets_only_itself(const ir::Load& read, const ir::Store& store, const std::
 
 Expr Snapshot::read(const Expr& expr, const Writes& writes) {
   return ir::rewrite_exprs(expr, [&](const Expr& node) {
-    const auto* load = node.as<ir::Load>();
-    return load != nullptr && writes.since(time_, load->buffer) ? read_copy(node) : node;
+    const ir::Buffer tensor = tensor_read_by(node);
+    return tensor && writes.since(time_, tensor) ? read_copy(node) : node;
   });
 }
 
 ir::Stmt Snapshot::read(const ir::Stmt& stmt, const ir::Buffer& tensor) {
-  return ir::rewrite_exprs(stmt, [&](const Expr& node) {
-    const auto* load = node.as<ir::Load>();
-    return load != nullptr && load->buffer == tensor ? read_copy(node) : node;
-  });
+  return ir::rewrite_exprs(
+      stmt, [&](const Expr& node) { return tensor_read_by(node) == tensor ? read_copy(node) : node; });
 }
 
-Expr Snapshot::read_copy(const Expr& load) {
-  const auto& [tensor, indices] = *load.as<ir::Load>();
+Expr Snapshot::read_copy(const Expr& read) {
+  const ir::Buffer tensor = tensor_read_by(read);
   ir::Buffer& copy = copies_[tensor];
   if (!copy) copy = make_copy(tensor);
-  return ir::load(copy, indices, load->span);
+  if (const auto* load = read.as<ir::Load>()) return ir::load(copy, load->indices, read->span);
+  return ir::replace_buffers(read, {{tensor, copy}});
 }
 
 ir::Buffer Snapshot::make_copy(const ir::Buffer& tensor) const {
@@ -79,7 +86,8 @@ ir::Buffer Snapshot::make_copy(const ir::Buffer& tensor) const {
   ir::BufferNode node = *tensor;
   node.name += "_old";
   node.span = span_;
-  if (const ir::Buffer pattern = pattern_of(tensor)) node.storage = ir::Like{pattern};
+  if (const ir::Buffer pattern = pattern_of(tensor); pattern && !ir::has_new_pattern(tensor))
+    node.storage = ir::Like{pattern};
   ir::Buffer copy = ir::make_buffer(std::move(node));
   (copy->space == ir::Space::Global ? place_.top_level : place_.here)->push_back(ir::allocate(copy));
   place_.here->push_back(copying_nest(copy, tensor, span_));
@@ -91,8 +99,8 @@ bool reads_what_it_overwrites(const ir::Stmt& nest, const std::vector<Binder>& b
   bool found = false;
   ir::visit_exprs(nest, [&](const Expr& expr) {
     const auto* load = expr.as<ir::Load>();
-    found = found ||
-            (load != nullptr && load->buffer == store.buffer && !meets_only_itself(*load, store, binders));
+    found = found || (tensor_read_by(expr) == store.buffer &&
+                      (load == nullptr || !meets_only_itself(*load, store, binders)));
   });
   return found;
 }

@@ -40,7 +40,7 @@ class Snapshot {
   ir::Stmt read(const ir::Stmt& stmt, const ir::Buffer& tensor);
 
  private:
-  ir::Expr read_copy(const ir::Expr& load);
+  ir::Expr read_copy(const ir::Expr& read);
   ir::Buffer make_copy(const ir::Buffer& tensor) const;
 
   Place place_;

@@ -64,7 +64,7 @@ struct Binary {
   ir::BinaryOp op = ir::BinaryOp::Add;
   Expr left, right;
 };
-// `begin..end`; or with no `end`, a row or column in `begin`; or with neither, left to be inferred.
+// `begin..end`; or with no `end`, rows or columns in `begin`; or with neither, left to be inferred.
 struct Domain {
   Expr begin, end;
 };
@@ -112,6 +112,7 @@ struct Assignment {
   ir::StoreOp op = ir::StoreOp::Assign;
   Expr value;
   bool subtracts = false;  // `-=`, whose `op` is Add
+  Expr filter;             // may be null
 };
 // `let name = fetch_add(cell, amount)`
 struct Fetch {

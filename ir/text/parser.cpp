@@ -145,6 +145,10 @@ Var Parser::declared_var() {
 bool Parser::storage_attribute(Storage& storage) {
   if (const auto format = accept_from(kFormats)) {
     Sparse sparse = {*format, !accept_attribute("pattern")};
+    if (accept_attribute("block"))
+      sparse.block = {count_after<int64_t>("("), closed(count_after<int64_t>(","))};
+    sparse.is_new = accept_attribute("new");
+    sparse.is_sorted = accept_attribute("sorted");
     attribute("levels", sparse.levels);
     storage = std::move(sparse);
   } else if (accept("like")) {

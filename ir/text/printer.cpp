@@ -178,6 +178,10 @@ std::string Printer::description(const Buffer& buffer) {
   if (!buffer->strides.empty()) text += " @strides(" + list(buffer->strides) + ")";
   if (const auto* sparse = std::get_if<Sparse>(&buffer->storage)) {
     text += fmt::format(" @{}{}", kFormats[sparse->format].word, sparse->has_values ? "" : " @pattern");
+    if (sparse->format == SparseFormat::Bsr)
+      text += fmt::format(" @block({}, {})", sparse->block[0], sparse->block[1]);
+    if (sparse->is_new) text += " @new";
+    if (sparse->is_sorted) text += " @sorted";
     if (!sparse->levels.empty()) text += attribute("levels", sparse->levels);
   } else if (const auto* like = std::get_if<Like>(&buffer->storage)) {
     text += attribute("like", like->pattern);

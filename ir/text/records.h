@@ -39,7 +39,7 @@ SPARLOOM_RECORD(LevelNode, "level", name, lines, entries, offsets, coordinates, 
                 statistics, parameter, axis, serial);
 SPARLOOM_RECORD(BarrierDecision, "decision", outcome, width, buffer, source, sink, reason);
 
-SPARLOOM_RECORD(Parameter, "parameter", name, role, tensor, scalar, span);
+SPARLOOM_RECORD(Parameter, "parameter", name, role, tensor, scalar, span, is_structure);
 SPARLOOM_RECORD(ArrayBinding, "array", buffer, parameter, part);
 SPARLOOM_RECORD(ScalarBinding, "scalar", var, source, index, axis);
 SPARLOOM_RECORD(NestSchedule, "scheduled", nest, rewrites, reason);

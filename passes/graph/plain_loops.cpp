@@ -38,6 +38,18 @@ Stmt as_reduction(const For& outer) {
   return effects_of(node.value).reads.contains(node.buffer) ? Stmt() : make_stmt(std::move(node), body->span);
 }
 
+// Such stores are the compiler's own, whose loops it has made free knowingly.
+bool has_only_disjoint_stores(const Stmt& root) {
+  bool any = false;
+  bool all = true;
+  visit_stmts(root, [&](const Stmt& stmt) {
+    const auto* node = stmt.as<Store>();
+    any = any || node != nullptr;
+    all = all && (node == nullptr || node->sharing == Sharing::Disjoint);
+  });
+  return any && all;
+}
+
 class LoopFreer {
  public:
   explicit LoopFreer(const Stmt& root) : ranges_(ranges_within(root)), bound_(has_bound_loops(root)) {}
@@ -46,6 +58,7 @@ class LoopFreer {
   Stmt classify(const Stmt& stmt) const {
     const auto* outer = stmt.as<For>();
     if (outer == nullptr || (outer->kind != LoopKind::Serial && !is_unordered(outer->kind))) return stmt;
+    if (outer->kind == LoopKind::Free && has_only_disjoint_stores(stmt)) return stmt;
     if (has_independent_iterations(*outer, ranges_) && !has_bound_loops(outer->body)) {
       constexpr int64_t kWidestThreadVector = 16;
       const bool keeps_vector =

@@ -7,6 +7,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
 #include "passes/analysis/products.h"
+#include "passes/analysis/searches.h"
 #include "passes/analysis/speculation.h"
 #include "passes/graph/graph.h"
 
@@ -224,11 +225,14 @@ class Extractor {
     const Expr filter = std::exchange(node.filter, {});
     node.filter = hoist(filter, node, {node.var}, true);
     const Pending pending = {make_var(std::string(kReduceOps[node.op].result), expr->type), node, expr};
-    if (!fold_ || !same_domain(fold_->domain, node.domain) || !join(pending)) {
+    // A search keeps a loop of its own, which will visit one entry.
+    const bool searches = is_search(node.var, node.domain, node.filter);
+    if (searches || !fold_ || !same_domain(fold_->domain, node.domain) || !join(pending)) {
       close_fold();
       fold_ = Fold{make_var(*node.var), node.domain, expr->span};
       join(pending);
     }
+    if (searches) close_fold();
     named_.emplace_back(expr, pending.result);
     return ref(pending.result);
   }

@@ -111,12 +111,14 @@ class Specialiser {
   std::vector<Level> bind_levels(const BufferNode& node, const Expr& entries, int parameter) {
     const TensorFacts& facts = facts_.tensors[parameter];
     const FormatTraits& format = kFormats[std::get<Sparse>(node.storage).format];
+    const bool is_valid = std::get<Sparse>(node.storage).is_sorted;
     std::vector<Level> levels(format.levels.size());
     for (const auto [kind, axis] : format.levels) {
       LevelNode level = {.name = node.name + (axis == 0 ? "_by_column" : "_by_row"),
                          .lines = node.shape[axis_across(axis)],
                          .entries = entries,
                          .extent = node.shape[axis],
+                         .trust = is_valid ? Trust::Built : Trust::Unchecked,
                          .statistics = facts.lines[axis],
                          .parameter = parameter,
                          .axis = axis};

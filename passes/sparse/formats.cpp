@@ -11,6 +11,7 @@
 #include "passes/sparse/entry_groups.h"
 #include "passes/sparse/level_arrays.h"
 #include "passes/sparse/sparse.h"
+#include "passes/sparse/windows.h"
 
 namespace sparloom::passes {
 namespace {
@@ -156,6 +157,10 @@ class FormatLowering {
     const Var coordinate = outer.var;
     const Var position = position_for(coordinate);
     const Expr index = coordinate_at(level, walk.pattern, ref(position));
+    std::optional<Window> window = window_of(outer);
+    for (Expr* bound : {window ? &window->lowest : nullptr, window ? &window->beyond : nullptr}) {
+      if (bound != nullptr && *bound) *bound = lower(*bound);
+    }
     outer.body =
         sequence({let(coordinate, index, span),
                   lower_inside({walk.pattern, walk.axis, coordinate, ref(position), level}, outer.body)});
@@ -163,7 +168,7 @@ class FormatLowering {
     outer.domain = Range{ref(begin), ref(end), integer(1), level, line};
     return sequence({name_line, let(begin, line_begin(level, walk.pattern, line), span),
                      let(end, line_end(level, walk.pattern, line, ref(begin)), span),
-                     make_stmt(std::move(outer), span)});
+                     window ? within_window(outer, *window, span) : make_stmt(outer, span)});
   }
 
   // With no plan, all the lines of a COO matrix can still be walked at once, in stored order.

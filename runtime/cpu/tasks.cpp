@@ -147,7 +147,49 @@ std::optional<FailedCheck> run_together(const Tasks& tasks, const Threads& threa
   return job.outcome(warn);
 }
 
+class TasksInTurn final : public Job {
+ public:
+  TasksInTurn(int64_t count, const std::function<void(int64_t)>& task) : task_(task), end_(count) {}
+
+  void take_part(int) noexcept override {
+    for (int64_t at = next_++; at < end_; at = next_++) {
+      try {
+        task_(at);
+      } catch (...) {
+        const std::lock_guard lock(failing_);
+        if (at >= end_) return;
+        end_ = at;
+        error_ = std::current_exception();
+      }
+    }
+  }
+
+  void throw_if_failed() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  const std::function<void(int64_t)>& task_;
+  std::atomic<int64_t> next_ = 0;
+  std::atomic<int64_t> end_;  // the lowest task that has failed, or else the count
+  std::mutex failing_;
+  std::exception_ptr error_;
+};
+
 }  // namespace
+
+void for_each_task(int64_t count, const Threads& threads, const std::function<void(int64_t)>& task) {
+  TasksInTurn job(count, task);
+  const int participants = static_cast<int>(std::min<int64_t>(threads.count, count));
+  if (participants <= 1) {
+    job.take_part(0);
+  } else if (threads.parallel_for) {
+    threads.parallel_for(participants, [&job](int participant) { job.take_part(participant); });
+  } else {
+    share(job, participants);
+  }
+  job.throw_if_failed();
+}
 
 std::optional<FailedCheck> run_tasks(const Tasks& tasks, const Threads& threads, const Warn& warn) {
   if (tasks.count <= 0) return std::nullopt;

@@ -39,4 +39,7 @@ using Warn = std::function<void(const std::string& message)>;
 // the threads. Each thread keeps its scratch memory for later calls.
 std::optional<FailedCheck> run_tasks(const Tasks& tasks, const Threads& threads, const Warn& warn = {});
 
+// The same threads for the library's own work. Throws what the lowest task that failed threw.
+void for_each_task(int64_t count, const Threads& threads, const std::function<void(int64_t)>& task);
+
 }  // namespace sparloom::runtime::cpu

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -12,7 +13,8 @@ namespace sparloom::driver {
 namespace {
 
 std::string_view name_of(Format format) {
-  return format == Format::csr ? "csr" : format == Format::csc ? "csc" : "coo";
+  return format > Format::bsr ? "of no known format"
+                              : ir::kFormats[static_cast<ir::SparseFormat>(format)].word;
 }
 
 // What is wrong with one array whatever it is for, as the rest of a sentence; else nothing.
@@ -47,6 +49,22 @@ DenseView checked_index_array(const Signature& signature, int parameter, const D
 
 std::string_view offsets_name(Format format) { return format == Format::coo ? "rows" : "offsets"; }
 
+void bind_entry_values(const Signature& signature, int parameter, const DenseView& values,
+                       std::optional<Device> device, Bound& bound) {
+  bound.values = checked_values(signature, parameter, values, device);
+  const Extents& shape = bound.values.shape;
+  const Extents& block = signature.parameters[parameter].block;
+  if (!block.empty() && (shape[1] != block[0] || shape[2] != block[1])) {
+    signature.refuse(parameter,
+                     fmt::format("is declared with blocks of {} by {}, but the argument's are {} by {}",
+                                 block[0], block[1], shape[1], shape[2]));
+  }
+  if (shape[0] != bound.indices.shape[0]) {
+    signature.refuse(parameter, fmt::format("has {} indices but {} {}", bound.indices.shape[0], shape[0],
+                                            block.empty() ? "values" : "blocks"));
+  }
+}
+
 void bind_matrix(const Signature& signature, int parameter, const SparseView& matrix,
                  std::optional<Device> device, Bound& bound) {
   const Parameter& declared = signature.parameters[parameter];
@@ -57,6 +75,7 @@ void bind_matrix(const Signature& signature, int parameter, const SparseView& ma
                      fmt::format("has an array of {} that must have stride 1",
                                  array == &checked.offsets ? offsets_name(matrix.format) : "indices"));
   }
+  bound.shape = {matrix.rows, matrix.columns};
   bound.rows = matrix.rows;
   bound.columns = matrix.columns;
   bound.offsets = checked.offsets;
@@ -66,10 +85,46 @@ void bind_matrix(const Signature& signature, int parameter, const SparseView& ma
     bound.values = row_major(declared.type, {entries}, bound.indices.device);
     return;
   }
-  bound.values = checked_values(signature, parameter, matrix.values, device);
-  if (bound.values.shape[0] != entries) {
-    signature.refuse(parameter, fmt::format("has {} indices but {} values", entries, bound.values.shape[0]));
+  bind_entry_values(signature, parameter, matrix.values, device, bound);
+}
+
+void check_list(const Signature& signature, int parameter, const CooView& list,
+                std::optional<Device> device) {
+  const int axes = signature.parameters[parameter].axes;
+  if (std::ssize(list.shape) != axes || std::ranges::min(list.shape) < 0 ||
+      std::ranges::max(list.shape) > kLargestCount)
+    signature.refuse(parameter,
+                     fmt::format("has {} axes, so it cannot have the shape {}", axes, to_text(list.shape)));
+  std::string fault = array_fault(list.coordinates, 2, device);
+  if (fault.empty() && list.coordinates.type != Type::i32 && list.coordinates.type != Type::i64)
+    fault = fmt::format("must be i32 or i64, not {}", sparloom::name_of(list.coordinates.type));
+  if (fault.empty() && list.coordinates.shape[0] != axes)
+    fault = fmt::format("must have a row for each of its {} axes, but its shape is {}", axes,
+                        to_text(list.coordinates.shape));
+  if (!fault.empty()) signature.refuse(parameter, "has an array of coordinates that " + fault);
+}
+
+void bind_sparse(const Signature& signature, int parameter, const Argument& argument,
+                 std::optional<Device> device, Binding& binding) {
+  Bound& bound = binding.parameters[parameter];
+  if (signature.is_new(parameter)) {
+    SparseMatrix* const* result = std::get_if<SparseMatrix*>(&argument.value);
+    if (result == nullptr || *result == nullptr)
+      signature.refuse(parameter,
+                       "gets a new pattern, so its argument is the address of a matrix to fill in");
+    if (std::ranges::count(binding.parameters, *result, &Bound::result) > 0)
+      signature.refuse(parameter, "is given the same matrix as another output");
+    bound.result = *result;
+    return;
   }
+  const auto* matrix = std::get_if<SparseView>(&argument.value);
+  if (matrix != nullptr && signature.parameters[parameter].axes == 2)
+    return bind_matrix(signature, parameter, *matrix, device, bound);
+  bound.shape = checked_layout(signature, parameter, argument, device);
+  const auto& list = std::get<CooView>(argument.value);
+  bound.offsets = normalized(list.coordinates);
+  bound.indices = row_major(list.coordinates.type, {list.coordinates.shape[1]}, list.coordinates.device);
+  bind_entry_values(signature, parameter, list.values, device, bound);
 }
 
 void bind_parameter(const Signature& signature, int parameter, const Argument& argument,
@@ -81,9 +136,7 @@ void bind_parameter(const Signature& signature, int parameter, const Argument& a
     bound.scalar = checked_scalar(signature, parameter, argument);
     if (!ir::is_float(var->type)) binding.environment.values[var] = bound.scalar.integer;
   } else if (signature.is_matrix(parameter)) {
-    const auto* matrix = std::get_if<SparseView>(&argument.value);
-    if (matrix == nullptr) signature.refuse(parameter, "must be a sparse matrix");
-    bind_matrix(signature, parameter, *matrix, device, bound);
+    bind_sparse(signature, parameter, argument, device, binding);
   } else {
     const auto* view = std::get_if<DenseView>(&argument.value);
     if (view == nullptr) signature.refuse(parameter, "must be a dense tensor");
@@ -150,14 +203,35 @@ SparseView checked_pattern(const Signature& signature, int parameter, const Spar
   checked.offsets = checked_index_array(signature, parameter, matrix.offsets, offsets_name(format), device);
   checked.indices = checked_index_array(signature, parameter, matrix.indices, "indices", device);
   const int64_t entries = checked.indices.shape[0];
-  const int64_t needed =
-      format == Format::coo ? entries : (format == Format::csr ? matrix.rows : matrix.columns) + 1;
+  const Extents& block = signature.parameters[parameter].block;
+  if (!block.empty() && (matrix.rows % block[0] != 0 || matrix.columns % block[1] != 0)) {
+    signature.refuse(parameter, fmt::format("is {} by {}, which blocks of {} by {} do not fill", matrix.rows,
+                                            matrix.columns, block[0], block[1]));
+  }
+  const int64_t lines = format == Format::csc ? matrix.columns : matrix.rows / (block.empty() ? 1 : block[0]);
+  const int64_t needed = format == Format::coo ? entries : lines + 1;
   if (checked.offsets.shape[0] != needed) {
     signature.refuse(parameter, fmt::format("is {} by {} with {} indices, so it needs {} {}, not {}",
                                             matrix.rows, matrix.columns, entries, needed,
                                             offsets_name(format), checked.offsets.shape[0]));
   }
   return checked;
+}
+
+Extents checked_layout(const Signature& signature, int parameter, const Argument& argument,
+                       std::optional<Device> device) {
+  if (signature.parameters[parameter].axes == 2) {
+    const auto* matrix = std::get_if<SparseView>(&argument.value);
+    if (matrix == nullptr) signature.refuse(parameter, "must be a sparse matrix");
+    checked_pattern(signature, parameter, *matrix, device);
+    return {matrix->rows, matrix->columns};
+  }
+  const auto* list = std::get_if<CooView>(&argument.value);
+  if (list == nullptr)
+    signature.refuse(parameter,
+                     fmt::format("must be a COO tensor with {} axes", signature.parameters[parameter].axes));
+  check_list(signature, parameter, *list, device);
+  return list->shape;
 }
 
 DenseView checked_values(const Signature& signature, int parameter, const DenseView& view,
@@ -173,7 +247,7 @@ DenseView checked_values(const Signature& signature, int parameter, const DenseV
   }
   DenseView result = normalized(view);
   if (device) result.device = *device;
-  if (signature.is_matrix(parameter) && !is_row_major(result)) {
+  if (signature.is_matrix(parameter) && declared.block.empty() && !is_row_major(result)) {
     signature.refuse(parameter, "has an array of values that must have stride 1");
   }
   if (signature.is_written(parameter)) {
@@ -206,6 +280,14 @@ Binding bind_arguments(const Signature& signature, Arguments arguments, std::opt
 void require_parameters(const Signature& signature, const Binding& binding) {
   for (int at = 0; at < signature.count(); ++at) {
     if (!binding.parameters[at].given) signature.refuse(at, "has no argument");
+  }
+}
+
+void require_structures(const Signature& signature, const Binding& binding) {
+  for (int at = 0; at < signature.count(); ++at) {
+    if (!binding.parameters[at].given && (signature.is_matrix(at) || signature.is_extent[at]) &&
+        !signature.is_new(at))
+      signature.refuse(at, "has no argument, and a plan needs every pattern and extent");
   }
 }
 

@@ -14,8 +14,10 @@ struct Bound {
   bool given = false;
   bool shaped = false;  // the layout of `values` is known: given, or taken to be row-major
   bool constant = false;
-  DenseView values;  // for a pattern, only the length
-  DenseView offsets, indices;
+  DenseView values;            // for a pattern, only the length
+  DenseView offsets, indices;  // of a list, `offsets` has the coordinates, and `indices` only their number
+  Extents shape;               // of a sparse tensor
+  SparseMatrix* result = nullptr;
   int64_t rows = 0;
   int64_t columns = 0;
   Scalar scalar;
@@ -33,6 +35,7 @@ Binding bind_arguments(const Signature& signature, Arguments arguments, std::opt
 
 // These throw Argument errors.
 void require_parameters(const Signature& signature, const Binding& binding);
+void require_structures(const Signature& signature, const Binding& binding);  // as a plan does
 void require_sizes(const Signature& signature, const Binding& binding);
 void require_no_overlap(const Signature& signature, const Binding& binding);
 [[noreturn]] void refuse_overlap(const Signature& signature, int written, int other);
@@ -43,6 +46,9 @@ int64_t checked_size(const Signature& signature, const Argument& argument, bool 
 // Leaves the values alone. The index arrays may have any stride.
 SparseView checked_pattern(const Signature& signature, int parameter, const SparseView& matrix,
                            std::optional<Device> device);
+// The shape of a sparse tensor of any kind. Leaves the values alone.
+Extents checked_layout(const Signature& signature, int parameter, const Argument& argument,
+                       std::optional<Device> device);
 DenseView checked_values(const Signature& signature, int parameter, const DenseView& view,
                          std::optional<Device> device);
 

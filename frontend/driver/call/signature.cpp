@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "frontend/driver/call/layout.h"
+#include "ir/build.h"
 #include "ir/effects.h"
 #include "ir/traverse.h"
 #include "passes/pipeline.h"
@@ -21,23 +22,22 @@ Parameter describe(const ir::Parameter& source) {
   }
   result.type = public_type(source.tensor->type);
   const int axes = static_cast<int>(source.tensor->shape.size());
-  std::visit(ir::Overloaded{[&](const ir::Dense&) { result.rank = axes; },
-                            [&](const ir::Sparse& sparse) {
-                              result.kind =
-                                  sparse.has_values ? Parameter::Kind::sparse : Parameter::Kind::pattern;
-                              result.format = static_cast<Format>(sparse.format);
-                              result.rank = 1;
-                            },
-                            [&](const ir::Like& like) {
-                              result.kind = Parameter::Kind::like;
-                              result.like = like.pattern->name;
-                              result.rank = axes - 1;
-                            },
-                            [&](const ir::Ragged&) {
-                              result.kind = Parameter::Kind::ragged;
-                              result.rank = 1;
-                            }},
-             source.tensor->storage);
+  const bool is_ragged = std::holds_alternative<ir::Ragged>(source.tensor->storage);
+  result.kind = is_ragged ? Parameter::Kind::ragged : Parameter::Kind::dense;
+  result.rank = is_ragged ? 1 : axes;
+  if (const ir::Buffer pattern = ir::pattern_of(source.tensor)) {
+    const ir::Sparse& sparse = *ir::sparse_of(pattern);
+    if (sparse.format == ir::SparseFormat::Bsr) result.block = {sparse.block[0], sparse.block[1]};
+    result.rank = static_cast<int>(1 + result.block.size() + axes - pattern->shape.size());
+    if (pattern == source.tensor) {
+      result.kind = sparse.has_values ? Parameter::Kind::sparse : Parameter::Kind::pattern;
+      result.format = static_cast<Format>(sparse.format);
+      result.axes = axes;
+    } else {
+      result.kind = Parameter::Kind::like;
+      result.like = pattern->name;
+    }
+  }
   if (result.rank > kMaxRank)
     ir::kernel_error(source.span, fmt::format("a tensor has at most {} axes", kMaxRank));
   return result;
@@ -53,14 +53,17 @@ bool shape_reads(const ir::Parameter& shaped, const ir::Parameter& read) {
 }  // namespace
 
 static_assert(static_cast<Parameter::Role>(ir::Role::InOut) == Parameter::Role::inout &&
-              static_cast<Format>(ir::SparseFormat::Coo) == Format::coo);
+              static_cast<Format>(ir::SparseFormat::Coo) == Format::coo &&
+              static_cast<Format>(ir::SparseFormat::Bsr) == Format::bsr);
 
 Signature::Signature(ir::Program checked)
     : program(std::move(checked)), walked_axes(passes::walked_axes(program)) {
   for (const ir::Parameter& parameter : program.parameters) {
     parameters.push_back(describe(parameter));
-    is_extent.push_back(std::ranges::any_of(
-        program.parameters, [&](const ir::Parameter& other) { return shape_reads(other, parameter); }));
+    is_extent.push_back(parameter.is_structure ||
+                        std::ranges::any_of(program.parameters, [&](const ir::Parameter& other) {
+                          return shape_reads(other, parameter);
+                        }));
   }
   for (const Parameter& parameter : parameters) {
     pattern_of.push_back(parameter.kind == Parameter::Kind::like ? find_parameter(parameter.like) : -1);

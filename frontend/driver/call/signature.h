@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "ir/build.h"
 #include "ir/program.h"
 #include "sparloom/kernel.h"
 
@@ -29,13 +30,15 @@ struct Signature {
     return parameters[parameter].kind != Parameter::Kind::scalar &&
            parameters[parameter].kind != Parameter::Kind::pattern;
   }
+  // A sparse output, whose pattern the kernel decides.
+  bool is_new(int parameter) const { return ir::has_new_pattern(program.parameters[parameter].tensor); }
   bool shape_uses(int parameter, int size) const;
   bool is_written(int parameter) const { return parameters[parameter].role != Parameter::Role::input; }
 
   ir::Program program;
   std::vector<Parameter> parameters;
   std::vector<int> pattern_of;  // for a `like` tensor; else -1
-  std::vector<bool> is_extent;  // read by some tensor's shape, so a plan fixes it
+  std::vector<bool> is_extent;  // read by some tensor's shape, or part of a pattern, so a plan fixes it
   std::vector<std::array<bool, 2>> walked_axes;
   std::vector<bool> is_sparse_dimension;  // for each size
 };

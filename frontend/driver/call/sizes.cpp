@@ -21,9 +21,17 @@ struct Equation {
   size_t axis = 0;
 };
 
-// The declared axis that a view's axis stands for. A `like` tensor's first is its entries.
+// A view of values starts with an axis for the entries, and two more if those are blocks.
+size_t entry_axes(const Parameter& parameter) {
+  return parameter.kind == Parameter::Kind::dense ? 0 : 1 + parameter.block.size();
+}
+
+// The declared axis that a later axis of the view stands for.
 size_t declared_axis(const Signature& signature, int parameter, size_t axis) {
-  return signature.pattern_of[parameter] >= 0 ? axis + 1 : axis;
+  const int pattern = signature.pattern_of[parameter];
+  return pattern >= 0
+             ? axis + signature.parameters[pattern].axes - entry_axes(signature.parameters[parameter])
+             : axis;
 }
 
 std::vector<Equation> equations_of(const Signature& signature, const Binding& binding) {
@@ -35,11 +43,11 @@ std::vector<Equation> equations_of(const Signature& signature, const Binding& bi
     if (!bound.given || kind == Parameter::Kind::scalar || kind == Parameter::Kind::ragged) continue;
     const std::vector<ir::Expr>& shape = signature.program.parameters[at].tensor->shape;
     if (signature.is_matrix(at)) {
-      equations.push_back({shape.data(), bound.rows, at, 0});
-      equations.push_back({&shape[1], bound.columns, at, 1});
+      for (size_t axis = 0; axis < bound.shape.size(); ++axis)
+        equations.push_back({&shape[axis], bound.shape[axis], at, axis});
       continue;
     }
-    for (size_t axis = kind == Parameter::Kind::like ? 1 : 0; axis < bound.values.shape.size(); ++axis) {
+    for (size_t axis = entry_axes(signature.parameters[at]); axis < bound.values.shape.size(); ++axis) {
       equations.push_back({&shape[declared_axis(signature, at, axis)], bound.values.shape[axis], at, axis});
     }
   }
@@ -212,8 +220,11 @@ Extents view_shape(const Signature& signature, const Binding& binding, int param
   DenseView view = {.type = declared.type};
   if (const int pattern = signature.is_matrix(parameter) ? parameter : signature.pattern_of[parameter];
       pattern >= 0) {
+    if (signature.is_new(pattern))
+      signature.refuse(pattern, "gets a new pattern, so only a call or a plan can tell its entries");
     if (!binding.parameters[pattern].given) signature.refuse(pattern, "has no argument");
     view.shape.push_back(binding.parameters[pattern].indices.shape[0]);
+    for (const int64_t side : declared.block) view.shape.push_back(side);
   }
   const std::vector<ir::Expr>& shape = signature.program.parameters[parameter].tensor->shape;
   while (std::ssize(view.shape) < declared.rank) {

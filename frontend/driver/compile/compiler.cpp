@@ -69,6 +69,8 @@ Compiler::Compiler(ir::Program program, Target target, const CompileOptions& opt
                   .verify_passes = std::getenv("SPARLOOM_VERIFY") != nullptr},
       warnings_(options.on_warning) {
   backend_->describe(ir_options_);
+  if (coiteration::reason_to_expand(signature_.program))
+    expansions_ = std::make_unique<Expansions>(target, options, backend_);
 }
 
 size_t Compiler::FactsHash::operator()(const ir::Facts& facts) const { return hash_of(facts); }

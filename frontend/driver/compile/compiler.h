@@ -7,6 +7,7 @@
 
 #include "frontend/backend/backend.h"
 #include "frontend/driver/call/signature.h"
+#include "frontend/driver/compile/expansions.h"
 #include "frontend/driver/compile/stand_ins.h"
 #include "frontend/driver/compile/warnings.h"
 #include "ir/module.h"
@@ -46,6 +47,8 @@ class Compiler {
   const ir::Options& ir_options() const { return ir_options_; }
   backend::Backend& backend() const { return *backend_; }
   Warnings& warnings() { return warnings_; }
+  // Null for a plain program. Any other is not compiled itself.
+  Expansions* expansions() const { return expansions_.get(); }
 
   // The program's own schedule for this target.
   const std::optional<ir::Schedule>& own_schedule() const;
@@ -82,6 +85,7 @@ class Compiler {
   std::shared_ptr<backend::Backend> backend_;
   ir::Options ir_options_;
   Warnings warnings_;
+  std::unique_ptr<Expansions> expansions_;
 
   std::mutex mutex_;
   DeviceState device_state_;

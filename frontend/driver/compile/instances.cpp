@@ -19,15 +19,8 @@ bool is_known(Type type) { return std::ranges::count(ir::kTypes, ir_type(type), 
 std::optional<ir::Type> element_type(const Argument& argument) {
   const auto* matrix = std::get_if<SparseView>(&argument.value);
   const DenseView* view = matrix != nullptr ? &matrix->values : std::get_if<DenseView>(&argument.value);
+  if (const auto* list = std::get_if<CooView>(&argument.value)) view = &list->values;
   return view != nullptr && is_known(view->type) ? std::optional(ir_type(view->type)) : std::nullopt;
-}
-
-// The instances mostly have the same warnings, and the user hears each once.
-Warnings::Callback without_repeats(const Warnings::Callback& callback) {
-  return [all = std::make_shared<Warnings>(callback)](const std::string& report) {
-    all->add_report(report);
-    all->deliver();
-  };
 }
 
 }  // namespace

@@ -44,4 +44,11 @@ void Warnings::deliver_queued() {
   }
 }
 
+Warnings::Callback without_repeats(const Warnings::Callback& callback) {
+  return [all = std::make_shared<Warnings>(callback)](const std::string& report) {
+    all->add_report(report);
+    all->deliver();
+  };
+}
+
 }  // namespace sparloom::driver

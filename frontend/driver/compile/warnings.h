@@ -40,4 +40,7 @@ class Warnings final : public runtime::WarningSink {
   std::atomic<bool> has_queued_ = false;
 };
 
+// For several kernels that stand for one, and mostly have the same warnings: the user hears each once.
+Warnings::Callback without_repeats(const Warnings::Callback& callback);
+
 }  // namespace sparloom::driver

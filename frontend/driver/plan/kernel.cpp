@@ -1,6 +1,7 @@
 #include "sparloom/kernel.h"
 
 #include "frontend/driver/compile/instances.h"
+#include "frontend/driver/expand/stages.h"
 #include "frontend/driver/plan/plan.h"
 #include "frontend/dsl/access.h"
 #include "frontend/errors/errors.h"
@@ -11,7 +12,11 @@ Kernel::Kernel(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 void Kernel::run(Arguments arguments, Stream stream) const {
   if (state_->instances) return instance(arguments).run(arguments, stream);
-  guarded([&] { driver::call_directly(state_->compiler, arguments, stream); });
+  guarded([&] {
+    driver::Compiler& compiler = state_->compiler;
+    (compiler.expansions() != nullptr ? driver::call_expanded : driver::call_directly)(compiler, arguments,
+                                                                                       stream);
+  });
 }
 
 void Kernel::check(Stream stream) const {
@@ -19,6 +24,9 @@ void Kernel::check(Stream stream) const {
     runtime::FaultChannel& faults = *state_->compiler.device_state().faults;
     state_->compiler.backend().synchronize(stream);
     faults.throw_if_faulted(stream);
+    if (driver::Expansions* expansions = state_->compiler.expansions()) {
+      for (const driver::Expanded* made : expansions->made_so_far()) made->values.check(stream);
+    }
     if (!state_->instances) return;
     for (const Kernel& made : state_->instances->made_so_far()) made.check(stream);
   });
@@ -27,7 +35,13 @@ void Kernel::check(Stream stream) const {
 Plan Kernel::plan(Arguments arguments, const PlanOptions& options) const {
   if (state_->instances) return instance(arguments).plan(arguments, options);
   return guarded([&] {
-    return Plan(std::unique_ptr<Plan::State>(new Plan::State{driver::PlanCore(state_, arguments, options)}));
+    if (state_->compiler.expansions() == nullptr)
+      return Plan(
+          std::unique_ptr<Plan::State>(new Plan::State{driver::PlanCore(state_, arguments, options)}));
+    auto expanded = std::make_unique<driver::ExpandedPlan>(state_, arguments, options);
+    Plan plan = expanded->plan_values();
+    plan.state().expanded = std::move(expanded);
+    return plan;
   });
 }
 

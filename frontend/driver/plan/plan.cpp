@@ -59,11 +59,7 @@ PlanCore::PlanCore(std::shared_ptr<Kernel::State> kernel, Arguments arguments, c
   const Stopwatch stopwatch;
   faults_ = compiler_.backend().make_fault_channel();
   const Binding given = bind_arguments(signature, arguments, compiler_.target().device());
-  for (int at = 0; at < signature.count(); ++at) {
-    if (!given.parameters[at].given && (signature.is_matrix(at) || signature.is_extent[at])) {
-      signature.refuse(at, "has no argument, and a plan needs every pattern and extent");
-    }
-  }
+  require_structures(signature, given);
   require_sizes(signature, given);
 
   binding_ = given;
@@ -269,8 +265,26 @@ Plan::Plan(Plan&&) noexcept = default;
 Plan& Plan::operator=(Plan&&) noexcept = default;
 Plan::~Plan() = default;
 
+namespace {
+
+// Calls `work` with the arguments that the plan's plain kernel takes.
+template <class Work>
+auto with_plain_arguments(const Plan& plan, Arguments arguments, Stream stream, bool gives_results,
+                          const Work& work) {
+  driver::PlanCore& core = driver::core_of(plan);
+  if (!plan.state().expanded) return work(core, arguments);
+  driver::PlainArguments plain;
+  plan.state().expanded->translate(arguments, plain, stream, gives_results);
+  return work(core, plain.list);
+}
+
+}  // namespace
+
 void Plan::run(Arguments arguments, Stream stream) {
-  guarded([&] { driver::core_of(*this).run(arguments, stream); });
+  guarded([&] {
+    with_plain_arguments(*this, arguments, stream, true,
+                         [&](driver::PlanCore& core, Arguments plain) { core.run(plain, stream); });
+  });
 }
 
 void Plan::check(Stream stream) {
@@ -278,11 +292,27 @@ void Plan::check(Stream stream) {
 }
 
 void Plan::set_values(std::string_view name, const DenseView& values, Stream stream) {
-  guarded([&] { driver::core_of(*this).set_values(name, values, stream); });
+  guarded([&] {
+    driver::PlanCore& core = driver::core_of(*this);
+    if (state_->expanded) state_->expanded->require_settable(name);
+    core.set_values(name, values, stream);
+  });
 }
 
 Extents Plan::shape_of(std::string_view parameter, Arguments arguments) {
-  return guarded([&] { return driver::core_of(*this).shape_of(parameter, arguments); });
+  return guarded([&] {
+    return with_plain_arguments(
+        *this, arguments, nullptr, false,
+        [&](driver::PlanCore& core, Arguments plain) { return core.shape_of(parameter, plain); });
+  });
+}
+
+SparseMatrix Plan::pattern_of(std::string_view output) const {
+  return guarded([&] {
+    const driver::Signature& signature = driver::core_of(*this).kernel()->compiler.signature();
+    if (!state_->expanded) signature.refuse(signature.require_parameter(output), "is not a sparse output");
+    return state_->expanded->pattern_of(output);
+  });
 }
 
 std::string Plan::source() const { return tools::Variant::of(*this).source(); }
@@ -290,7 +320,10 @@ std::string Plan::source() const { return tools::Variant::of(*this).source(); }
 std::string Plan::explain() const { return tools::Variant::of(*this).explain(); }
 
 size_t Plan::memory_bytes() const {
-  return guarded([&] { return driver::core_of(*this).memory_bytes(); });
+  return guarded([&] {
+    const size_t own = driver::core_of(*this).memory_bytes();
+    return own + (state_->expanded ? state_->expanded->memory_bytes() : 0);
+  });
 }
 
 }  // namespace sparloom

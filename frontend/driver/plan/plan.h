@@ -1,5 +1,6 @@
 #pragma once
 
+#include "frontend/driver/expand/expanded_plan.h"
 #include "frontend/driver/plan/run_validator.h"
 #include "frontend/driver/plan/structure.h"
 #include "frontend/driver/plan/variants.h"
@@ -69,4 +70,5 @@ PlanCore& core_of(const Plan& plan);
 
 struct sparloom::Plan::State {
   driver::PlanCore core;
+  std::unique_ptr<driver::ExpandedPlan> expanded;  // if the core is that of an expansion's plain kernel
 };

@@ -53,8 +53,9 @@ std::vector<std::vector<std::string>> declared_extents(const Kernel& kernel, std
     const ir::Buffer& tensor = signature.program.parameters[signature.require_parameter(parameter)].tensor;
     std::vector<std::vector<std::string>> extents;
     if (!tensor || std::holds_alternative<ir::Ragged>(tensor->storage)) return extents;
-    for (size_t axis = std::holds_alternative<ir::Like>(tensor->storage) ? 2 : 0; axis < tensor->shape.size();
-         ++axis)
+    for (size_t axis =
+             std::holds_alternative<ir::Like>(tensor->storage) ? ir::pattern_of(tensor)->shape.size() : 0;
+         axis < tensor->shape.size(); ++axis)
       add_in_postfix(tensor->shape[axis], extents.emplace_back());
     return extents;
   });

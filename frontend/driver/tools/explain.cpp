@@ -329,7 +329,9 @@ std::string explain_as_text(const Report& report) {
   return text;
 }
 
-std::string explain_as_json(const Report& report) {
+namespace {
+
+Json describe_variant(const Report& report) {
   const ir::Module& module = report.compiled->module;
   Json nests = Json::array();
   for (const ir::NestSchedule& nest : module.schedules) {
@@ -337,22 +339,29 @@ std::string explain_as_json(const Report& report) {
     for (const ir::Rewrite& rewrite : nest.rewrites) rewrites.push_back(ir::to_text(rewrite));
     nests.push_back({{"name", nest.nest}, {"reason", nest.reason}, {"rewrites", rewrites}});
   }
-  const Json document = {{"version", kJsonVersion},
-                         {"kernel", report.compiled->program.name},
-                         {"backend", is_gpu(report) ? "cuda" : "cpu"},
-                         {"gpu", is_gpu(report) ? describe(report.options.gpu) : Json()},
-                         {"planned", report.compiled->facts.planned},
-                         {"tuned", report.tuned},
-                         {"dynamic", dynamic_names(*report.compiled)},
-                         {"schedule", schedule_text(report)},
-                         {"nests", nests},
-                         {"inspections", describe_all(ir::steps_of<ir::Inspection>(module.setup), report)},
-                         {"setup", describe_launches(module.setup, report)},
-                         {"launches", describe_launches(module.run, report)},
-                         {"workspaces", describe_all(ir::steps_of<ir::Workspace>(module.setup), report)},
-                         {"memory_bytes", report.memory_bytes ? Json(*report.memory_bytes) : Json()},
-                         {"warnings", describe(warnings_of(report))},
-                         {"remarks", describe(remarks_of(module))}};
+  return {{"version", kJsonVersion},
+          {"kernel", report.compiled->program.name},
+          {"backend", is_gpu(report) ? "cuda" : "cpu"},
+          {"gpu", is_gpu(report) ? describe(report.options.gpu) : Json()},
+          {"planned", report.compiled->facts.planned},
+          {"tuned", report.tuned},
+          {"dynamic", dynamic_names(*report.compiled)},
+          {"schedule", schedule_text(report)},
+          {"nests", nests},
+          {"inspections", describe_all(ir::steps_of<ir::Inspection>(module.setup), report)},
+          {"setup", describe_launches(module.setup, report)},
+          {"launches", describe_launches(module.run, report)},
+          {"workspaces", describe_all(ir::steps_of<ir::Workspace>(module.setup), report)},
+          {"memory_bytes", report.memory_bytes ? Json(*report.memory_bytes) : Json()},
+          {"warnings", describe(warnings_of(report))},
+          {"remarks", describe(remarks_of(module))}};
+}
+
+}  // namespace
+
+std::string explain_as_json(const Report& report, const std::vector<Report>& stages) {
+  Json document = describe_variant(report);
+  for (const Report& stage : stages) document["stages"].push_back(describe_variant(stage));
   return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -24,7 +24,7 @@ std::string assumed_gpu_line(const Report& report, std::string_view prefix = {})
 std::string opening_comments(const Report& report);
 
 std::string explain_as_text(const Report& report);
-std::string explain_as_json(const Report& report);
+std::string explain_as_json(const Report& report, const std::vector<Report>& stages);
 // With no repeats.
 std::vector<ir::Note> warnings_of(const Report& report);
 
@@ -33,4 +33,9 @@ std::vector<ir::Note> warnings_of(const Report& report);
 struct sparloom::tools::Variant::State {
   Kernel kernel;
   driver::Report report;
+  std::vector<driver::Report> stages;  // that find its new patterns
+  bool needs_library = false;          // to take its arguments apart, or to look at them
+
+  // Throws if it does. `verb` is as in "exported".
+  void require_no_library(std::string_view verb) const;
 };

@@ -33,6 +33,7 @@ Exported Variant::exported(std::string name) const {
   return guarded([&] {
     const driver::Compiled& compiled = *state_->report.compiled;
     if (name.empty()) name = compiled.program.name;
+    state_->require_no_library("exported");
     require_exportable(state_->report, name);
     ir::Module module = compiled.module;
     const ir::Buffer stand_in = driver::add_stand_ins(module).run;

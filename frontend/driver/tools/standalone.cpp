@@ -142,6 +142,7 @@ std::string Variant::standalone(Arguments arguments) const {
     if (state_->report.options.backend != ir::Backend::Cuda) {
       throw ir::UserError(ir::ErrorKind::Argument, {}, "only the CUDA target has a standalone program");
     }
+    state_->require_no_library("a standalone program");
     const driver::Compiled& compiled = *state_->report.compiled;
     driver::Sampler sampler(state_->kernel.state().compiler, compiled, arguments);
     return driver::opening_comments(state_->report) +

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "frontend/backend/gpu_machines.h"
+#include "frontend/backend/host_backend.h"
 #include "frontend/driver/call/sizes.h"
 #include "frontend/driver/compile/instances.h"
 #include "frontend/driver/plan/plan.h"
@@ -55,11 +56,32 @@ double measure(const Kernel& kernel, const std::function<void(Stream)>& work) {
   return guarded([&] { return kernel.state().compiler.backend().measure(work); });
 }
 
+double measure_waiting(const Kernel& kernel, const std::function<void(Stream)>& work) {
+  return guarded([&] {
+    backend::Backend& backend = kernel.state().compiler.backend();
+    return backend::median_seconds([&](Stream stream) {
+      work(stream);
+      backend.synchronize(stream);
+    });
+  });
+}
+
+bool is_expanded(const Kernel& kernel) { return kernel.state().compiler.expansions() != nullptr; }
+
 SetUpTimes set_up_times(const Plan& plan) { return driver::core_of(plan).times(); }
 
 double compile_seconds(const Kernel& kernel) {
   const Kernel::State& state = kernel.state();
   double seconds = state.compiler.seconds_compiling_for_calls();
+  driver::Expansions* expansions = state.compiler.expansions();
+  for (const driver::Expanded* made :
+       expansions != nullptr ? expansions->made_so_far() : std::vector<const driver::Expanded*>()) {
+    seconds += compile_seconds(made->values);
+    for (const driver::Expanded::Stage& stage : made->stages) {
+      for (const std::optional<Kernel>& part : {stage.prelude, stage.count, stage.fill})
+        seconds += part ? compile_seconds(*part) : 0;
+    }
+  }
   if (!state.instances) return seconds;
   for (const Kernel& made : state.instances->made_so_far()) seconds += compile_seconds(made);
   return seconds;

@@ -7,6 +7,7 @@
 #include "frontend/driver/call/facts.h"
 #include "frontend/driver/call/layout.h"
 #include "frontend/driver/call/sizes.h"
+#include "frontend/driver/expand/answers.h"
 #include "frontend/driver/plan/plan.h"
 #include "frontend/driver/tools/explain.h"
 #include "frontend/errors/errors.h"
@@ -69,6 +70,38 @@ Variant variant_of(const Kernel& kernel, driver::Report report) {
   return Variant(std::make_shared<Variant::State>(Variant::State{kernel, std::move(report)}));
 }
 
+// With the variants that its stages would use.
+Variant with_stages(const Variant& values, const driver::Expanded& expanded,
+                    const driver::SharedArguments* arguments) {
+  auto state = std::make_shared<Variant::State>(values.state());
+  for (const driver::Expanded::Stage& stage : expanded.stages) {
+    for (const std::optional<Kernel>& kernel : {stage.prelude, stage.count, stage.fill}) {
+      if (!kernel) continue;
+      const std::vector<Argument> given =
+          arguments != nullptr ? arguments->of(*kernel) : std::vector<Argument>();
+      state->stages.push_back(Variant::direct(*kernel, given).state().report);
+    }
+  }
+  const passes::coiteration::Expansion& expansion = expanded.expansion;
+  state->needs_library = !expansion.stages.empty() || !expansion.parts.empty() || !expansion.answers.empty();
+  return Variant(std::move(state));
+}
+
+// With no options, of a direct call.
+Variant expanded_variant(driver::Compiler& compiler, Arguments arguments, const PlanOptions* options) {
+  const driver::Signature& signature = compiler.signature();
+  const driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
+  const driver::Expanded& expanded =
+      driver::expansion_for(compiler, binding, options != nullptr ? options->stream : nullptr);
+  const driver::SharedArguments shared(signature, binding, arguments, expanded.expansion);
+  const std::vector<Argument> plain = shared.of(expanded.values);
+  return with_stages(options != nullptr
+                         ? Variant::planned(expanded.values, plain,
+                                            driver::plain_options(signature, binding, expanded, *options))
+                         : Variant::direct(expanded.values, plain),
+                     expanded, &shared);
+}
+
 std::string after_pass(const driver::Report& report, std::string_view stage) {
   const std::vector<std::string> known = stages();
   if (std::ranges::count(known, stage) == 0) {
@@ -86,6 +119,16 @@ std::string after_pass(const driver::Report& report, std::string_view stage) {
 
 }  // namespace
 
+void Variant::State::require_no_library(std::string_view verb) const {
+  if (!needs_library) return;
+  const ir::Program& program = report.compiled->program;
+  throw ir::UserError(
+      ir::ErrorKind::Argument, program.span,
+      fmt::format("'{}' cannot be {}: it takes the library to find a new pattern, to check that one is "
+                  "sorted, or to pass blocks or a COO tensor",
+                  program.name, verb));
+}
+
 std::vector<std::string> stages() {
   const runtime::ForkGuard guard;
   std::vector<std::string> names = passes::stage_names();
@@ -96,7 +139,8 @@ std::vector<std::string> stages() {
 Variant Variant::direct(const Kernel& kernel, Arguments arguments) {
   const Kernel typed = kernel.instance(arguments);
   return guarded([&] {
-    const driver::Compiler& compiler = typed.state().compiler;
+    driver::Compiler& compiler = typed.state().compiler;
+    if (compiler.expansions() != nullptr) return expanded_variant(compiler, arguments, nullptr);
     const driver::Signature& signature = compiler.signature();
     driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
     driver::Survey survey(signature, binding, compiler.backend(), nullptr);
@@ -114,7 +158,8 @@ Variant Variant::direct(const Kernel& kernel, Arguments arguments) {
 Variant Variant::planned(const Kernel& kernel, Arguments arguments, const PlanOptions& options) {
   const Kernel typed = kernel.instance(arguments);
   return guarded([&] {
-    const driver::Compiler& compiler = typed.state().compiler;
+    driver::Compiler& compiler = typed.state().compiler;
+    if (compiler.expansions() != nullptr) return expanded_variant(compiler, arguments, &options);
     const driver::Signature& signature = compiler.signature();
     driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
     driver::Survey survey(signature, binding, compiler.backend(), options.stream);
@@ -136,31 +181,42 @@ Variant Variant::of(const Plan& plan) {
     driver::Report report = {.compiled = core.compiled(),
                              .options = core.kernel()->compiler.ir_options(),
                              .environment = core.resources().environment,
-                             .memory_bytes = core.memory_bytes(),
+                             .memory_bytes = plan.memory_bytes(),
                              .tuned = core.is_tuned(),
                              .warnings = core.warnings()};
     for (const auto& [buffer, memory] : core.resources().memory) report.table_bytes[buffer] = memory.bytes;
-    return variant_of(Kernel(core.kernel()), std::move(report));
+    const Variant values = variant_of(Kernel(core.kernel()), std::move(report));
+    return plan.state().expanded ? with_stages(values, plan.state().expanded->expanded(), nullptr) : values;
   });
 }
 
 std::string Variant::source(std::string_view stage) const {
   return guarded([&] {
-    if (!stage.empty() && stage != "ptx" && stage != "asm")
-      return driver::assumed_gpu_line(state_->report, "# ") + after_pass(state_->report, stage);
-    const ir::Module& module = state_->report.compiled->module;
-    const std::vector<ir::Launch> launches = module.launches();
+    std::vector<driver::Report> reports = state_->stages;
+    reports.push_back(state_->report);
+    if (!stage.empty() && stage != "ptx" && stage != "asm") {
+      std::string text = driver::assumed_gpu_line(state_->report, "# ");
+      for (const driver::Report& report : reports) text += after_pass(report, stage);
+      return text;
+    }
+    std::vector<ir::Launch> launches;
+    for (const driver::Report& report : reports)
+      std::ranges::copy(report.compiled->module.launches(), std::back_inserter(launches));
     return driver::opening_comments(state_->report) +
            state_->kernel.state().compiler.backend().source(launches, stage);
   });
 }
 
 std::string Variant::explain() const {
-  return guarded([&] { return driver::explain_as_text(state_->report); });
+  return guarded([&] {
+    std::string text;
+    for (const driver::Report& stage : state_->stages) text += driver::explain_as_text(stage) + "\n";
+    return text + driver::explain_as_text(state_->report);
+  });
 }
 
 std::string Variant::explain_json() const {
-  return guarded([&] { return driver::explain_as_json(state_->report); });
+  return guarded([&] { return driver::explain_as_json(state_->report, state_->stages); });
 }
 
 std::vector<std::string> Variant::warnings() const {

@@ -3,6 +3,8 @@
 
 #include "frontend/driver/call/layout.h"
 #include "frontend/driver/call/sizes.h"
+#include "frontend/driver/expand/answers.h"
+#include "frontend/driver/expand/stages.h"
 #include "frontend/driver/run/planner.h"
 #include "frontend/errors/errors.h"
 #include "ir/effects.h"
@@ -154,11 +156,24 @@ double bytes_of(const DenseView& view) {
   return static_cast<double>(distinct * size_in_bytes(view.type));
 }
 
+// That of computing the values, once the new patterns are known.
+Work work_of_values(driver::Compiler& compiler, Arguments arguments) {
+  const driver::Signature& signature = compiler.signature();
+  const driver::Binding binding = driver::bind_arguments(signature, arguments, compiler.target().device());
+  driver::require_parameters(signature, binding);
+  driver::require_sizes(signature, binding);
+  const driver::Expanded& expanded = driver::expansion_for(compiler, binding, nullptr);
+  driver::SharedArguments shared(signature, binding, arguments, expanded.expansion);
+  driver::run_stages(compiler, expanded, binding, shared, nullptr, driver::Lasting::Outputs);
+  return work_of(expanded.values, shared.of(expanded.values));
+}
+
 }  // namespace
 
 Work work_of(const Kernel& kernel, Arguments arguments) {
   return guarded([&] {
-    const driver::Compiler& compiler = kernel.instance(arguments).state().compiler;
+    driver::Compiler& compiler = kernel.instance(arguments).state().compiler;
+    if (compiler.expansions() != nullptr) return work_of_values(compiler, arguments);
     const driver::Signature& signature = compiler.signature();
     driver::Survey survey(signature, driver::bind_arguments(signature, arguments, std::nullopt),
                           compiler.backend(), nullptr);

@@ -55,4 +55,14 @@ struct SparseMatrix {
   }
 };
 
+// The arrays are those of CooView.
+struct CooTensor {
+  Extents shape;
+  Array coordinates, values;
+
+  CooView view() const { return {shape, coordinates, values}; }
+  operator CooView() const { return view(); }  // NOLINT(google-explicit-constructor)
+  CooTensor to(Device device) const { return {shape, coordinates.to(device), values.to(device)}; }
+};
+
 }  // namespace sparloom

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "sparloom/views.h"
+#include "sparloom/array.h"
 
 namespace sparloom {
 
@@ -85,6 +85,8 @@ struct Parameter {
   int rank = 0;                 // of its view
   std::string like;             // the matrix whose pattern a `like` tensor has
   std::string type_parameter;   // if its type is taken from the arguments; `type` is then a typical one
+  int axes = 0;                 // as declared, if sparse or a pattern
+  Extents block = {};           // the rows and columns of a block, if it is `bsr` or like one
 };
 
 // A kernel fixed to patterns, and to sizes and layouts unless they are dynamic. One thread may use it at a
@@ -105,6 +107,8 @@ class SPARLOOM_API Plan {
   void set_values(std::string_view name, const DenseView& values, Stream stream = nullptr);
   // The shape that a tensor's view must have in a run with these arguments, such as an output to allocate.
   Extents shape_of(std::string_view parameter, Arguments arguments);
+  // The pattern of a sparse output, with no values. Its arrays are the plan's own, and must not be changed.
+  SparseMatrix pattern_of(std::string_view output) const;
 
   std::string source() const;
   std::string explain() const;

@@ -36,6 +36,9 @@ SPARLOOM_API TensorType coo(std::optional<Type> element = {});
 SPARLOOM_API TensorType csr(const TypeParameter& element);
 SPARLOOM_API TensorType csc(const TypeParameter& element);
 SPARLOOM_API TensorType coo(const TypeParameter& element);
+// With dense blocks of so many rows and columns.
+SPARLOOM_API TensorType bsr(Type element, int64_t rows, int64_t columns);
+SPARLOOM_API TensorType bsr(const TypeParameter& element, int64_t rows, int64_t columns);
 // Its shape is the trailing axes alone.
 SPARLOOM_API TensorType like(const Tensor& matrix, Type element);
 SPARLOOM_API TensorType like(const Tensor& matrix, const TypeParameter& element);
@@ -119,12 +122,15 @@ class SPARLOOM_API Element : public Expr {
   void operator*=(const Operand& value) &&;
   void max_assign(const Operand& value) &&;
   void min_assign(const Operand& value) &&;
+  // A filter for the statement: `C(i, j).where(j <= i) = e`.
+  [[nodiscard]] Element where(const Operand& condition) &&;
 
  private:
   friend class Tensor;
   Element(const Program& program, const Expr& access) : Expr(access), program_(program) {}
 
   Program program_;
+  std::optional<Expr> filter_;
 };
 
 // A tensor parameter, a `temp`, a `local` or `shared` array, or a `let` function.
@@ -139,7 +145,7 @@ class SPARLOOM_API Tensor {
     return element({first, Operand(rest, first.where)...}, first.where);
   }
 
-  // Stored entries for `over`: A[i, :] and A[:, j].
+  // Stored entries for `over`: A[i, :] and A[:, j]. `&` and `|` join them.
   Expr row(const Operand& index) const;
   Expr column(const Operand& index) const;
 

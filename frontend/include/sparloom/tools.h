@@ -63,6 +63,12 @@ SPARLOOM_API std::optional<std::string> first_open_size(const Kernel& kernel, Ar
 // The median seconds that one call of `work` takes on the kernel's target. `work` must run on the stream that
 // it is given, which a GPU captures in a graph, and must have run once before.
 SPARLOOM_API double measure(const Kernel& kernel, const std::function<void(Stream)>& work);
+// The same with no graph, for work that waits for the GPU.
+SPARLOOM_API double measure_waiting(const Kernel& kernel, const std::function<void(Stream)>& work);
+
+// Whether the kernel runs as several plain ones: it reads a sparse tensor outside a walk, decides a pattern,
+// or takes blocks or a COO tensor. A direct call of such a kernel may wait for the GPU.
+SPARLOOM_API bool is_expanded(const Kernel& kernel);
 
 // In seconds. The three parts do not overlap.
 struct SetUpTimes {

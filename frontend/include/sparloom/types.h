@@ -11,7 +11,7 @@ namespace sparloom {
 enum class Type : uint8_t { boolean, i8, u8, i32, i64, f16, bf16, f32, f64, i16, u16, u32 };
 using enum Type;
 
-enum class Format : uint8_t { csr, csc, coo };
+enum class Format : uint8_t { csr, csc, coo, bsr };
 
 // Where memory lives: on the host, or on the CUDA device with this ordinal.
 struct Device {

@@ -106,7 +106,8 @@ DenseView view(Range&& range, const Extents& shape, const Extents& strides = {},
   return result;
 }
 
-// A sparse matrix. Its arrays have rank 1 and no gaps; index arrays are i32 or i64.
+// A sparse matrix. Its arrays have rank 1 and no gaps; index arrays are i32 or i64. In BSR, `rows` and
+// `columns` count elements, the index arrays count blocks, and the values are [blocks, rows, columns of one].
 struct SparseView {
   Format format = Format::csr;
   int64_t rows = 0;
@@ -116,17 +117,29 @@ struct SparseView {
   DenseView values;   // a pattern parameter ignores it
 };
 
+// A `coo` tensor with other than two axes.
+struct CooView {
+  Extents shape;
+  DenseView coordinates;  // [axes, entries], i32 or i64, with any strides
+  DenseView values;
+};
+
+struct SparseMatrix;
+
 // One named argument of a call.
 struct Argument {
   Argument(std::string_view name, const DenseView& tensor) : name(name), value(tensor) {}
   Argument(std::string_view name, const SparseView& matrix) : name(name), value(matrix) {}
+  Argument(std::string_view name, const CooView& tensor) : name(name), value(tensor) {}
+  // For a sparse output. The call gives `result` its arrays, on the target's device.
+  Argument(std::string_view name, SparseMatrix* result) : name(name), value(result) {}
   template <std::integral T>
   Argument(std::string_view name, T scalar) : name(name), value(static_cast<int64_t>(scalar)) {}
   template <std::floating_point T>
   Argument(std::string_view name, T scalar) : name(name), value(static_cast<double>(scalar)) {}
 
   std::string_view name;  // of a parameter, or of a size that no tensor fixes
-  std::variant<DenseView, SparseView, int64_t, double> value;
+  std::variant<DenseView, SparseView, int64_t, double, CooView, SparseMatrix*> value;
 };
 
 // The arguments of a call: a braced list, or any contiguous range of them.

@@ -1,0 +1,40 @@
+// Loops and conditions around one store, in any order: index notation, or plain loops that mean the same.
+#pragma once
+
+#include "passes/coiteration/queries.h"
+
+namespace sparloom::passes::coiteration {
+
+struct Nest {
+  std::vector<ir::For> loops;  // with no bodies
+  std::vector<ir::Expr> conditions;
+  ir::Store store;
+  ir::Span span;
+
+  const ir::For* loop_of(const ir::Var& var) const;
+  Query points(const Known& known) const;
+  // Whether no two points store to one cell.
+  bool is_direct() const;
+  // Whether it runs over ranges of a matrix's two indices, and nothing else.
+  bool is_over_places() const;
+  // Whether those are the whole axes, and it has no condition.
+  bool covers_target() const;
+  bool reads_target() const;
+  // The stored value before a last conversion that sums may be taken through.
+  ir::Expr unconverted_value() const;
+  // Free loops if it has no condition.
+  ir::Stmt as_stmt() const;
+};
+
+// Nothing if the order of the iterations matters.
+std::optional<Nest> as_nest(const ir::Stmt& root, const Known& known);
+
+// Whether it is from 0 to an extent that is made of sizes.
+bool is_whole_axis(const ir::Range& bounds);
+// Only a size is known never to be negative.
+inline bool is_size(const ir::Var& var) { return var->range.low == 0; }
+
+// The value in the type in which `+=` brings it to the tensor.
+ir::Expr as_addend(const ir::Expr& value, const ir::Buffer& tensor);
+
+}  // namespace sparloom::passes::coiteration

@@ -1,0 +1,92 @@
+#include "passes/coiteration/simple_reductions.h"
+
+#include <cmath>
+
+#include "ir/build.h"
+#include "ir/reducers.h"
+
+namespace sparloom::passes::coiteration {
+namespace {
+
+using namespace ir;
+
+class Decomposition {
+ public:
+  Decomposition(const Expr& reduction, const ExprMap& lower)
+      : node_(*reduction.as<Reduce>()), span_(reduction->span), lower_(lower) {}
+
+  Expr value() const {
+    return node_.empty ? select(less(integer(0), count()), over_terms(), node_.empty) : over_terms();
+  }
+
+ private:
+  Expr simple(ReduceOp op, const Expr& term) const {
+    return fresh_copy(
+        lower_(make_expr(Reduce{op, node_.var, node_.domain, node_.filter, term}, term->type, span_)));
+  }
+  Expr count() const { return simple(ReduceOp::Sum, integer(1)); }
+  Expr mean_of(const Expr& term) const {
+    return simple(ReduceOp::Sum, term) / cast(term->type, maximum(count(), integer(1)));
+  }
+
+  Expr over_terms() const {
+    const Expr& term = node_.value;
+    switch (node_.op) {
+      case ReduceOp::Sum:
+      case ReduceOp::Prod:
+      case ReduceOp::Max:
+      case ReduceOp::Min:
+        return simple(node_.op, term);
+      case ReduceOp::Mean:
+        return mean_of(term);
+      case ReduceOp::Variance: {
+        const Expr gap = term - mean_of(term);
+        return mean_of(gap * gap);
+      }
+      case ReduceOp::LogSumExp: {
+        const Expr peak = simple(ReduceOp::Max, term);
+        const Expr total = simple(ReduceOp::Sum, unary(UnaryOp::Exp, term - peak));
+        return select(less(unary(UnaryOp::Abs, peak), number(INFINITY, peak->type)),
+                      peak + unary(UnaryOp::Log, total), peak);
+      }
+      case ReduceOp::ArgMax:
+      case ReduceOp::ArgMin:
+        break;
+    }
+    const Expr nowhere = integer(range_of(Type::I64).high);
+    const Expr best = simple(node_.op == ReduceOp::ArgMax ? ReduceOp::Max : ReduceOp::Min, term);
+    const Expr wins = either(equal(term, best), binary(BinaryOp::NotEqual, term, term));
+    const Expr first = simple(ReduceOp::Min, select(wins, ref(node_.var), nowhere));
+    return select(equal(first, nowhere), integer(-1), first);
+  }
+
+  const Reduce& node_;
+  const Span& span_;
+  const ExprMap& lower_;
+};
+
+}  // namespace
+
+Expr from_simple_reductions(const Expr& reduction, const ExprMap& lower) {
+  return Decomposition(reduction, lower).value();
+}
+
+Expr reduction_of_stores(const Stmt& root, ReduceOp op, Type type) {
+  const auto inner = [&](const Stmt& body) { return reduction_of_stores(body, op, type); };
+  if (const auto* node = root.as<Store>()) return node->value;
+  if (const auto* choice = root.as<If>())
+    return select(choice->condition, inner(choice->then_body), inner(choice->else_body));
+  if (const auto* outer = root.as<For>()) {
+    const auto* filter = outer->body.as<If>();
+    const bool is_filtered = filter != nullptr && !filter->else_body;
+    return make_expr(Reduce{op, outer->var, outer->domain, is_filtered ? filter->condition : Expr(),
+                            inner(is_filtered ? filter->then_body : outer->body)},
+                     type, root->span);
+  }
+  Expr total;
+  for (const Stmt& part : statements_of(root))
+    total = total ? combine(store_for(op).value_or(StoreOp::Add), total, inner(part)) : inner(part);
+  return total ? total : plain_reducer(op, type)->identity[0];
+}
+
+}  // namespace sparloom::passes::coiteration
