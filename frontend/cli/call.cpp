@@ -92,6 +92,10 @@ void Call::move_to(Device device) {
         matrix != nullptr && matrix->offsets.view().device != device) {
       *matrix = matrix->to(device);
     }
+    if (auto* tensor = std::get_if<CooTensor>(&value);
+        tensor != nullptr && tensor->coordinates.view().device != device) {
+      *tensor = tensor->to(device);
+    }
   }
 }
 

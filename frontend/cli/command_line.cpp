@@ -162,7 +162,7 @@ class Grammar {
   void add_run() {
     add_kernel_command("run", "Run a kernel, and print or save its outputs", Command::run,
                        "sparloom run spmm.loom A=graph.mtx B=features.npy -o C=result.npy")
-        .add_option("-o,--output", words_.outputs, "Save an output as .npy, .mtx or (if sparse) .npz")
+        .add_option("-o,--output", words_.outputs, "Save an output as .npy, .mtx or (if sparse) .npz or .tns")
         ->type_name("NAME=FILE")
         ->allow_extra_args(false);
   }

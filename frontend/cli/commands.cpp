@@ -164,8 +164,7 @@ class Job {
 
   void deliver(const Call& call, const Parameter& parameter) const {
     const Value& value = call.value(parameter.name);
-    const Array& values =
-        is_matrix(parameter) ? std::get<SparseMatrix>(value).values : std::get<Array>(value);
+    const Array& values = values_of(value);
     const bool is_new = is_matrix(parameter) && parameter.role == Parameter::Role::output;
     const auto output = std::ranges::find(request_.outputs, parameter.name, &Binding::name);
     if (output == request_.outputs.end()) {
@@ -175,13 +174,16 @@ class Job {
                                          : display(parameter.name, values));
       return;
     }
-    const bool has_pattern =
-        is_matrix(parameter) || (parameter.kind == Parameter::Kind::like && parameter.rank == 1);
-    if (!is_new && (!has_pattern || !names_sparse_format(output->value))) {
+    if (!is_new && (!has_one_value_an_entry(parameter) || !names_sparse_format(output->value))) {
       write_array(output->value, values);
       return;
     }
-    SparseView matrix = std::get<SparseMatrix>(is_matrix(parameter) ? value : call.value(parameter.like));
+    const Value& pattern = is_matrix(parameter) ? value : call.value(parameter.like);
+    if (const auto* tensor = std::get_if<CooTensor>(&pattern)) {
+      write_tensor(output->value, {tensor->shape, tensor->coordinates, values});
+      return;
+    }
+    SparseView matrix = std::get<SparseMatrix>(pattern);
     matrix.values = values;
     write_matrix(output->value, matrix);
   }

@@ -1,6 +1,6 @@
 #include "input_files.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "read_options.h"
 #include "terminal.h"
@@ -23,11 +23,6 @@ Array with_rank(const Array& array, int rank, std::string_view path, bool is_tex
     return array;
   }
   return {view, std::make_shared<Array>(array)};
-}
-
-Array& values_of(Value& value) {
-  auto* matrix = std::get_if<SparseMatrix>(&value);
-  return matrix != nullptr ? matrix->values : std::get<Array>(value);
 }
 
 template <class Work>
@@ -78,15 +73,17 @@ void InputFiles::read_file(const Parameter& declared) {
   ReadOptions options = reading_of(request_, name).options;
   if (!is_generic) options.type = declared.type;
   options.format = declared.format;
+  options.block = declared.block;
   options.pattern = declared.kind == Kind::pattern;
   options.progress = [&](int64_t done, int64_t total) { progress.update(done, total); };
   options.stored_type = &stored_type;
   options.on_warning = [name = name](const std::string& text) { report(with_options_as_typed(text, name)); };
   if (is_matrix(declared)) {
-    waiting_.emplace(name, tools::SparseFile(path, options, 2));
+    waiting_.emplace(name, tools::SparseFile(path, options, declared.axes));
   } else {
     const Array array = read_array(path, options);
-    values_[name] = with_rank(array, declared.rank, path, !stored_type);
+    values_[name] =
+        with_rank(array, declared.rank - static_cast<int>(declared.block.size()), path, !stored_type);
   }
   // NumPy's files fix a generic kernel's types.
   if (is_generic && stored_type) typed_.emplace_back(name, DenseView{.type = *stored_type});
@@ -118,7 +115,13 @@ int64_t InputFiles::largest_need(const std::vector<std::string>& extent) const {
 Extents InputFiles::settled_shape(const std::string& name) const {
   const auto declared = tools::declared_extents(kernel_, name);
   Sizes sizes = sizes_;
-  const auto known = [&] { return tools::known_extents(kernel_, name, arguments_of(sizes, values_)); };
+  // Values that are like a waiting matrix of blocks do not have their rank yet.
+  Values ready = values_;
+  std::erase_if(ready, [&](const auto& value) {
+    const Parameter& other = parameter(value.first);
+    return !other.block.empty() && waiting_.contains(other.like);
+  });
+  const auto known = [&] { return tools::known_extents(kernel_, name, arguments_of(sizes, ready)); };
   // A plain size goes first, since other extents may be computed from it.
   for (size_t axis = 0; axis < declared.size(); ++axis) {
     const std::string& first = declared[axis].front();
@@ -134,23 +137,30 @@ Extents InputFiles::settled_shape(const std::string& name) const {
 void InputFiles::finish_sparse(const Parameter& declared) {
   const auto& [name, path] = input(declared.name);
   tools::SparseFile file = waiting_.at(name);
-  const Extents shape = file.states_shape() ? file.shape() : settled_shape(name);
+  const Extents own_shape = file.shape();
+  const Extents shape = file.states_shape() ? own_shape : settled_shape(name);
   waiting_.erase(name);
   std::string followers;
   for (const Parameter& like : kernel_.parameters()) {
     if (like.kind != Kind::like || like.like != name || !values_.contains(like.name)) continue;
     Array& array = values_of(values_.at(like.name));
-    // The call reports a wrong rank.
-    if (std::ssize(array.shape()) == like.rank) array = file.in_stored_order(like.name, array);
+    array = file.in_stored_order(like, array);
     followers += fmt::format(", and so were their values in '{}'", like.name);
   }
-  values_[name] = file.matrix(shape);
+  try {
+    values_[name] = declared.axes == 2 ? Value(file.matrix(shape)) : file.tensor(shape);
+  } catch (const Error& error) {
+    if (shape == own_shape) throw;
+    throw Error(error.kind(), fmt::format("{}\nnote: --size and the other inputs make '{}' {}", error.what(),
+                                          name, fmt::join(shape, " x ")));
+  }
   set_type(declared);
   if (file.merged() > 0 && !reading_of(request_, name).names_repeats) {
     report(fmt::format(
         "{0}: warning: {1} repeated {2} merged{3}\nnote: --read {4}:repeats=keep keeps repeats apart, "
         "and --read {4}:repeats=sum adds them up with no warning",
-        path, file.merged(), file.merged() == 1 ? "entry was" : "entries were", followers, name));
+        path == "-" ? "<stdin>" : path, file.merged(), file.merged() == 1 ? "entry was" : "entries were",
+        followers, name));
   }
   if (file.rearranged()) warn_of_sorted_outputs(name);
 }
@@ -159,7 +169,8 @@ void InputFiles::finish_sparse(const Parameter& declared) {
 void InputFiles::warn_of_sorted_outputs(const std::string& matrix) const {
   for (const auto& [name, path] : request_.outputs) {
     const Parameter& output = parameter(name);
-    if (output.kind != Kind::like || output.like != matrix || (output.rank == 1 && names_sparse_format(path)))
+    if (output.kind != Kind::like || output.like != matrix ||
+        (has_one_value_an_entry(output) && names_sparse_format(path)))
       continue;
     report(fmt::format("{}: warning: '{}' is saved in the sorted order of '{}', which is not the order of {}",
                        path, name, matrix, input(matrix).value));

@@ -79,6 +79,48 @@ SparseMatrix matrix(Dice& dice, const Parameter& parameter, const Extents& shape
           plain_values(dice, parameter.type, {values})};
 }
 
+SparseMatrix block_matrix(Dice& dice, const Parameter& parameter, const Extents& shape, int64_t length) {
+  const int64_t height = parameter.block[0];
+  const int64_t width = parameter.block[1];
+  if (shape[0] % height != 0 || shape[1] % width != 0) {
+    throw UsageError(fmt::format("'{}' cannot be {} x {}, which is not a multiple of its block, {} x {}",
+                                 parameter.name, shape[0], shape[1], height, width));
+  }
+  const SparseMatrix blocks =
+      matrix(dice, {.kind = Parameter::Kind::pattern}, {shape[0] / height, shape[1] / width}, length);
+  return {Format::bsr,    shape[0],
+          shape[1],       blocks.offsets,
+          blocks.indices, plain_values(dice, parameter.type, {blocks.indices.size(), height, width})};
+}
+
+// With `length` entries for each index of the first axis; or in all, if there is no other axis.
+CooTensor coo_tensor(Dice& dice, const Parameter& parameter, const Extents& shape, int64_t length) {
+  const size_t first_drawn = shape.size() > 1 ? 1 : 0;
+  const int64_t slices = shape.size() > 1 ? shape[0] : 1;
+  int64_t room = 1;
+  for (size_t axis = first_drawn; axis < shape.size(); ++axis) {
+    if (__builtin_mul_overflow(room, shape[axis], &room)) room = length;
+  }
+  length = std::min(length, room);
+  int64_t count = 0;
+  if (__builtin_mul_overflow(slices, length, &count)) throw std::bad_alloc();
+  const Array coordinates(i64, {std::ssize(shape), count});
+  const std::span<int64_t> ids = coordinates.elements<int64_t>();
+  for (int64_t slice = 0, at = 0; at < count; ++slice) {
+    std::set<std::vector<int64_t>> chosen;
+    for (std::vector<int64_t> place(shape.size(), slice); std::ssize(chosen) < length; chosen.insert(place)) {
+      for (size_t axis = first_drawn; axis < shape.size(); ++axis) place[axis] = dice.below(shape[axis]);
+    }
+    for (const std::vector<int64_t>& place : chosen) {
+      for (size_t axis = 0; axis < shape.size(); ++axis) ids[axis * count + at] = place[axis];
+      ++at;
+    }
+  }
+  const int64_t values = parameter.kind == Parameter::Kind::pattern ? 0 : count;
+  return {shape, narrowed(coordinates, std::ranges::max(shape) - 1),
+          plain_values(dice, parameter.type, {values})};
+}
+
 Array offsets_up_to(Dice& dice, const Extents& shape, int64_t last) {
   const Array array = integers(dice, shape, 0, last + 1);
   const std::span<int64_t> offsets = array.elements<int64_t>();
@@ -107,8 +149,10 @@ Value make(const Program& program, const Kernel& kernel, const Parameter& parame
            std::optional<int64_t> count, Arguments known) {
   Dice dice(parameter.name);
   if (is_matrix(parameter)) {
-    return matrix(dice, parameter, tools::declared_shape(kernel, parameter.name, known),
-                  count.value_or(kEntriesInARow));
+    const Extents shape = tools::declared_shape(kernel, parameter.name, known);
+    const int64_t length = count.value_or(kEntriesInARow);
+    if (parameter.axes != 2) return coo_tensor(dice, parameter, shape, length);
+    return (parameter.format == Format::bsr ? block_matrix : matrix)(dice, parameter, shape, length);
   }
   const bool is_scalar = parameter.kind == Parameter::Kind::scalar;
   const Extents shape = is_scalar ? Extents() : kernel.shape_of(parameter.name, known);

@@ -8,7 +8,7 @@
 
 namespace sparloom::cli {
 
-using Value = std::variant<Array, SparseMatrix, int64_t, double>;
+using Value = std::variant<Array, SparseMatrix, CooTensor, int64_t, double>;
 using Values = std::map<std::string, Value>;
 using Sizes = std::map<std::string, int64_t>;
 
@@ -17,10 +17,25 @@ inline bool is_matrix(const Parameter& parameter) {
   return parameter.kind == Parameter::Kind::sparse || parameter.kind == Parameter::Kind::pattern;
 }
 
+// Of a sparse or `like` parameter: it has no trailing axes, so it can be saved with its pattern.
+inline bool has_one_value_an_entry(const Parameter& parameter) {
+  return (is_matrix(parameter) || parameter.kind == Parameter::Kind::like) &&
+         parameter.rank == 1 + std::ssize(parameter.block);
+}
+
+// A dense tensor itself, or the values of a sparse one.
+template <class AnyValue>
+auto& values_of(AnyValue& value) {
+  if (auto* matrix = std::get_if<SparseMatrix>(&value)) return matrix->values;
+  if (auto* tensor = std::get_if<CooTensor>(&value)) return tensor->values;
+  return std::get<Array>(value);
+}
+
 // These borrow the names and the memory.
 inline Argument argument_of(const std::string& name, const Value& value) {
   if (const auto* array = std::get_if<Array>(&value)) return {name, array->view()};
   if (const auto* matrix = std::get_if<SparseMatrix>(&value)) return {name, matrix->view()};
+  if (const auto* tensor = std::get_if<CooTensor>(&value)) return {name, tensor->view()};
   if (const auto* whole = std::get_if<int64_t>(&value)) return {name, *whole};
   return {name, std::get<double>(value)};
 }

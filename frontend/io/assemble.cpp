@@ -2,6 +2,10 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
+#include "ir/diagnostics.h"
+
 namespace sparloom::io {
 namespace {
 
@@ -17,8 +21,9 @@ void require_ids_within(const Listing& listing, const Ids& ids, size_t axis, int
 
 void settle_shape(Listing& listing, const Extents& wanted) {
   if (!wanted.empty() && wanted.size() != listing.shape.size()) {
-    file_error(listing.name, fmt::format("the file's tensor has {} axes, but the shape asked for has {}",
-                                         listing.shape.size(), wanted.size()));
+    throw ir::UserError(
+        ir::ErrorKind::Argument, {},
+        fmt::format("ReadOptions::shape must have {} extents, or none", listing.shape.size()));
   }
   Extents shape;
   for (size_t axis = 0; axis < listing.shape.size(); ++axis) {
@@ -34,6 +39,22 @@ void settle_shape(Listing& listing, const Extents& wanted) {
     file_error(listing.name,
                fmt::format("a symmetric matrix must be square, not {} x {}", shape[0], shape[1]));
   listing.shape = shape;
+}
+
+ReadTensor sort_tensor(Listing& listing, ReadOptions options) {
+  options.format = Format::coo;
+  const Placement placement = place_entries(listing, options);
+  const int64_t axes = std::ssize(listing.shape);
+  Column coordinates(index_type(std::ranges::max(listing.shape) - 1), axes * placement.count);
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    const Column ids = std::move(listing.axes[axis]);
+    for (int64_t at = 0; at < ids.size(); ++at)
+      coordinates.set_word(axis * placement.count + placement.places[at], ids.word(at));
+  }
+  listing.values.move_to(placement.places, placement.count);
+  return {placement,
+          {listing.shape, std::move(coordinates).release({axes, placement.count}),
+           std::move(listing.values).release({placement.count})}};
 }
 
 template <class Build>
@@ -54,7 +75,11 @@ auto assemble(Listing& listing, const ReadOptions& options, const Build& build) 
 }  // namespace
 
 ReadMatrix assemble_matrix(Listing listing, const ReadOptions& options) {
-  return assemble(listing, options, compress);
+  return assemble(listing, options, options.format == Format::bsr ? compress_blocks : compress);
+}
+
+ReadTensor assemble_tensor(Listing listing, const ReadOptions& options) {
+  return assemble(listing, options, sort_tensor);
 }
 
 }  // namespace sparloom::io

@@ -14,7 +14,12 @@ struct ReadMatrix : Changes {
   SparseMatrix matrix;
 };
 
+struct ReadTensor : Changes {
+  CooTensor tensor;
+};
+
 ReadMatrix assemble_matrix(Listing listing, const ReadOptions& options);
+ReadTensor assemble_tensor(Listing listing, const ReadOptions& options);
 
 // Where each of a listing's entries is stored.
 struct Placement : Changes {
@@ -22,13 +27,14 @@ struct Placement : Changes {
   int64_t count = 0;  // of stored values
 };
 
-// In the order of `options.format`.
+// In the order of `options.format`. In BSR, each element of a block has a place.
 Placement place_entries(const Listing& listing, const ReadOptions& options);
 // Takes a row of `values` for each entry that the file lists.
 Array in_stored_order(const Listing& listing, const Placement& placement, const std::string& name,
                       const Array& values);
 
-// For a listing whose shape is settled. It uses the entries up.
+// These take a listing whose shape is settled, and use its entries up.
 ReadMatrix compress(Listing& listing, const ReadOptions& options);
+ReadMatrix compress_blocks(Listing& listing, const ReadOptions& options);
 
 }  // namespace sparloom::io

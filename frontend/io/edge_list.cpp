@@ -21,7 +21,9 @@ struct Header {
   bool is_symmetric = false;
   bool is_square = true;
   bool has_weights = true;
-  Extents least_shape = {};
+  bool counts_edges = false;  // a weight is how many edges its line stands for, and may be left out
+  Extents shape = {};
+  bool is_shape_exact = false;  // KONECT may count only the ids that are used
   std::optional<int64_t> entries = {};
 };
 
@@ -41,14 +43,14 @@ std::optional<Header> konect_header(const std::vector<std::string>& comments) {
   Header header = {.base = 1,
                    .is_symmetric = shape == "sym",
                    .is_square = shape != "bip",
-                   .has_weights = weights != "unweighted"};
+                   .has_weights = weights != "unweighted",
+                   .counts_edges = weights == "positive"};
   words = comments.size() > 1 ? std::string_view(comments[1]).substr(1) : "";
   const std::optional<int64_t> edges = parse_digits(take_word(words));
   const std::optional<int64_t> sources = parse_digits(take_word(words));
   const std::optional<int64_t> targets = parse_digits(take_word(words));
-  if (edges && sources && targets) header.least_shape = {*sources, *targets};
-  // One line of a positive file may stand for several edges.
-  if (weights != "positive") header.entries = edges;
+  if (edges && sources && targets) header.shape = {*sources, *targets};
+  if (!header.counts_edges) header.entries = edges;
   return header;
 }
 
@@ -60,13 +62,13 @@ std::optional<Header> take_tns_header(Table& table) {
       (rows.size() > 2 ? rows[2].size() != rows[1].size() + 1 : rows[0][1] != "0")) {
     return std::nullopt;
   }
-  Header header = {.base = 1, .is_square = false};
+  Header header = {.base = 1, .is_square = false, .is_shape_exact = true};
   Fields fields;
   table.next(fields);
   header.entries = read_integer(table.input(), fields[1], "the number of entries", 0, kLargestSize);
   table.next(fields);
   for (const std::string_view field : fields)
-    header.least_shape.push_back(read_integer(table.input(), field, "an extent", 0, kLargestSize));
+    header.shape.push_back(read_integer(table.input(), field, "an extent", 0, kLargestSize));
   return header;
 }
 
@@ -102,10 +104,10 @@ bool starts_with_sizes(const Table& table, const Ids& ids, int64_t count) {
 }
 
 Extents default_shape(const Header& header, const Ids& ids, bool is_square) {
+  if (header.is_shape_exact) return header.shape;
   std::vector<int64_t> extents(ids.largest.size());
   for (size_t axis = 0; axis < extents.size(); ++axis)
-    extents[axis] =
-        std::max(ids.largest[axis].index + 1, header.least_shape.empty() ? 0 : header.least_shape[axis]);
+    extents[axis] = std::max(ids.largest[axis].index + 1, header.shape.empty() ? 0 : header.shape[axis]);
   if (is_square) std::ranges::fill(extents, std::ranges::max(extents));
   return Extents(extents);
 }
@@ -121,7 +123,7 @@ Listing read_rows(Table& table, const Header& header, const Layout& layout, cons
   int64_t count = 0;
   for (Fields fields; table.next(fields); ++count) {
     if (fields.size() < layout.fewest || fields.size() > layout.most)
-      table.refuse_width(layout.most, fields.size());
+      table.refuse_width(std::clamp(table.width(), layout.fewest, layout.most), fields.size());
     for (size_t axis = 0; axis < axes; ++axis) {
       const std::string_view what = axes != 2 ? "an id" : axis == 0 ? "the source" : "the target";
       place[axis] = read_id(input, fields[layout.ids[axis]], what, ids.base) - ids.base;
@@ -157,8 +159,12 @@ Listing read_edge_list(Input& input, const ReadOptions& options) {
     return read_rows(table, konect.value_or(Header()), chosen_layout(table, options, 2), options);
   if (!konect || !table.headings().empty())
     return read_rows(table, konect.value_or(Header()), edge_layout(table, options), options);
-  // Any of KONECT's lines may leave out the time, or the weight and the time.
-  const Layout layout = {{0, 1}, konect->has_weights ? std::optional<size_t>(2) : std::nullopt, 2, 4};
+  // Any of KONECT's lines may leave out the time.
+  const bool needs_weight = konect->has_weights && !konect->counts_edges && table.width() > 2;
+  const Layout layout = {.ids = {0, 1},
+                         .weight = konect->has_weights ? std::optional<size_t>(2) : std::nullopt,
+                         .fewest = needs_weight ? 3U : 2U,
+                         .most = 4};
   return read_rows(table, *konect, layout, options);
 }
 
@@ -168,7 +174,7 @@ Listing read_tns(Input& input, const ReadOptions& options, std::optional<size_t>
   const Header plain = {.base = 1, .is_square = false};
   if (!options.columns.empty()) return read_rows(table, plain, chosen_layout(table, options, axes), options);
   const std::optional<Header> extended = take_tns_header(table);
-  const size_t width = extended ? extended->least_shape.size() + 1 : table.width();
+  const size_t width = extended ? extended->shape.size() + 1 : table.width();
   if (width < 2 || width > kMaxRank + 1) {
     table.fail_at_top(
         fmt::format("an entry is 1 to {} ids and a value, but the number of fields is {}", kMaxRank, width));
@@ -183,6 +189,12 @@ Listing read_tns(Input& input, const ReadOptions& options, std::optional<size_t>
   Layout layout = {std::vector<size_t>(width - 1), width - 1, width, width};
   std::iota(layout.ids.begin(), layout.ids.end(), 0);
   return read_rows(table, extended.value_or(plain), layout, options);
+}
+
+void write_tns_entry(Output& output, std::span<const int64_t> place, Number value, Type type) {
+  std::string line;
+  for (const int64_t index : place) line += fmt::format("{} ", index + 1);
+  output.write(line + value.text(type) + "\n");
 }
 
 }  // namespace sparloom::io

@@ -28,6 +28,7 @@ struct Listing {
   // Unless it is general, each entry off the diagonal is followed by its mirror image.
   Symmetry symmetry = Symmetry::general;
   bool is_list = true;  // false for the nonzeros of a dense array, whose order means nothing to its author
+  Extents block = {};   // if the file lists its entries block by block
   int64_t line_of_second_triangle = 0;  // where a symmetric file's repeats are a mistake
 };
 

@@ -1,5 +1,5 @@
 // The public entries, which choose a format.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -95,14 +95,14 @@ Listing read_entries(Input& input, const ReadOptions& options, std::optional<siz
   return kind == Kind::market ? read_market_entries(input, options) : read_smtx(input, options);
 }
 
-// Whether to write `other` rather than `usual`, which a name with no extension gets.
-bool names_other_format(const std::string& path, std::string_view usual, std::string_view other) {
+// One of the extensions. A name with none gets the first.
+std::string format_to_write(const std::string& path, const std::vector<std::string>& choices) {
   const std::string extension = extension_of(path);
-  if (!extension.empty() && extension != usual && extension != other) {
-    file_error(path, fmt::format("cannot write this tensor as {}; use {} or {}", in_quotes(extension), usual,
-                                 other));
+  if (!extension.empty() && std::ranges::count(choices, extension) == 0) {
+    file_error(path, fmt::format("cannot write this tensor as {}; use {}", in_quotes(extension),
+                                 fmt::join(choices, " or ")));
   }
-  return extension == other;
+  return extension.empty() ? choices[0] : extension;
 }
 
 }  // namespace
@@ -119,6 +119,12 @@ Listing read_any_entries(Input input, const ReadOptions& options, std::optional<
 
 ReadMatrix read_any_matrix(Input input, const ReadOptions& options) {
   return assemble_matrix(read_any_entries(std::move(input), options, 2), options);
+}
+
+CooTensor read_any_tensor(Input input, const ReadOptions& options) {
+  const std::optional<size_t> axes =
+      options.shape.empty() ? std::nullopt : std::optional(options.shape.size());
+  return assemble_tensor(read_any_entries(std::move(input), options, axes), options).tensor;
 }
 
 Array read_any_array(Input input, const ReadOptions& options) {
@@ -146,13 +152,17 @@ SparseMatrix read_matrix(const std::string& path, const ReadOptions& options, bo
   });
 }
 
+CooTensor read_tensor(const std::string& path, const ReadOptions& options) {
+  return guarded([&] { return io::read_any_tensor(io::Input::open(path, options), options); });
+}
+
 Array read_array(const std::string& path, const ReadOptions& options) {
   return guarded([&] { return io::read_any_array(io::Input::open(path, options), options); });
 }
 
 void write_array(const std::string& path, const DenseView& array) {
   guarded([&] {
-    const bool as_market = io::names_other_format(path, ".npy", ".mtx");
+    const bool as_market = io::format_to_write(path, {".npy", ".mtx"}) == ".mtx";
     io::Output output(path, io::is_gzip_name(path));
     as_market ? io::write_market_array(output, array)
               : io::write_npy(array, [&](std::string_view bytes) { output.write(bytes); });
@@ -162,10 +172,32 @@ void write_array(const std::string& path, const DenseView& array) {
 
 void write_matrix(const std::string& path, const SparseView& matrix) {
   guarded([&] {
-    const bool as_npz = io::names_other_format(path, ".mtx", ".npz");
+    const std::string format = io::format_to_write(path, {".mtx", ".npz", ".tns"});
     const SparseMatrix checked = io::checked_matrix(matrix);
     io::Output output(path, io::is_gzip_name(path));
-    as_npz ? io::write_npz_matrix(output, checked) : io::write_market_matrix(output, checked);
+    if (format == ".mtx") io::write_market_matrix(output, checked);
+    if (format == ".npz") io::write_npz_matrix(output, checked);
+    if (format == ".tns") {
+      io::for_each_entry(checked, [&](int64_t row, int64_t column, io::Number value) {
+        io::write_tns_entry(output, std::array{row, column}, value, checked.values.type());
+      });
+    }
+    output.commit();
+  });
+}
+
+void write_tensor(const std::string& path, const CooView& tensor) {
+  guarded([&] {
+    const bool as_npz = io::format_to_write(path, {".tns", ".npz"}) == ".npz";
+    const CooTensor checked = io::checked_tensor(tensor);
+    io::Output output(path, io::is_gzip_name(path));
+    if (as_npz) {
+      io::write_npz_tensor(output, checked);
+    } else {
+      io::for_each_entry(checked, [&](std::span<const int64_t> place, io::Number value) {
+        io::write_tns_entry(output, place, value, checked.values.type());
+      });
+    }
     output.commit();
   });
 }

@@ -214,7 +214,7 @@ void write_market_matrix(Output& output, const SparseMatrix& matrix) {
   const bool is_pattern = matrix.values.size() < matrix.indices.size();
   output.write(fmt::format("%%MatrixMarket matrix coordinate {} general\n{} {} {}\n",
                            is_pattern ? "pattern" : field_name(type), matrix.rows, matrix.columns,
-                           matrix.indices.size()));
+                           std::max(matrix.indices.size(), matrix.values.size())));
   for_each_entry(matrix, [&](int64_t row, int64_t column, Number value) {
     output.write(is_pattern ? fmt::format("{} {}\n", row + 1, column + 1)
                             : fmt::format("{} {} {}\n", row + 1, column + 1, value.text(type)));

@@ -150,7 +150,9 @@ Listing read_blocks(const Input& input, const ZipReader& archive, const Extents&
                                     element_at(values, {block, i, j}));
                     }
                   });
-  return std::move(entries).finish(shape);
+  Listing listing = std::move(entries).finish(shape);
+  listing.block = {height, width};
+  return listing;
 }
 
 // A diagonal's values are stored by column. Zeros are padding, as they are in SciPy.
@@ -202,6 +204,19 @@ ZipMember member_of(const std::string& name, const DenseView& array) {
   return member;
 }
 
+// A pattern gets `count` ones.
+std::vector<ZipMember> common_members(const std::string& format, const Extents& shape, const Array& values,
+                                      int64_t count) {
+  const float one = 1;
+  // SciPy's sparse matrices cannot hold halves.
+  const Array data = values.type() == Type::f16 ? convert(values, Type::f32) : values;
+  std::vector<ZipMember> members;
+  members.push_back({"format.npy", npy_header("|S3", {}) + format});
+  members.push_back(member_of("shape", view(shape.begin(), {std::ssize(shape)})));
+  members.push_back(member_of("data", data.size() < count ? view(&one, {count}, {0}) : data.view()));
+  return members;
+}
+
 }  // namespace
 
 Listing read_npz_entries(Input& input, const ReadOptions& options) {
@@ -227,18 +242,23 @@ Array read_npz_array(Input& input, const ReadOptions& options) {
 
 void write_npz_matrix(Output& output, const SparseMatrix& matrix) {
   const bool is_coo = matrix.format == Format::coo;
-  const std::string compressed = matrix.format == Format::csr ? "csr" : "csc";
-  const std::array<int64_t, 2> shape = {matrix.rows, matrix.columns};
-  const float one = 1;
-  const DenseView ones = view(&one, matrix.indices.shape(), {0});
-  // SciPy's sparse matrices cannot hold halves.
-  const Array values = matrix.values.type() == Type::f16 ? convert(matrix.values, Type::f32) : matrix.values;
-  std::vector<ZipMember> members;
-  members.push_back({"format.npy", npy_header("|S3", {}) + (is_coo ? "coo" : compressed)});
-  members.push_back(member_of("shape", view(shape.data(), {2})));
+  const std::string compressed = matrix.format == Format::csr   ? "csr"
+                                 : matrix.format == Format::csc ? "csc"
+                                                                : "bsr";
+  std::vector<ZipMember> members = common_members(is_coo ? "coo" : compressed, {matrix.rows, matrix.columns},
+                                                  matrix.values, matrix.indices.size());
   members.push_back(member_of(is_coo ? "row" : "indptr", matrix.offsets));
   members.push_back(member_of(is_coo ? "col" : "indices", matrix.indices));
-  members.push_back(member_of("data", values.size() < matrix.indices.size() ? ones : values.view()));
+  write_zip(output, members);
+}
+
+void write_npz_tensor(Output& output, const CooTensor& tensor) {
+  std::vector<ZipMember> members =
+      common_members("coo", tensor.shape, tensor.values, tensor.coordinates.shape()[1]);
+  members.push_back(member_of("coords", tensor.coordinates));
+  // Without this, SciPy makes a matrix, which must have two axes.
+  const bool is_array = true;
+  members.push_back(member_of("_is_array", view(&is_array, {})));
   write_zip(output, members);
 }
 

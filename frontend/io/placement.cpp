@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "frontend/io/assemble.h"
+#include "ir/diagnostics.h"
 
 namespace sparloom::io {
 namespace {
@@ -54,6 +56,40 @@ Placement place_by(const Keys& keys, Repeats repeats) {
   return placement;
 }
 
+Column divided(const Column& indices, int64_t divisor) {
+  Column quotients(indices.type(), indices.size());
+  for (int64_t at = 0; at < indices.size(); ++at) quotients.set_word(at, indices.word(at) / divisor);
+  return quotients;
+}
+
+Placement place_in_blocks(const Listing& listing, const ReadOptions& options) {
+  if (options.block.size() != 2 || element_count(options.block).value_or(0) == 0) {
+    throw ir::UserError(
+        ir::ErrorKind::Argument, {},
+        "reading as BSR needs ReadOptions::block, with a positive number of rows and of columns");
+  }
+  const int64_t height = options.block[0];
+  const int64_t width = options.block[1];
+  const Column block_rows = divided(listing.axes[0], height);
+  const Column block_columns = divided(listing.axes[1], width);
+  Placement blocks = place_by({&block_rows, &block_columns}, Repeats::sum);
+  const std::optional<int64_t> count = element_count({blocks.count, height, width});
+  if (!count) throw std::bad_alloc();
+  Placement placement = {.places = std::move(blocks.places), .count = *count};
+  placement.rearranged = *count != std::ssize(placement.places);
+  const Column is_taken(Type::boolean, *count);
+  for (int64_t at = 0; at < std::ssize(placement.places); ++at) {
+    int64_t& place = placement.places[at];
+    place = (place * height + listing.axes[0].word(at) % height) * width + listing.axes[1].word(at) % width;
+    if (std::exchange(*is_taken.at(place), 1) != 0) ++placement.repeats;
+    if (place != at) placement.rearranged = true;
+  }
+  if (placement.repeats > 0 && options.repeats == Repeats::keep)
+    file_error(listing.name,
+               "the file repeats entries, which a block cannot keep apart; use the option repeats=sum");
+  return placement;
+}
+
 // For each entry, which of the file's own it is or mirrors.
 std::vector<int64_t> origins_of(const Listing& listing) {
   std::vector<int64_t> origins;
@@ -85,6 +121,7 @@ void add_row(const Listing& listing, const std::string& name, Type type, std::st
 }  // namespace
 
 Placement place_entries(const Listing& listing, const ReadOptions& options) {
+  if (options.format == Format::bsr) return place_in_blocks(listing, options);
   Keys keys;
   for (const Column& axis : listing.axes) keys.push_back(&axis);
   if (options.format == Format::csc) std::ranges::reverse(keys);

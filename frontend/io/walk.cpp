@@ -1,6 +1,8 @@
 #include "frontend/io/walk.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
 
 #include "frontend/io/column.h"
 #include "ir/diagnostics.h"
@@ -43,9 +45,10 @@ int64_t index(const Array& indices, int64_t at) {
 }
 
 Array first_elements(const Array& vector, int64_t count) {
-  require(vector.size() >= count, "an array of the matrix is shorter than its number of entries");
+  require(vector.shape()[0] >= count, "an array of the matrix is shorter than its number of entries");
   DenseView view = vector.view();
   view.shape = {count};
+  for (size_t axis = 1; axis < vector.shape().size(); ++axis) view.shape.push_back(vector.shape()[axis]);
   return {view, std::make_shared<Array>(vector)};
 }
 
@@ -68,6 +71,39 @@ int64_t count_entries(const SparseMatrix& matrix) {
   return index(matrix.offsets, extent);
 }
 
+Array checked_values(const DenseView& values, int64_t count) {
+  if (values.data == nullptr || values.shape == Extents{0}) return Array(values.type, {0});
+  require(values.shape.size() == 1, "the values of a sparse tensor must have rank 1");
+  return first_elements(on_host(values), count);
+}
+
+SparseMatrix checked_blocks(const SparseView& view) {
+  const Extents& shape = view.values.shape;
+  require(shape.size() == 3 && shape[1] > 0 && shape[2] > 0,
+          "the values of a BSR matrix must be [blocks, rows, columns]");
+  require(view.rows % shape[1] == 0 && view.columns % shape[2] == 0,
+          "the shape of a BSR matrix must be a multiple of its block");
+  const SparseMatrix blocks = checked_matrix(
+      {Format::csr, view.rows / shape[1], view.columns / shape[2], view.offsets, view.indices, {}});
+  return {Format::bsr,    view.rows,      view.columns,
+          blocks.offsets, blocks.indices, first_elements(on_host(view.values), blocks.indices.size())};
+}
+
+void for_each_in_blocks(const SparseMatrix& matrix,
+                        const std::function<void(int64_t, int64_t, Number)>& visit) {
+  const int64_t height = matrix.values.shape()[1];
+  const int64_t width = matrix.values.shape()[2];
+  int64_t block = 0;
+  for_each_entry(SparseMatrix{.offsets = matrix.offsets, .indices = matrix.indices},
+                 [&](int64_t row, int64_t column, Number) {
+                   for (int64_t i = 0; i < height; ++i) {
+                     for (int64_t j = 0; j < width; ++j)
+                       visit(row * height + i, column * width + j, element_at(matrix.values, {block, i, j}));
+                   }
+                   ++block;
+                 });
+}
+
 }  // namespace
 
 void for_each_element(const DenseView& array, const std::function<void(Number)>& visit) {
@@ -83,13 +119,12 @@ Number element_at(const DenseView& array, std::initializer_list<int64_t> place) 
 
 SparseMatrix checked_matrix(const SparseView& view) {
   require(view.rows >= 0 && view.columns >= 0, "the matrix has a negative size");
+  if (view.format == Format::bsr) return checked_blocks(view);
   SparseMatrix matrix = {view.format, view.rows, view.columns, index_array(view.offsets),
                          index_array(view.indices)};
   const int64_t count = count_entries(matrix);
   matrix.indices = first_elements(matrix.indices, count);
-  const bool is_pattern = view.values.data == nullptr || view.values.shape == Extents{0};
-  require(is_pattern || view.values.shape.size() == 1, "the values of a matrix must have rank 1");
-  matrix.values = is_pattern ? Array(view.values.type, {0}) : first_elements(on_host(view.values), count);
+  matrix.values = checked_values(view.values, count);
   for_each_entry(matrix, [&](int64_t row, int64_t column, Number) {
     if (row >= 0 && row < view.rows && column >= 0 && column < view.columns) return;
     require(false, fmt::format("the entry ({}, {}) is outside the {} x {} matrix", row, column, view.rows,
@@ -100,6 +135,7 @@ SparseMatrix checked_matrix(const SparseView& view) {
 
 void for_each_entry(const SparseMatrix& matrix,
                     const std::function<void(int64_t row, int64_t column, Number value)>& visit) {
+  if (matrix.format == Format::bsr) return for_each_in_blocks(matrix, visit);
   const bool has_values = matrix.values.size() > 0;
   const int64_t count = matrix.indices.size();
   int64_t major = 0;
@@ -112,6 +148,34 @@ void for_each_entry(const SparseMatrix& matrix,
     const int64_t minor = index(matrix.indices, at);
     const Number value = has_values ? element_at(matrix.values, {at}) : Number::integer(1);
     matrix.format == Format::csc ? visit(minor, major, value) : visit(major, minor, value);
+  }
+}
+
+CooTensor checked_tensor(const CooView& view) {
+  const DenseView& ids = view.coordinates;
+  require(!view.shape.empty() && std::ranges::min(view.shape) >= 0,
+          "the tensor has no axes, or a negative size");
+  require(ids.shape.size() == 2 && ids.shape[0] == std::ssize(view.shape) &&
+              (ids.type == Type::i32 || ids.type == Type::i64),
+          "the coordinates of a tensor must be [axes, entries], and i32 or i64");
+  CooTensor tensor = {view.shape, on_host(ids), checked_values(view.values, ids.shape[1])};
+  for_each_entry(tensor, [&](std::span<const int64_t> place, Number) {
+    for (size_t axis = 0; axis < place.size(); ++axis) {
+      if (place[axis] >= 0 && place[axis] < view.shape[axis]) continue;
+      require(false, fmt::format("the entry ({}) is outside the {} tensor", fmt::join(place, ", "),
+                                 fmt::join(view.shape, " x ")));
+    }
+  });
+  return tensor;
+}
+
+void for_each_entry(const CooTensor& tensor,
+                    const std::function<void(std::span<const int64_t> place, Number value)>& visit) {
+  std::vector<int64_t> place(tensor.shape.size());
+  for (int64_t at = 0; at < tensor.coordinates.shape()[1]; ++at) {
+    for (int64_t axis = 0; axis < std::ssize(place); ++axis)
+      place[axis] = element_at(tensor.coordinates, {axis, at}).as_integer().value_or(-1);
+    visit(place, tensor.values.size() > 0 ? element_at(tensor.values, {at}) : Number::integer(1));
   }
 }
 

@@ -33,6 +33,8 @@ struct ReadOptions {
   Extents shape = {};
   // Gets each doubt about a file as a whole report with no final newline. Unset: they go to standard error.
   std::function<void(const std::string& report)> on_warning = {};
+  // For Format::bsr: the rows and columns of a block. They must divide the shape.
+  Extents block = {};
 };
 
 // Sorts the entries; `rearranged` tells whether the file's order was lost or repeats were added up. Index
@@ -40,14 +42,20 @@ struct ReadOptions {
 SPARLOOM_API SparseMatrix read_matrix(const std::string& path, const ReadOptions& options = {},
                                       bool* rearranged = nullptr);
 
+// The same for any number of axes: from .tns, from an .npz with `coords`, or from any file of a matrix. A
+// table of text is taken for .tns, unless `options.shape` has two axes.
+SPARLOOM_API CooTensor read_tensor(const std::string& path, const ReadOptions& options = {});
+
 // From .npy, Matrix Market, an .npz that holds one array, or a table of text, where one column has rank 1.
 // A column-major file keeps its strides.
 SPARLOOM_API Array read_array(const std::string& path, const ReadOptions& options = {});
 
-// The extension picks the format: .npy or .mtx for an array, .mtx or .npz for a matrix, then an optional .gz.
-// bf16 is written as f32. A write that fails leaves an existing file whole.
+// The extension picks the format: .npy or .mtx for an array, .mtx, .npz or .tns for a matrix, and .tns or
+// .npz for a tensor; then an optional .gz. bf16 is written as f32. A write that fails leaves an existing file
+// whole.
 SPARLOOM_API void write_array(const std::string& path, const DenseView& array);
 SPARLOOM_API void write_matrix(const std::string& path, const SparseView& matrix);
+SPARLOOM_API void write_tensor(const std::string& path, const CooView& tensor);
 
 // A row-major copy on the host. A float is rounded to another float type; any other change of a value, and
 // overflow, is an error.

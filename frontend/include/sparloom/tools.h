@@ -104,10 +104,12 @@ class SPARLOOM_API SparseFile {
   // The one that it states, or else what its largest ids give.
   Extents shape() const;
   // Takes a row of values for each entry that the file lists, and puts them in the result's stored order.
-  Array in_stored_order(const std::string& name, const Array& values);
+  // For BSR, it also takes whole blocks: in the file's order if it has such blocks, and else in stored order.
+  Array in_stored_order(const Parameter& like, const Array& values);
 
-  // This uses the entries up.
+  // Either uses the entries up.
   SparseMatrix matrix(const Extents& shape);
+  CooTensor tensor(const Extents& shape);
   // Of that result: whether it lost the file's order, and how many entries were added to earlier ones.
   bool rearranged() const;
   int64_t merged() const;

@@ -1,6 +1,7 @@
 // A file's bytes, and what reading them must give.
 #pragma once
 
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
 #include <sstream>
@@ -21,6 +22,14 @@ inline std::string describe(const SparseMatrix& matrix) {
     text << " (" << row << "," << column << ")=" << value.text(matrix.values.type());
   });
   return text.str();
+}
+
+inline std::string describe(const CooTensor& tensor) {
+  std::string text = fmt::format("{}", fmt::join(tensor.shape, "x"));
+  for_each_entry(checked_tensor(tensor), [&](std::span<const int64_t> place, Number value) {
+    text += fmt::format(" ({})={}", fmt::join(place, ","), value.text(tensor.values.type()));
+  });
+  return text;
 }
 
 inline std::string describe(const DenseView& array) {

@@ -119,6 +119,7 @@ TEST(EdgeList, ObeysKonectsHeader) {
        {},
        "gives 9 entries, but the file lists 1"},
       {"out.a", "% sym unweighted\n0 1\n", "2x2 (0,1)=1 (1,0)=1", {.base = 0}},
+      {"out.a", "% asym signed\n1 2 -1\n2 1\n", "out.a:3: error: the first line has 3 fields"},
       {"out.a", "% sym is short for symmetric\n0 1\n", "2x2 (0,1)=1"},
   });
 }
@@ -131,6 +132,7 @@ TEST(Tns, ReadsAMatrix) {
       {"a.tns", "1 2\n", "a.tns:1: error: an entry is 2 ids and a value"},
       {"a.tns", "1 2\n", "1x2 (0,1)=1", {.columns = {"0", "1"}}},
       {"a.tns", "1 2 3 4\n", "a.tns: error: the file's tensor has 3 axes, but 2 are needed"},
+      {"a.tns", "2 1\n4 5\n1 6 2.5\n", "a.tns:3: error: the id 6 is too large for axis 1"},
       {"a.tns", "0 2 3\n", "a.tns:1: error: the source is 0, but ids start from 1"},
   });
 }
