@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -32,6 +34,14 @@ Stmt without_cooperation(const Stmt& root) {
                        [](const Stmt& stmt) { return stmt.as<Barrier>() != nullptr ? sequence({}) : stmt; });
 }
 
+bool has_block_loops(const Stmt& root) {
+  bool found = false;
+  visit_stmts(root, [&](const Stmt& stmt) {
+    found = found || (stmt.as<For>() != nullptr && is_block_loop(stmt.as<For>()->kind));
+  });
+  return found;
+}
+
 class NestSplitter {
  public:
   // `is_repeated` is whether the body is that of a Repeat.
@@ -53,9 +63,15 @@ class NestSplitter {
           move_to_workspace(*memory);
           continue;
         }
-        add(resolved(sequence({statements.begin() + static_cast<long>(at),
-                               statements.begin() + static_cast<long>(last) + 1})),
-            condition);
+        const std::vector<Stmt> together(statements.begin() + static_cast<long>(at),
+                                         statements.begin() + static_cast<long>(last) + 1);
+        const Stmt stray = stray_among(together);
+        if (stray && is_only_read_by_threads(memory->buffer, together)) {
+          move_to_workspace(*memory);
+          continue;
+        }
+        if (stray) warn_of_stray(stray, memory->buffer);
+        add(resolved(sequence(together)), condition);
         at = last;
       } else if (stmt.as<Barrier>() == nullptr) {
         add(stmt, condition);
@@ -106,6 +122,40 @@ class NestSplitter {
       }
     }
     return last;
+  }
+
+  // A statement of one launch with block loops, but outside them, that shares a tensor with another and so
+  // needs a launch of its own. Null if there is none.
+  static Stmt stray_among(const std::vector<Stmt>& statements) {
+    if (std::ranges::none_of(statements, has_block_loops)) return {};
+    for (const Stmt& stmt : statements) {
+      if (has_block_loops(stmt)) continue;
+      for (const Access& access : accesses_of(stmt)) {
+        const auto conflicts = [&](const Stmt& other) {
+          const Effects effects = effects_of(other);
+          return access.writes ? effects.touches(access.buffer) &&
+                                     (!other.same_as(stmt) || effects.reads.contains(access.buffer))
+                               : effects.writes.contains(access.buffer);
+        };
+        if (access.buffer->space == Space::Global && std::ranges::any_of(statements, conflicts)) return stmt;
+      }
+    }
+    return {};
+  }
+
+  static bool is_only_read_by_threads(const Buffer& buffer, const std::vector<Stmt>& statements) {
+    return buffer->space == Space::Local && std::ranges::none_of(statements, [&](const Stmt& stmt) {
+             return has_bound_loops(stmt) && effects_of(stmt).writes.contains(buffer);
+           });
+  }
+
+  void warn_of_stray(const Stmt& stray, const Buffer& memory) {
+    module_.warnings.push_back(
+        {stray->span,
+         fmt::format(
+             "every block runs this, in no order with the others, because '{0}' keeps it in the launch "
+             "of the bound loops; declare '{0}' inside those",
+             memory->name)});
   }
 
   void add(const Stmt& written, const Expr& condition) {

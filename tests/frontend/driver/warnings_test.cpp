@@ -11,6 +11,7 @@
 #include "frontend/lang/lang.h"
 #include "sparloom/c.h"
 #include "sparloom/program.h"
+#include "sparloom/tools.h"
 #include "tests/support/calls.h"
 
 namespace sparloom::test {
@@ -54,6 +55,21 @@ TEST_F(Warning, ComesOnceForEachKernel) {
     kernel.run({{"y", shifted}});
     EXPECT_EQ(reports.size(), 1);
   }
+}
+
+TEST_F(Warning, AStatementBesideBlockLoopsRunsOnceOrIsWarnedOf) {
+  const auto kernel_with = [&](const std::string& in_blocks) {
+    return compile(parse("kernel k(x: f32[N]) -> (y: f32[N], n: f32[]) {\n local s: f32 = x[0]\n n[] += 1\n"
+                         "for b in 0..N bind block.x { " +
+                         in_blocks + "y[b] = s + n[] } }"),
+                   Target::sim(), collecting());
+  };
+  const Call call(kernel_with(""), {{"x", vector_of(f32, {5, 0, 0})}});
+  call.run(Mode::Direct);
+  call.expect({{"y", {6, 6, 6}}, {"n", {1}}});
+  EXPECT_THAT(reports, testing::IsEmpty());
+  EXPECT_THAT(tools::Variant::direct(kernel_with("s = x[b]; ")).warnings(),
+              testing::Contains(AllOf(HasSubstr(":3:"), HasSubstr("every block runs this"))));
 }
 
 TEST_F(Warning, ComesBeforeTheRunOnTheCallingThreadWithNoLockHeld) {
