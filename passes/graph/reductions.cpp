@@ -190,6 +190,10 @@ class Extractor {
     const auto* reduce = expr.as<Reduce>();
     if (!uses_any(expr, varying)) {
       if (!may_fault(expr) && reduce != nullptr && has_bounded_reductions(expr)) return extract(expr);
+      // A costly arm stays under its condition.
+      if (expr.as<Select>() != nullptr && needs_loop(expr) && !is_cheap_to_speculate(expr) &&
+          !may_fault(expr) && has_bounded_reductions(expr))
+        return extract(expr);
       if (!may_fault(expr) && expr.as<Load>() != nullptr && !needs_loop(expr))
         return name(expr.as<Load>()->buffer->name + "_value", expr);
       if (always && reduce != nullptr) {
@@ -221,7 +225,9 @@ class Extractor {
                           },
                           [&](Walk& walk) { walk.fixed = extract(walk.fixed); }},
                node.domain);
-    node.value = hoist(node.value, node, {node.var}, !node.filter || options_->reshapes_nests);
+    // A search has a term only if it finds its entry, so nothing is saved by computing part of that first.
+    if (!is_search(node.var, node.domain, node.filter))
+      node.value = hoist(node.value, node, {node.var}, !node.filter || options_->reshapes_nests);
     const Expr filter = std::exchange(node.filter, {});
     node.filter = hoist(filter, node, {node.var}, true);
     const Pending pending = {make_var(std::string(kReduceOps[node.op].result), expr->type), node, expr};
