@@ -65,9 +65,10 @@ void remark_on_thread_use(const Draft& draft, std::vector<Note>& remarks) {
     remarks.push_back({nest.span, "no loop is bound to threads, so each block is one thread"});
   }
   if (any_atomic)
-    remarks.push_back({nest.span,
-                       "this uses atomics, so rounding may differ between runs; a plan with the index "
-                       "constant, or `deterministic`, avoids them"});
+    remarks.push_back(
+        {nest.span,
+         "this uses atomics, so rounding may differ between runs; `deterministic` avoids them or "
+         "says why it cannot, and a scatter whose index is a plan's constant needs none"});
   for (const Buffer& buffer : uncoalesced) {
     remarks.push_back(
         {nest.span,

@@ -93,7 +93,7 @@ std::string extents_text(const Json& extents) {
 
 std::string bytes_text(double bytes) {
   if (bytes < 10e3) return fmt::format("{} bytes", bytes);
-  return bytes < 10e6 ? fmt::format("{:.1f} kB", bytes / 1e3) : fmt::format("{:.1f} MB", bytes / 1e6);
+  return bytes < 1e6 ? fmt::format("{:.1f} kB", bytes / 1e3) : fmt::format("{:.1f} MB", bytes / 1e6);
 }
 
 std::string schedule_text(const Report& report) {
@@ -232,8 +232,13 @@ std::string barrier_text(const Json& barrier) {
 }
 
 std::string launch_text(const Json& launch, const Report& report) {
-  std::string text = "  " + text_of(launch["name"]) + ": " + extents_text(launch["grid"]);
-  text += is_gpu(report) ? " blocks of " + extents_text(launch["block"]) + " threads" : " tasks";
+  const auto counted = [](const Json& extents, std::string_view noun) {
+    const std::string count = extents_text(extents);
+    return fmt::format("{} {}{}", count, noun, count == "1" ? "" : "s");
+  };
+  std::string text =
+      "  " + text_of(launch["name"]) + ": " + counted(launch["grid"], is_gpu(report) ? "block" : "task");
+  if (is_gpu(report)) text += " of " + counted(launch["block"], "thread");
   if (launch["shared_bytes"] != 0) {
     text += fmt::format(", {} of {}", bytes_text(launch["shared_bytes"]),
                         is_gpu(report) ? "shared memory" : "scratch");
