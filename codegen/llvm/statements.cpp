@@ -117,7 +117,7 @@ void Statements::loop(const For& node) {
   const Lanes step = bound(range->step);
   if (node.kind == LoopKind::Unroll) return unrolled_loop(node, begin, step);
   if (node.kind == LoopKind::Vector) return vector_loop(node, begin.value, step.value);
-  if (node.kind != LoopKind::Serial) throw InternalError("an unscheduled loop in a launch for the CPU");
+  if (!runs_in_order(node.kind)) throw InternalError("an unscheduled loop in a launch for the CPU");
   if (!begin.is_uniform() || !end.is_uniform() || !step.is_uniform()) {
     Value* begins = b_.to_vector(begin);
     Value* ends = b_.to_vector(end);

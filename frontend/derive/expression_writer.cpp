@@ -191,7 +191,7 @@ ExpressionWriter::Piece ExpressionWriter::spelled_out(const Expr& expr) {
       [&](const ir::Unary& node) { return unary(node); },
       [&](const ir::Binary& node) { return binary(node); },
       [&](const ir::Cast& node) {
-        const Piece operand = piece(node.operand);
+        Piece operand = piece(node.operand);
         if (ir::is_half(node.operand->type) && expr->type == Type::F32) return operand;
         return Piece{fmt::format("{}({})", ir::name_of(expr->type), operand.text), kAtom};
       },

@@ -251,7 +251,7 @@ class StatementChecker {
     if (local->space == ir::Space::Shared)
       ir::kernel_error(written->span, "a 'shared' array takes no first value; have the threads assign it");
     const Value computed = ExpressionChecker(context_, Typing(local->type)).check_summed(written);
-    const Expr value = as_stored(computed, local, ir::StoreOp::Assign);
+    Expr value = as_stored(computed, local, ir::StoreOp::Assign);
     follow_quotients({value}, {computed}, context_.warnings);
     place_.here->push_back(
         finish_nest(nest_over(local, span, [&](const std::vector<Expr>&) { return value; })));

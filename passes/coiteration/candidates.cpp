@@ -153,23 +153,35 @@ Stmt Candidates::list_in_order(const Buffer& keys, const Buffer& ends, const Ran
   // A loop of one turn keeps the counter out of a workspace.
   return loop(
       make_var("once"), range(integer(0), integer(1)), LoopKind::Serial,
-      sequence({allocate(listed, true), loop(line_, lines, LoopKind::Serial, each_line, matrix_->span)}));
+      sequence({allocate(listed, true), loop(line_, lines, LoopKind::Rolled, each_line, matrix_->span)}));
 }
 
 Stmt Candidates::list_at_cursors(const Buffer& keys, const Buffer& owners, const Buffer& cursors,
                                  const Expr& first) const {
   const Var number = make_var("line_number");
-  Stmt places = at_each_place([&](const Expr& line, const Expr& coordinate) {
-    const Buffer taken = make_buffer("taken", cursors->type, Space::Local);
-    const Var slot = make_var("slot", cursors->type);
-    const Expr owner = comes_by_lines() ? ref(number) : line;
+  const Span& span = matrix_->span;
+  const std::function<Stmt(const Stmt&)> list = [&](const Stmt& stmt) {
+    // A loop with no condition takes the slots for all its turns at once.
+    const auto* run = stmt.as<For>();
+    const auto* node = (run != nullptr ? run->body : stmt).as<Store>();
+    if (node == nullptr || node->buffer != matrix_ ||
+        (run != nullptr && (!comes_by_lines() || !is_unmapped(run->kind))))
+      return map_children(stmt, [](const Expr& expr) { return expr; }, list);
+    const auto around = [&](const Stmt& body) {
+      return run != nullptr ? loop(run->var, run->domain, LoopKind::Serial, body, span) : body;
+    };
+    const Expr count =
+        reduction_of_stores(around(make_stmt(Store{.value = integer(1)})), ReduceOp::Sum, Type::I64);
+    const Expr owner = comes_by_lines() ? ref(number) : node->indices[axis_across(axis_)];
+    const Buffer slot = make_buffer("slot", cursors->type, Space::Local);
     const Stmt stores =
-        sequence({store(keys, {ref(slot)}, cast(keys->type, coordinate), matrix_->span),
-                  owners ? store(owners, {ref(slot)}, cast(owners->type, owner), matrix_->span) : Stmt()});
-    return sequence({allocate(taken),
-                     make_stmt(FetchAdd{taken, {}, cursors, {owner}, integer(1)}, matrix_->span),
-                     let(slot, load(taken)), branch(less(ref(slot), keys->shape[0]), stores)});
-  });
+        sequence({store(keys, {load(slot)}, cast(keys->type, node->indices[axis_]), span),
+                  owners ? store(owners, {load(slot)}, cast(owners->type, owner), span) : Stmt()});
+    return sequence({allocate(slot), make_stmt(FetchAdd{slot, {}, cursors, {owner}, count}, span),
+                     around(sequence({branch(less(load(slot), keys->shape[0]), stores),
+                                      run != nullptr ? store(slot, {}, load(slot) + 1) : Stmt()}))});
+  };
+  Stmt places = fresh_copy(list(places_));
   if (!comes_by_lines()) return places;
   return loop(number, range(integer(0), cursors->shape[0]), LoopKind::Serial,
               substitute(places, {{line_, first + ref(number)}}), matrix_->span);

@@ -9,6 +9,7 @@
 #include "passes/analysis/loops.h"
 #include "passes/coiteration/candidates.h"
 #include "passes/coiteration/definitions.h"
+#include "passes/coiteration/dense_lines.h"
 #include "passes/coiteration/new_values.h"
 #include "passes/coiteration/products.h"
 #include "passes/coiteration/programs.h"
@@ -47,7 +48,7 @@ Stmt copy_of_entries(const Buffer& source, const Buffer& target, bool copies_val
               loop(entry, walk, LoopKind::Free, stores, source->span), source->span);
 }
 
-class Expander final : Sources, Workbench {
+class Expander final : Workbench {
  public:
   Expander(const Program& program, Backend backend, const Oracle& oracle)
       : checked_(program),
@@ -124,10 +125,10 @@ class Expander final : Sources, Workbench {
     std::erase_if(copied_values_, [&](const auto& entry) { return written_.contains(entry.first.second); });
     for (const Buffer& matrix : group.matrices) find_pattern(matrix, group.statements, group.matrices);
     new_matrices_.insert(group.matrices.begin(), group.matrices.end());
-    const Stmt plain = !group.matrices.empty()
-                           ? values_of_new_patterns(group.matrices, group.statements, joiner_, *this)
-                       : co_iterates(all, {}) ? lower_statement(all, joiner_)
-                                              : all;
+    const Stmt plain =
+        !group.matrices.empty() ? values_of_new_patterns(group.matrices, group.statements, joiner_, *this)
+        : co_iterates(all, {})  ? with_searched_lines_dense(lower_statement(all, joiner_), *this)
+                                : all;
     done_.push_back(plain);
   }
 
@@ -221,6 +222,8 @@ class Expander final : Sources, Workbench {
     done_.push_back(sequence({allocate(values, true), fill}));
     return values;
   }
+
+  bool affords(const Expr& extent) override { return ask({.kind = Ask::DenseLines, .extent = extent}) > 0; }
 
   Expr entries_of(const Buffer& list) override { return ref(layouts_.list(list).entries); }
 

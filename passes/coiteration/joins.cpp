@@ -15,6 +15,9 @@ namespace {
 
 using namespace ir;
 
+// Marks the lengths that choose a line. A comparison of the user's own must not be changed.
+constexpr const char* kChoosing = "choosing";
+
 Expr count_of(const Stmt& loops) { return reduction_of_stores(loops, ReduceOp::Sum, Type::I64); }
 Stmt counted_once() { return make_stmt(Store{.value = integer(1)}); }
 
@@ -256,15 +259,22 @@ class Join {
     const Atom& atom = query.atoms[first.atom];
     const Var fixed = as_var(atom.place.indices[axis_across(first.axis)]);
     const bool recurs = std::ranges::any_of(scope.loops, [&](const Var& var) { return var != fixed; });
-    if (second == lines.end() || !recurs ||
+    if (second == lines.end() || !recurs || !can_walk(*second, query) ||
         (atom.is_entry && !joiner_.sources().is_sorted(atom.place.pattern)))
       return walk(first, query, scope);
     const auto length = [&](const Line& line) {
-      return count_of(
-          loop(make_var("entry"), domain_of(line, query, scope), LoopKind::Serial, counted_once()));
+      return count_of(loop(make_var(VarNode{.name = "entry", .label = kChoosing}),
+                           domain_of(line, query, scope), LoopKind::Serial, counted_once()));
     };
     return branch(less_equal(length(first), length(*second)), walk(first, query, scope),
                   walk(*second, query, scope));
+  }
+
+  // Lines across the stored order need a table of where each starts.
+  bool can_walk(const Line& line, const Query& query) const {
+    const Buffer& pattern = query.atoms[line.atom].place.pattern;
+    return has_lines_along(pattern, line.axis) ||
+           joiner_.sources().affords(pattern->shape[axis_across(line.axis)]);
   }
 
   Walk domain_of(const Line& line, const Query& query, const Scope& scope) {
@@ -366,6 +376,14 @@ Buffer Joiner::sorted(const Buffer& pattern) { return sorted(pattern, stored_axi
 Buffer Joiner::sorted(const Buffer& pattern, int axis) {
   return has_lines_along(pattern, axis) && sources_.is_sorted(pattern) ? pattern
                                                                        : sources_.sorted_copy(pattern, axis);
+}
+
+bool is_choice_of_lines(const Expr& condition) {
+  const auto is_length = [](const Expr& expr) {
+    return expr.as<Reduce>() != nullptr && expr.as<Reduce>()->var->label == kChoosing;
+  };
+  const auto* node = condition.as<Binary>();
+  return node != nullptr && is_length(node->left) && is_length(node->right);
 }
 
 Stmt search_loop(const Place& place, const Buffer& walked,

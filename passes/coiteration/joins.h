@@ -79,6 +79,9 @@ class Joiner {
   Sources& sources_;
 };
 
+// Whether the condition asks which of two lines is the shorter, as those do that choose one to walk.
+bool is_choice_of_lines(const ir::Expr& condition);
+
 // A loop over the entries of `walked` that are at the place, whose indices need no more work.
 ir::Stmt search_loop(const Place& place, const ir::Buffer& walked,
                      const std::function<ir::Stmt(const std::vector<ir::Expr>& indices)>& body);

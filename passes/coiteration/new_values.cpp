@@ -6,6 +6,7 @@
 #include "ir/reducers.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
+#include "passes/coiteration/dense_lines.h"
 #include "passes/coiteration/simple_reductions.h"
 #include "passes/graph/steps.h"
 
@@ -49,7 +50,8 @@ Stmt sought_by_entries(const Nest& nest, bool is_alone, Joiner& joiner) {
     // The pattern has just the places where the statement applies and its value is present.
     for (const Expr& part : operands_of(BinaryOp::And, presence_of(node.value, scope.known)))
       scope.known.conditions.push_back(part);
-    node.value = joiner.value(node.value, scope);
+    node.value = cast(matrix->type, joiner.value(node.value, scope));
+    node.op = StoreOp::Assign;
   } else {
     const Expr kept = node.op == StoreOp::Assign ? load(matrix, node.indices) : number(0, node.value->type);
     const Type type = compute_type(node.value->type);
@@ -108,29 +110,21 @@ std::optional<Accumulation> as_accumulation(const std::vector<Nest>& nests, cons
   return result;
 }
 
-Stmt accumulated_by_lines(const Accumulation& sums, const Buffer& matrix, int workers, Joiner& joiner,
-                          Workbench& bench) {
-  // Threads take runs of this many lines in turn, which evens out long ones.
-  constexpr int64_t kRun = 32;
+Stmt accumulated_by_lines(const Accumulation& sums, const Buffer& matrix, Workers workers, Joiner& joiner) {
   const int axis = stored_axis(matrix);
   const Expr& lines = matrix->shape[axis_across(axis)];
   const Span& span = sums.terms[0].first->span;
-  const Buffer cells = make_buffer({.name = bench.new_name(matrix->name + "_line"),
-                                    .type = sums.type,
-                                    .shape = {integer(workers), matrix->shape[axis]},
-                                    .span = span});
-  const Var worker = make_var("worker");
-  const Var line = make_var(*place_variables(*sums.terms[0].first)[axis_across(axis)]);
-  const auto own = [&](const Buffer& tensor, std::vector<Expr> indices, const Expr& value, StoreOp op) {
-    return make_stmt(Store{tensor, std::move(indices), value, op, Sharing::Disjoint}, span);
-  };
+  const std::array<Var, 2> names = place_variables(*sums.terms[0].first);
+  const Var line = make_var(*names[axis_across(axis)]);
+  const Buffer cells = workers.add_array(matrix->name + "_line", sums.type, matrix->shape[axis], false, span);
+  // Most lines are too short to fill a vector.
   const auto along_line = [&](const std::function<Stmt(const Expr&)>& body) {
-    const Var var = make_var(*place_variables(*sums.terms[0].first)[axis]);
-    return loop(var, Walk{matrix, axis, ref(line)}, LoopKind::Serial, body(ref(var)), span);
+    const Var var = make_var(*names[axis]);
+    return loop(var, Walk{matrix, axis, ref(line)}, LoopKind::Rolled, body(ref(var)), span);
   };
 
   std::vector<Stmt> steps = {along_line([&](const Expr& at) {
-    return own(cells, {ref(worker), at}, plain_reducer(sums.op, sums.type)->identity[0], StoreOp::Assign);
+    return store(cells, workers.cell(at), plain_reducer(sums.op, sums.type)->identity[0], span);
   })};
   for (const auto& [nest, term] : sums.terms) {
     const std::array<Var, 2> vars = place_variables(*nest);
@@ -139,26 +133,18 @@ Stmt accumulated_by_lines(const Accumulation& sums, const Buffer& matrix, int wo
     const Expr& value = term.value;
     const Stmt updates =
         joiner.loops(term.points, {kind, value, {vars[axis]}}, scope, [&](const Scope& inside) {
-          return own(cells, {ref(worker), ref(vars[axis])}, cast(sums.type, joiner.value(value, inside)),
-                     store_for(sums.op).value_or(StoreOp::Add));
+          return make_stmt(
+              Store{cells, workers.cell(ref(vars[axis])), cast(sums.type, joiner.value(value, inside)),
+                    store_for(sums.op).value_or(StoreOp::Add)},
+              span);
         });
     steps.push_back(substitute(updates, {{vars[axis_across(axis)], ref(line)}}));
   }
   steps.push_back(along_line([&](const Expr& at) {
-    return own(matrix, place_in({matrix, axis, ref(line)}, at).indices,
-               cast(matrix->type, load(cells, {ref(worker), at})), StoreOp::Assign);
+    return store(matrix, place_in({matrix, axis, ref(line)}, at).indices,
+                 cast(matrix->type, load(cells, workers.cell(at))), span);
   }));
-
-  const Var round = make_var("round");
-  const Var step = make_var("step");
-  const Stmt run = loop(step, range(integer(0), integer(kRun)), LoopKind::Serial,
-                        sequence({let(line, (ref(round) * workers + ref(worker)) * kRun + ref(step)),
-                                  branch(less(ref(line), lines), sequence(steps))}),
-                        span);
-  return sequence({allocate(cells), loop(worker, range(integer(0), integer(workers)), LoopKind::Free,
-                                         loop(round, range(integer(0), ceil_div(lines, kRun * workers)),
-                                              LoopKind::Serial, run, span),
-                                         span)});
+  return std::move(workers).for_each_line(line, lines, sequence(steps), span);
 }
 
 // ---- Each term seeks its entry.
@@ -332,7 +318,7 @@ Stmt values_of_new_patterns(const std::set<Buffer>& matrices, const std::vector<
     const Buffer& matrix = *matrices.begin();
     const std::optional<Accumulation> sums = as_accumulation(nests, matrix);
     if (const int workers = sums ? bench.dense_lines(matrix->shape[stored_axis(matrix)]) : 0; workers > 0)
-      return accumulated_by_lines(sums.value(), matrix, workers, joiner, bench);
+      return accumulated_by_lines(sums.value(), matrix, Workers(workers, bench), joiner);
   }
   const NewStores stores = {
       matrices, [&](const Nest& nest, const Scope& scope) { return updates_of(nest, scope, joiner); }};
@@ -341,7 +327,9 @@ Stmt values_of_new_patterns(const std::set<Buffer>& matrices, const std::vector<
     std::optional<Nest> nest = as_nest(stmt, kDeciding);
     const bool has_list = std::ranges::any_of(effects_of(stmt).reads, has_coordinate_list);
     if (nest && nest->is_over_places() && !has_list) {
-      parts.push_back(sought_by_entries(*nest, statements.size() == 1, joiner));
+      if (statements.size() == 1)
+        return with_searched_lines_dense(sought_by_entries(*nest, true, joiner), bench);
+      parts.push_back(sought_by_entries(*nest, false, joiner));
       continue;
     }
     // A list's entries cannot be sought, so they are added to the zeros.
@@ -351,6 +339,11 @@ Stmt values_of_new_patterns(const std::set<Buffer>& matrices, const std::vector<
     Stmt updates = lower_statement(adds ? nest->as_stmt() : stmt, joiner, stores);
     for (const Buffer& matrix : matrices) updates = at_sought_places(updates, matrix, parts.empty(), bench);
     parts.push_back(updates);
+  }
+  for (const Buffer& matrix : matrices) {
+    const std::array<Var, 2> vars = {make_var("row"), make_var("column")};
+    const Stmt clear = store(matrix, {ref(vars[0]), ref(vars[1])}, number(0, matrix->type), matrix->span);
+    parts.insert(parts.begin(), for_each_entry(matrix, vars, clear, matrix->span));
   }
   return sequence(parts);
 }

@@ -1,26 +1,12 @@
-// The values of a matrix whose pattern has been found. It starts as zeros.
+// The values of a matrix whose pattern has been found.
 #pragma once
 
 #include "passes/coiteration/statements.h"
+#include "passes/coiteration/workbench.h"
 
 namespace sparloom::passes::coiteration {
 
-// What the values need of the call around them.
-class Workbench {
- public:
-  // How many threads may each have an array as long as this line, or 0 if it is too long.
-  virtual int dense_lines(const ir::Expr& extent) = 0;
-  // A tensor like the pattern that holds each entry's position, and the number of entries.
-  virtual std::pair<ir::Buffer, ir::Expr> positions_of(const ir::Buffer& pattern) = 0;
-  // Has the statement fill the table once the pattern is known.
-  virtual void add_table(const ir::Buffer& table, const ir::Buffer& pattern, const ir::Stmt& fill) = 0;
-  virtual std::string new_name(const std::string& hint) = 0;
-
- protected:
-  ~Workbench() = default;
-};
-
-// For the statements that decided the patterns of these matrices.
+// For the statements that decided the patterns of these matrices. It sets each of their values.
 ir::Stmt values_of_new_patterns(const std::set<ir::Buffer>& matrices, const std::vector<ir::Stmt>& statements,
                                 Joiner& joiner, Workbench& bench);
 

@@ -116,7 +116,7 @@ Program Programs::whole(const Stmt& body, const std::set<Buffer>& outputs) {
     }
   }
   std::map<Buffer, Role> roles;
-  for (const Buffer& matrix : outputs) roles[matrix] = Role::Output;
+  for (const Buffer& matrix : outputs) roles[matrix] = Role::InOut;  // the body sets every value
   add_used(program, roles);
   return program;
 }

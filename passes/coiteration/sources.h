@@ -14,6 +14,9 @@ class Sources {
   // A tensor like that copy, with the sums of this one's repeats. Null if the statement at hand writes it.
   virtual ir::Buffer values_in(const ir::Buffer& copy, const ir::Buffer& tensor) = 0;
 
+  // Whether a table with a cell for each coordinate below this would be no larger than the call.
+  virtual bool affords(const ir::Expr& extent) = 0;
+
   // Of a list of coordinates: its length, one coordinate, and the dense array of a tensor's values.
   virtual ir::Expr entries_of(const ir::Buffer& list) = 0;
   virtual ir::Expr coordinate_of(const ir::Buffer& list, size_t axis, const ir::Expr& position) = 0;

@@ -6,7 +6,9 @@
 #include <utility>
 
 #include "ir/build.h"
+#include "ir/reducers.h"
 #include "ir/traverse.h"
+#include "passes/analysis/loops.h"
 #include "passes/coiteration/joins.h"
 #include "passes/coiteration/simple_reductions.h"
 
@@ -39,6 +41,29 @@ std::pair<ReduceOp, Type> gathering_of(Type type) {
 Expr back_to(Type type, const Expr& gathered) {
   return type == Type::Bool ? binary(BinaryOp::NotEqual, gathered, integer(0, gathered->type))
                             : cast(type, gathered);
+}
+
+// Where the terms of a reduction over a whole range are present, if that is only at stored coordinates.
+Expr presence_among_zeros(const Reduce& node, const Known& known) {
+  if (node.filter || !std::holds_alternative<Range>(node.domain)) return {};
+  const Expr presence = presence_of(node.value, known);
+  return confines(presence, node.var) ? presence : Expr();
+}
+
+// A simple reduction that takes the present terms, and one 0 for all the others.
+Expr with_one_zero(const Expr& simple, const Known& known, const ExprMap& lower) {
+  const Reduce& node = *simple.as<Reduce>();
+  const Expr presence = node.op != ReduceOp::Sum ? presence_among_zeros(node, known) : Expr();
+  if (!presence) return lower(simple);
+  const auto of_present = [&](ReduceOp op, const Expr& term) {
+    return fresh_copy(
+        lower(make_expr(Reduce{op, node.var, node.domain, presence, term}, term->type, simple->span)));
+  };
+  const Expr has_zeros =
+      less(of_present(ReduceOp::Sum, integer(1)), trip_count(std::get<Range>(node.domain)));
+  return combine(
+      store_for(node.op).value(), of_present(node.op, node.value),
+      select(has_zeros, number(0, simple->type), plain_reducer(node.op, simple->type)->identity[0]));
 }
 
 }  // namespace
@@ -89,8 +114,17 @@ Expr Joiner::reduction(const Expr& expr, const Scope& scope) {
   Reduce node = *expr.as<Reduce>();
   if (node.empty) node.empty = value(node.empty, scope);
   if (co_iterates(expr, scope.known.stored)) {
-    return from_simple_reductions(make_expr(node, expr->type, expr->span), [&](const Expr& simple) {
+    if (!store_for(node.op) && node.op != ReduceOp::Mean && presence_among_zeros(node, scope.known)) {
+      sources_.warn(expr->span,
+                    fmt::format("this takes a step for every '{0}', since an absent entry counts as 0; "
+                                "for the stored entries alone, give '{0}' a sparse line as its domain",
+                                node.var->name));
+    }
+    const auto lower = [&](const Expr& simple) {
       return reduced(term_of(*simple.as<Reduce>(), scope.known), simple.as<Reduce>()->op, scope);
+    };
+    return from_simple_reductions(make_expr(node, expr->type, expr->span), [&](const Expr& simple) {
+      return with_one_zero(simple, scope.known, lower);
     });
   }
   const Domain written = std::exchange(node.domain, domain(node.domain, scope));

@@ -123,6 +123,7 @@ bool is_worth_repeating(const Stmt& stmt, const Options& options) {
   return outer != nullptr && outer->kind == LoopKind::Serial &&
          std::holds_alternative<Range>(outer->domain) &&
          std::ranges::all_of(exprs_of(outer->domain), is_known_to_host) &&
+         free_fetch_loops(stmt, options).as<For>()->kind != LoopKind::Free &&
          pays_for_launches(outer->body, 0, options, contains_stmt<FetchAdd>(stmt));
 }
 

@@ -89,6 +89,8 @@ class SerialWorkFinder {
 
   void visit(const Stmt& stmt, Path path) {
     if (const auto* loop = stmt.as<For>()) {
+      // The compiler has given such a loop one thread's share of the work.
+      if (loop->kind == LoopKind::Rolled) return;
       const double count = trips_.of(*loop);
       // A loop that is empty at the middle of the one around it may not be so at its end.
       const auto& bounds = std::get<Range>(loop->domain);

@@ -440,6 +440,7 @@ OBLONG = "A: csr<f32>[M, K], x: f32[M]) -> (y: f32[M]"
         ("ends: i64[M + 1], " + OBLONG, "y[i] = ends[i]", "in one axis only"),
         ("B: csr[M, K], " + OBLONG, "y[i] = 1", "it has 2"),
         ("x: f32[M]) -> (y: f32[M]", "y[i] = x[i]", "it has 0"),
+        ("A: csr<f32>[V, V]) -> (y: f32[V]", "y[i] = A[i, i]", "outside a walk"),
         ("A: csr[8, K]) -> (y: f32[8]", "y[i] = 1", "a size alone"),
         ("m: i64[G], R: f32[g: G, m[g]], " + OBLONG, "y[i] = R[0, 0]", "'R' is neither dense"),
     ],

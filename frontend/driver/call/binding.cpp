@@ -204,6 +204,12 @@ SparseView checked_pattern(const Signature& signature, int parameter, const Spar
   checked.indices = checked_index_array(signature, parameter, matrix.indices, "indices", device);
   const int64_t entries = checked.indices.shape[0];
   const Extents& block = signature.parameters[parameter].block;
+  if (const Extents& given = matrix.values.shape;
+      !block.empty() && given.size() == 3 && (given[1] != block[0] || given[2] != block[1])) {
+    signature.refuse(parameter,
+                     fmt::format("is declared with blocks of {} by {}, but the argument's are {} by {}",
+                                 block[0], block[1], given[1], given[2]));
+  }
   if (!block.empty() && (matrix.rows % block[0] != 0 || matrix.columns % block[1] != 0)) {
     signature.refuse(parameter, fmt::format("is {} by {}, which blocks of {} by {} do not fill", matrix.rows,
                                             matrix.columns, block[0], block[1]));

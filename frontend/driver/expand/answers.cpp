@@ -8,6 +8,8 @@
 #include "frontend/driver/call/sizes.h"
 #include "frontend/driver/call/transfer.h"
 #include "frontend/driver/run/planner.h"
+#include "frontend/lang/checker.h"
+#include "frontend/lang/parser.h"
 #include "runtime/inspect/tables.h"
 
 namespace sparloom::driver {
@@ -17,6 +19,22 @@ using coiteration::Question;
 
 constexpr int64_t kTypicalExtent = 1 << 16;
 constexpr int64_t kTypicalEntries = 1 << 20;
+
+constexpr std::string_view kListDisorder = R"(
+kernel count_disorder<At>(at: At[R, E]) -> (faults: i64[2]) {
+  let axis[p] = argmax(at[a, p - 1] != at[a, p] for a)
+  faults[0] = sum(at[axis[p], p - 1] >= at[axis[p], p] for p in 1..E)
+})";
+
+// A coordinate may fall only where a line starts.
+constexpr std::string_view kLinesDisorder = R"(
+kernel count_disorder<Offset, At>(offsets: Offset[L + 1], at: At[E], extent: i64) -> (faults: i64[2]) {
+  let first[l] = offsets[l]
+  faults[0] = sum(first[l] < 0 or first[l] > E or (l < L and first[l] > first[l + 1]) for l in 0..L + 1)
+  faults[0] += sum(at[p] < 0 or at[p] >= extent for p)
+  faults[1] = sum(at[p - 1] >= at[p] for p in 1..E)
+  faults[1] -= sum(0 < first[l] < min(first[l + 1], E) and at[first[l] - 1] >= at[first[l]] for l in 0..L)
+})";
 
 template <class Index>
 bool rise_in_lines(const DenseView& offsets, std::span<const Index> indices, int64_t extent) {
@@ -87,13 +105,7 @@ class Answers {
     if (!bound.given) return true;
     if (declared.axes != 2) {
       if (bound.offsets.shape[1] == 0 || bound.offsets.device.is_host()) return list_rises(bound.offsets);
-      return counts_no_faults(
-          fmt::format("kernel count_disorder(at: {}[R, E]) -> (faults: i64[2]) {{\n"
-                      "  let axis[p] = argmax(at[a, p - 1] != at[a, p] for a)\n"
-                      "  faults[0] = sum(at[axis[p], p - 1] >= at[axis[p], p] for p in 1..E)\n"
-                      "}}\n",
-                      name_of(bound.offsets.type)),
-          {{"at", bound.offsets}});
+      return counts_no_faults(kListDisorder, {{"At", bound.offsets.type}}, {{"at", bound.offsets}});
     }
     const int64_t extent = declared.format == Format::csc ? bound.rows : bound.columns;
     const auto entries = static_cast<size_t>(bound.indices.shape[0]);
@@ -103,28 +115,17 @@ class Answers {
     if (bound.offsets.device.is_host())
       return rise_in_lines<int64_t>(bound.offsets, {static_cast<const int64_t*>(bound.indices.data), entries},
                                     extent);
-    // A coordinate may fall only where a line starts.
-    return counts_no_faults(
-        fmt::format(
-            "kernel count_disorder(offsets: {}[L + 1], at: {}[E], extent: i64) -> (faults: i64[2]) {{\n"
-            "  let first[l] = offsets[l]\n"
-            "  faults[0] = sum(first[l] < 0 or first[l] > E or (l < L and first[l] > first[l + 1]) for l in "
-            "0..L + 1)\n"
-            "  faults[0] += sum(at[p] < 0 or at[p] >= extent for p)\n"
-            "  faults[1] = sum(at[p - 1] >= at[p] for p in 1..E)\n"
-            "  faults[1] -= sum(0 < first[l] < min(first[l + 1], E) and at[first[l] - 1] >= at[first[l]] for "
-            "l in 0..L)\n"
-            "}}\n",
-            name_of(bound.offsets.type), name_of(bound.indices.type)),
-        {{"offsets", bound.offsets}, {"at", bound.indices}, {"extent", extent}});
+    return counts_no_faults(kLinesDisorder, {{"Offset", bound.offsets.type}, {"At", bound.indices.type}},
+                            {{"offsets", bound.offsets}, {"at", bound.indices}, {"extent", extent}});
   }
 
-  bool counts_no_faults(const std::string& text, std::vector<Argument> arguments) {
+  bool counts_no_faults(std::string_view text, const std::map<std::string, Type>& types,
+                        std::vector<Argument> arguments) {
     require_waiting(compiler_, stream_);
     const Array faults = allocate_like(compiler_.backend(),
                                        row_major(Type::i64, {2}, compiler_.target().device()), stream_, true);
     arguments.emplace_back("faults", faults.view());
-    run_helper(compiler_, text, arguments, stream_);
+    run_helper(compiler_, text, types, arguments, stream_);
     const Array found = fetch(compiler_.backend(), faults, stream_);
     return integer_at(found, 0) == 0 && integer_at(found, 1) == 0;
   }
@@ -154,8 +155,18 @@ bool affords_dense_line(int64_t extent, const Binding& binding) {
   return extent <= elements;
 }
 
-void run_helper(Compiler& compiler, const std::string& text, Arguments arguments, Stream stream) {
-  call_directly(compiler.helper(text), arguments, stream);
+void run_helper(Compiler& compiler, std::string_view text, const std::map<std::string, Type>& types,
+                Arguments arguments, Stream stream) {
+  std::string name(text);
+  lang::syntax::TypeArguments fixed;
+  for (const auto& [parameter, type] : types) {
+    name += fmt::format(" {}", name_of(type));
+    fixed[parameter] = static_cast<ir::Type>(type);
+  }
+  const auto check = [&] {
+    return lang::check_with_typical_types(lang::read_kernel({std::string(text), "<plan>"}), fixed);
+  };
+  call_directly(compiler.helper(name, check), arguments, stream);
 }
 
 void require_waiting(const Compiler& compiler, Stream stream) {

@@ -106,7 +106,7 @@ ExpandedPlan::ExpandedPlan(std::shared_ptr<Kernel::State> kernel, Arguments argu
       patterns_[parameter] = as_declared(compiler, shared.matrices().at(plain.name),
                                          signature().parameters[parameter].format, options.stream);
       patterns_[parameter].values = {};
-    } else if (parameter < 0 && plain.role == Parameter::Role::output) {
+    } else if (parameter < 0 && plain.role != Parameter::Role::input) {
       temporaries_[plain.name] = shared.matrices().at(plain.name).values;
     } else if (parameter < 0 && !is_part) {
       options_.constant.push_back(plain.name);

@@ -32,9 +32,9 @@ class ExpandedPlan {
   // Makes the plain kernel's plan, once.
   Plan plan_values();
 
-  // Adds the plain kernel's arguments to `plain`. With `gives_results`, fills in each sparse output's
+  // Adds the plain kernel's arguments to `run`. With `gives_results`, fills in each sparse output's
   // pattern.
-  void translate(Arguments arguments, PlainArguments& plain, Stream stream, bool gives_results) const;
+  void translate(Arguments arguments, PlainArguments& run, Stream stream, bool gives_results) const;
   SparseMatrix pattern_of(std::string_view output) const;
   // Throws unless the matrix may get new values.
   void require_settable(std::string_view name) const;

@@ -1,7 +1,5 @@
 // On a GPU, every candidate has a thread, so no line's length matters. The lines of a batch are sorted by
 // merging runs of doubling length, and a scan then numbers the coordinates that differ from the one before.
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <numeric>
 
@@ -17,8 +15,9 @@ constexpr int64_t kSimulatedBatch = 1 << 12;
 
 // Each place of the result finds, by halving, how many of those before it come from the left run.
 constexpr std::string_view kMergeRuns = R"(
-kernel merge_runs(starts: i64[L + 1], owners: {1}[P], keys: {0}[P], shift: i64) -> (merged: {0}[P]) {{
-  for p in 0..P {{
+kernel merge_runs<Key, Line>(starts: i64[L + 1], owners: Line[P], keys: Key[P], shift: i64) -> (
+    merged: Key[P]) {
+  for p in 0..P {
     let first = starts[owners[p]]
     let past = starts[owners[p] + 1]
     let left = first + ((p - first) >> (shift + 1) << (shift + 1))
@@ -26,25 +25,26 @@ kernel merge_runs(starts: i64[L + 1], owners: {1}[P], keys: {0}[P], shift: i64) 
     let end = min(right + (1 << shift), past)
     local low: i64 = max(left, p - (end - right))
     local high: i64 = min(p, right)
-    while low < high {{
+    while low < high {
       let middle = (low + high) >> 1
-      if keys[middle] <= keys[right + p - middle - 1] {{ low = middle + 1 }} else {{ high = middle }}
-    }}
+      if keys[middle] <= keys[right + p - middle - 1] { low = middle + 1 } else { high = middle }
+    }
     let other = right + p - low
     merged[p] = keys[select(other == end or (low < right and keys[low] <= keys[other]), low, other)]
-  }}
-}}
+  }
+}
 )";
 
 constexpr std::string_view kKeepDistinct = R"(
-kernel keep_distinct(starts: i64[L + 1], owners: {1}[P], keys: {0}[P], inout distinct: {0}[P]) -> (ends: i64[L]) {{
+kernel keep_distinct<Key, Line>(starts: i64[L + 1], owners: Line[P], keys: Key[P], inout distinct: Key[P]) -> (
+    ends: i64[L]) {
   temp is_new: u8[P]
   temp kept: i64[P]
   is_new[p] = p == 0 or owners[p - 1] != owners[p] or keys[p - 1] != keys[p]
   kept[p] = sum(is_new[q] for q in 0..p + 1)
   distinct[kept[p] - 1] = keys[p]
   ends[l] = select(starts[l + 1] > 0, kept[starts[l + 1] - 1], 0)
-}}
+}
 )";
 
 // Turns the counts of candidates into those of distinct ones, and gives these.
@@ -63,9 +63,8 @@ Array distinct_of_batch(const PatternJob& job, int64_t first_line, std::span<int
     arguments.insert(
         arguments.end(),
         {{"starts", starts.view()}, {"owners", listed.owners.view()}, {"keys", listed.keys.view()}});
-    run_helper(job.compiler,
-               fmt::format(fmt::runtime(text), name_of(job.key_type()), name_of(listed.owners.type())),
-               arguments, job.stream);
+    run_helper(job.compiler, text, {{"Key", job.key_type()}, {"Line", listed.owners.type()}}, arguments,
+               job.stream);
   };
   for (int64_t shift = 0; (int64_t{1} << shift) < longest; ++shift) {
     run(kMergeRuns, {{"shift", shift}, {"merged", spare.view()}});

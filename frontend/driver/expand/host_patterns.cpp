@@ -70,10 +70,9 @@ class HostPattern {
 
   void merge(int64_t line, const Array& keys, int64_t begin, int64_t end, Scratch& scratch,
              inspect::Coordinates<Key>& found) {
-    const std::span<Key> candidates(static_cast<Key*>(keys.data()) + begin, static_cast<size_t>(end - begin));
-    const size_t distinct = scratch.merger.sort_distinct(candidates);
-    found.append(candidates.first(distinct));
-    lengths_[line] = static_cast<int64_t>(distinct);
+    const std::span<const Key> candidates(static_cast<const Key*>(keys.data()) + begin,
+                                          static_cast<size_t>(end - begin));
+    lengths_[line] = static_cast<int64_t>(scratch.merger.append_distinct(candidates, found));
   }
 
   // Gives the first line that is left.
@@ -93,9 +92,10 @@ class HostPattern {
                                          {work.end, end},
                                          {work.enough, kBatch}});
     const std::span<const int64_t> ends = scratch.ends.template elements<int64_t>();
+    const int64_t capacity = scratch.keys.size();
     int64_t line = first;
     for (int64_t begin = 0; line < end && begin < kBatch; begin = ends[line++ - first]) {
-      if (ends[line - first] > scratch.keys.size()) {
+      if (ends[line - first] > capacity) {
         scratch.keys = own_memory(type_of<Key>(), 2 * ends[line - first]);
         break;
       }

@@ -100,7 +100,7 @@ class StageRunner {
 
   void number_entries(const coiteration::NumberEntries& work) {
     const Array positions = scratch(Type::i64, arguments_.sparse(work.matrix).indices.shape);
-    run_helper(compiler_, "kernel number_entries() -> (positions: i64[E]) { positions[p] = p }",
+    run_helper(compiler_, "kernel number_entries() -> (positions: i64[E]) { positions[p] = p }", {},
                {{"positions", positions.view()}}, stream_);
     arguments_.hold(work.positions, positions);
     arguments_.set({work.entries, positions.size()});
@@ -141,10 +141,8 @@ SparseMatrix as_declared(Compiler& compiler, const SparseMatrix& matrix, Format 
   const Type type = matrix.rows > INT32_MAX ? Type::i64 : matrix.indices.type();
   const Array rows = allocate_like(
       compiler.backend(), row_major(type, matrix.indices.shape(), compiler.target().device()), stream);
-  run_helper(
-      compiler,
-      fmt::format("kernel list_rows(A: csr[M, N]) -> (rows: {} like A) {{ rows[i, j] = i }}", name_of(type)),
-      {{"A", matrix.view()}, {"rows", rows.view()}}, stream);
+  run_helper(compiler, "kernel list_rows<Row>(A: csr[M, N]) -> (rows: Row like A) { rows[i, j] = i }",
+             {{"Row", type}}, {{"A", matrix.view()}, {"rows", rows.view()}}, stream);
   return {format, matrix.rows, matrix.columns, rows, matrix.indices, matrix.values};
 }
 

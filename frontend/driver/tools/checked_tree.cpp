@@ -166,7 +166,7 @@ std::string checked_tree(const Program& program, const std::vector<std::pair<std
     for (const auto& [name, type] : types) fixed[name] = static_cast<ir::Type>(type);
     const ir::Program checked = lang::check_with_typical_types(written_kernel(program), fixed);
     if (const std::optional<ir::Note> reason = passes::coiteration::reason_to_expand(checked))
-      ir::kernel_error(reason->span, "this kernel is not made of plain walks: " + reason->message);
+      return located({{"refusal", reason->message}}, reason->span).dump();
     Json tree = {{"parameters", Json::array()}, {"sizes", Json::array()}, {"body", tree_of(checked.body)}};
     for (const ir::Parameter& parameter : checked.parameters)
       tree["parameters"].push_back(tree_of(parameter));

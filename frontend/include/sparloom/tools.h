@@ -156,7 +156,8 @@ SPARLOOM_API std::vector<std::vector<std::string>> declared_extents(const Kernel
 
 // The checked kernel as JSON: its parameters, its sizes and its body, with `let` functions inlined and every
 // cast written out. Each node has a "kind", which is "unknown" for one that this does not describe. A
-// variable or a tensor is "name#number". Type parameters that `types` leaves out are typical.
+// variable or a tensor is "name#number". Type parameters that `types` leaves out are typical. A kernel that
+// would be expanded has only a "refusal".
 SPARLOOM_API std::string checked_tree(const Program& program,
                                       const std::vector<std::pair<std::string, Type>>& types = {});
 

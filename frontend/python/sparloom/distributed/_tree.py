@@ -33,8 +33,10 @@ def nodes_in(tree: Any) -> Iterator[Node]:
 class Tree:
     def __init__(self, kernel: Kernel) -> None:
         self.root: Node = json.loads(kernel._program.checked_tree(kernel._types))
-        self.parameters: list[Node] = self.root["parameters"]
         self._kernel = kernel
+        if "refusal" in self.root:
+            self.refuse(self.root, self.root["refusal"])
+        self.parameters: list[Node] = self.root["parameters"]
 
     def refuse(self, node: Node, reason: str) -> NoReturn:
         line, column = node["at"]
