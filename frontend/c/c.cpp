@@ -14,15 +14,21 @@ struct sparloom_kernel {
 struct sparloom_plan {
   sparloom::Plan plan;
 };
+struct sparloom_matrix {
+  sparloom::SparseMatrix matrix;
+};
 // NOLINTEND(readability-identifier-naming)
 
 namespace sparloom {
 namespace {
 
 static_assert(static_cast<Type>(SPARLOOM_F64) == f64 && static_cast<Type>(SPARLOOM_U32) == u32 &&
-              static_cast<Format>(SPARLOOM_COO) == Format::coo &&
+              static_cast<Format>(SPARLOOM_BSR) == Format::bsr &&
               static_cast<Barriers>(SPARLOOM_BARRIERS_MANUAL) == Barriers::manual &&
               static_cast<int>(Error::Kind::internal) + 1 == SPARLOOM_ERROR_INTERNAL);
+
+// A program that was compiled before the later kinds steps through arguments of the same size.
+static_assert(sizeof(sparloom_argument::value) == sizeof(sparloom_sparse));
 
 struct LastError {
   std::string copy;
@@ -106,25 +112,47 @@ Options widened(const Options* options) {
   return result;
 }
 
+Extents shape_of(const int64_t* shape, int32_t rank, const char* name) {
+  const auto axes = enumerator<size_t>(rank, kMaxRank, name, "rank");
+  if (axes > 0 && shape == nullptr) refuse(std::string(name) + " has no shape");
+  return Extents(std::span(shape, axes));
+}
+
+sparloom_dense dense_of(const Array& array) {
+  const DenseView& view = array.view();
+  return {view.data,
+          static_cast<int32_t>(view.type),
+          static_cast<int32_t>(view.shape.size()),
+          view.shape.begin(),
+          nullptr,
+          view.device.ordinal + 1,
+          0};
+}
+
 DenseView view_of(const sparloom_dense& dense, const char* name) {
-  const auto rank = enumerator<size_t>(dense.rank, kMaxRank, name, "rank");
-  if (rank > 0 && dense.shape == nullptr) refuse(std::string(name) + " has no shape");
+  const Extents shape = shape_of(dense.shape, dense.rank, name);
   return {dense.data,
           enumerator<Type>(dense.type, SPARLOOM_U32, name, "type"),
-          Extents(std::span(dense.shape, rank)),
-          Extents(std::span(dense.strides, dense.strides != nullptr ? rank : 0)),
+          shape,
+          Extents(std::span(dense.strides, dense.strides != nullptr ? shape.size() : 0)),
           Device{enumerator<int>(dense.device, INT32_MAX, name, "device") - 1},
           dense.read_only != 0};
 }
 
 Argument argument_of(const sparloom_argument& argument) {
   const char* name = given(argument.name, "an argument's name");
-  const auto kind = enumerator<int>(argument.kind, SPARLOOM_REAL, name, "kind");
+  const auto kind = enumerator<int>(argument.kind, SPARLOOM_RESULT, name, "kind");
   if (kind == SPARLOOM_INTEGER) return {name, argument.value.integer};
   if (kind == SPARLOOM_REAL) return {name, argument.value.real};
   if (kind == SPARLOOM_DENSE) return {name, view_of(argument.value.dense, name)};
+  if (kind == SPARLOOM_RESULT) return {name, &given(argument.value.result, name)->matrix};
+  if (kind == SPARLOOM_COO_TENSOR) {
+    const sparloom_coo_tensor& tensor = argument.value.coo_tensor;
+    return {name, CooView{shape_of(tensor.shape, tensor.rank, name), view_of(tensor.coordinates, name),
+                          view_of(tensor.values, name)}};
+  }
   const sparloom_sparse& matrix = argument.value.sparse;
-  return {name, SparseView{enumerator<Format>(matrix.format, SPARLOOM_COO, name, "format"), matrix.rows,
+  return {name, SparseView{enumerator<Format>(matrix.format, SPARLOOM_BSR, name, "format"), matrix.rows,
                            matrix.columns, view_of(matrix.offsets, name), view_of(matrix.indices, name),
                            view_of(matrix.values, name)}};
 }
@@ -283,6 +311,29 @@ sparloom_status sparloom_plan_source(const sparloom_plan* plan, char** text) {
 sparloom_status sparloom_plan_explain(const sparloom_plan* plan, char** text) {
   return produce(text, [&] { return copy_of(plan_of(plan).explain()); });
 }
+
+sparloom_status sparloom_plan_pattern(const sparloom_plan* plan, const char* name, sparloom_matrix* pattern) {
+  return status_of(
+      [&] { given(pattern, "the matrix")->matrix = plan_of(plan).pattern_of(given(name, "the name")); });
+}
+
+sparloom_status sparloom_matrix_new(sparloom_matrix** matrix) {
+  return produce(matrix, [] { return new sparloom_matrix(); });
+}
+
+sparloom_status sparloom_matrix_view(const sparloom_matrix* matrix, sparloom_sparse* view) {
+  return status_of([&] {
+    const SparseMatrix& held = given(matrix, "the matrix")->matrix;
+    *given(view, "the place for the view") = {static_cast<int32_t>(held.format),
+                                              held.rows,
+                                              held.columns,
+                                              dense_of(held.offsets),
+                                              dense_of(held.indices),
+                                              dense_of(held.values)};
+  });
+}
+
+void sparloom_matrix_free(sparloom_matrix* matrix) { delete matrix; }
 
 void sparloom_kernel_free(sparloom_kernel* kernel) { delete kernel; }
 

@@ -20,7 +20,7 @@ find_package(nanobind 3 CONFIG REQUIRED)
 set(package ${PROJECT_BINARY_DIR}/python/sparloom)
 # STABLE_ABI takes effect in a wheel for Python 3.12 or later.
 nanobind_add_module(sparloom_python STABLE_ABI NB_STATIC NB_DOMAIN sparloom NOMINSIZE NB_SUPPRESS_WARNINGS
-                    arguments.cpp exit.cpp module.cpp tensors.cpp)
+                    arguments.cpp exit.cpp module.cpp results.cpp tensors.cpp)
 target_compile_features(sparloom_python PRIVATE cxx_std_20)
 target_link_libraries(sparloom_python PRIVATE sparloom::sparloom)
 # A RUNPATH would hide the interpreter's own libstdc++, which conda's packages need even if they load later.

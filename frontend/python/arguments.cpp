@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "exit.h"
+#include "sparloom/array.h"
 
 namespace nb = nanobind;
 
@@ -54,12 +55,23 @@ SparseView Borrowed::matrix_of(std::string_view name, nb::handle parts, const Pa
   return matrix;
 }
 
+CooView Borrowed::list_of(std::string_view name, nb::handle parts, const Parameter& parameter) {
+  CooView list = {
+      {}, view_of(name, parts[3], false), view_of(name, parts[5], parameter.role != Parameter::Role::input)};
+  for (const nb::handle extent : nb::borrow<nb::tuple>(parts[1]))
+    list.shape.push_back(nb::cast<int64_t>(extent));
+  return list;
+}
+
 Argument Borrowed::argument_of(std::string_view name, nb::handle value) {
   const std::vector<Parameter>& parameters = kernel_.parameters();
   const auto parameter = std::ranges::find(parameters, name, &Parameter::name);
   if (parameter != parameters.end() && parameter->kind != Parameter::Kind::scalar) {
     const bool is_matrix =
         parameter->kind == Parameter::Kind::sparse || parameter->kind == Parameter::Kind::pattern;
+    if (is_matrix && nb::isinstance<SparseMatrix>(value)) return {name, nb::inst_ptr<SparseMatrix>(value)};
+    if (is_matrix && PyList_Check(value.ptr()) && PyTuple_Check(nb::object(value[1]).ptr()))
+      return {name, list_of(name, value, *parameter)};
     if (is_matrix && PyList_Check(value.ptr())) return {name, matrix_of(name, value, &*parameter)};
     return {name, view_of(name, value, parameter->role != Parameter::Role::input)};
   }

@@ -10,7 +10,8 @@ namespace sparloom::python {
 class Borrowed {
  public:
   explicit Borrowed(const Kernel& kernel) : kernel_(kernel) {}
-  // A sparse matrix comes as [format, rows, columns, offsets, indices, values].
+  // A sparse matrix comes as [format, rows, columns, offsets, indices, values]. A tensor of other
+  // than two axes has its shape in place of the rows, and its coordinates in place of the offsets.
   Borrowed(const Kernel& kernel, const nanobind::dict& arguments);
 
   Arguments all() const { return {arguments_.data(), arguments_.size()}; }
@@ -21,6 +22,7 @@ class Borrowed {
  private:
   Argument argument_of(std::string_view name, nanobind::handle value);
   SparseView matrix_of(std::string_view name, nanobind::handle parts, const Parameter* parameter);
+  CooView list_of(std::string_view name, nanobind::handle parts, const Parameter& parameter);
 
   const Kernel& kernel_;
   std::vector<Argument> arguments_;

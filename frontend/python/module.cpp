@@ -5,8 +5,11 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "arguments.h"
 #include "exit.h"
+#include "results.h"
 #include "sparloom/array.h"
 #include "sparloom/program.h"
 #include "sparloom/tools.h"
@@ -79,18 +82,7 @@ void raise_as_python(const std::exception_ptr& thrown, void* error_type) {
 
 nb::ndarray<nb::array_api> zeros(std::string_view type_name, const std::vector<int64_t>& shape, int ordinal) {
   const Type type = type_named(type_name);
-  auto array = without_gil([&] { return std::make_unique<Array>(type, Extents(shape), Device{ordinal}); });
-  void* data = array->data();
-  const nb::capsule owner(array.release(), [](void* held) noexcept { delete static_cast<Array*>(held); });
-  const std::vector<size_t> extents(shape.begin(), shape.end());
-  return {data,
-          extents.size(),
-          extents.data(),
-          owner,
-          nullptr,
-          dlpack_type(type),
-          ordinal < 0 ? nb::device::cpu::value : nb::device::cuda::value,
-          std::max(ordinal, 0)};
+  return lent(without_gil([&] { return Array(type, Extents(shape), Device{ordinal}); }));
 }
 
 using NamedTypes = std::vector<std::pair<std::string, std::string>>;
@@ -171,6 +163,16 @@ void bind_kernel(const nb::module_& module) {
            [](const Kernel& kernel, std::string_view name) {
              return std::ranges::find(kernel.parameters(), name, &Parameter::name)->like;
            })
+      .def("block_of",
+           [](const Kernel& kernel, std::string_view name) {
+             const Extents& block = std::ranges::find(kernel.parameters(), name, &Parameter::name)->block;
+             return std::vector<int64_t>(block.begin(), block.end());
+           })
+      .def("has_list",
+           [](const Kernel& kernel) {
+             return std::ranges::any_of(
+                 kernel.parameters(), [](const Parameter& each) { return each.axes != 0 && each.axes != 2; });
+           })
       .def("plan", make_plan)
       .def("source", describing(&Kernel::source))
       .def("explain", describing(&Kernel::explain));
@@ -193,6 +195,8 @@ void bind_plan(const nb::module_& module) {
              const Extents shape = self.plan.shape_of(name, Borrowed(self.kernel, arguments).all());
              return std::vector<int64_t>(shape.begin(), shape.end());
            })
+      .def("pattern_of", [](const PlanOfKernel& self,
+                            std::string_view name) { return parts_of(self.plan.pattern_of(name)); })
       .def("source", [](const PlanOfKernel& self) { return without_gil([&] { return self.plan.source(); }); })
       .def("explain", [](const PlanOfKernel& self) { return self.plan.explain(); })
       .def("sizes", [](const PlanOfKernel& self) { return tools::sizes_of(self.plan); })
@@ -226,6 +230,7 @@ NB_MODULE(_native, module) {         // NOLINT(bugprone-*,performance-*)
   nb::class_<Loan>(module, "Loan")
       .def(nb::init<std::string_view, nb::handle>())
       .def("element", [](const Loan& loan) { return name_of(loan.view().type); });
+  nb::class_<SparseMatrix>(module, "Result").def(nb::init<>()).def("parts", parts_of);
   bind_kernel(module);
   bind_plan(module);
   module.def("parse", [](std::string_view text, std::string_view file_name, std::string_view name) {

@@ -40,8 +40,15 @@ enum {
   SPARLOOM_U16,
   SPARLOOM_U32
 };
-enum { SPARLOOM_CSR, SPARLOOM_CSC, SPARLOOM_COO };
-enum { SPARLOOM_DENSE, SPARLOOM_SPARSE, SPARLOOM_INTEGER, SPARLOOM_REAL };
+enum { SPARLOOM_CSR, SPARLOOM_CSC, SPARLOOM_COO, SPARLOOM_BSR };
+enum {
+  SPARLOOM_DENSE,
+  SPARLOOM_SPARSE,
+  SPARLOOM_INTEGER,
+  SPARLOOM_REAL,
+  SPARLOOM_COO_TENSOR,
+  SPARLOOM_RESULT
+};
 enum { SPARLOOM_BARRIERS_AUTO, SPARLOOM_BARRIERS_BLOCK, SPARLOOM_BARRIERS_MANUAL };
 
 /* Where memory lives, and where a kernel runs. The simulator runs on the host's memory. */
@@ -59,7 +66,8 @@ typedef struct {
   int32_t read_only;
 } sparloom_dense;
 
-/* Its arrays have rank 1 and no gaps. */
+/* Its arrays have rank 1 and no gaps. In BSR, `rows` and `columns` count elements, the index arrays count
+ * blocks, and the values are [blocks, rows, columns of one]. */
 typedef struct {
   int32_t format;
   int64_t rows;
@@ -69,6 +77,17 @@ typedef struct {
   sparloom_dense values;  /* a pattern parameter ignores it */
 } sparloom_sparse;
 
+/* A `coo` tensor with other than two axes. */
+typedef struct {
+  int32_t rank;
+  const int64_t* shape;
+  sparloom_dense coordinates; /* [rank, entries] */
+  sparloom_dense values;
+} sparloom_coo_tensor;
+
+/* A sparse matrix that owns its arrays. A run fills it in, as the argument of a sparse output. */
+typedef struct sparloom_matrix sparloom_matrix;
+
 typedef struct {
   const char* name; /* of a parameter, or of a size that no tensor fixes */
   int32_t kind;     /* which of these it holds */
@@ -77,6 +96,8 @@ typedef struct {
     sparloom_sparse sparse;
     int64_t integer;
     double real;
+    sparloom_coo_tensor coo_tensor;
+    sparloom_matrix* result;
   } value;
 } sparloom_argument;
 
@@ -150,7 +171,16 @@ SPARLOOM_C_API sparloom_status sparloom_plan_set_values(sparloom_plan* plan, con
 SPARLOOM_C_API sparloom_status sparloom_plan_source(const sparloom_plan* plan, char** text);
 SPARLOOM_C_API sparloom_status sparloom_plan_explain(const sparloom_plan* plan, char** text);
 
-/* These take null too. A plan may outlive its kernel. */
+/* Gives `pattern` that of a sparse output, with no values. Its arrays are the plan's own. */
+SPARLOOM_C_API sparloom_status sparloom_plan_pattern(const sparloom_plan* plan, const char* name,
+                                                     sparloom_matrix* pattern);
+
+SPARLOOM_C_API sparloom_status sparloom_matrix_new(sparloom_matrix** matrix);
+/* The view lasts until the matrix is filled in again, or freed. */
+SPARLOOM_C_API sparloom_status sparloom_matrix_view(const sparloom_matrix* matrix, sparloom_sparse* view);
+
+/* These take null too. A plan may outlive its kernel, and a matrix both. */
+SPARLOOM_C_API void sparloom_matrix_free(sparloom_matrix* matrix);
 SPARLOOM_C_API void sparloom_kernel_free(sparloom_kernel* kernel);
 SPARLOOM_C_API void sparloom_plan_free(sparloom_plan* plan);
 SPARLOOM_C_API void sparloom_text_free(char* text);

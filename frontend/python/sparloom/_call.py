@@ -1,14 +1,15 @@
 """Turns the objects that a caller passes into what native code takes, and back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy
 
-from . import _libraries, _native, _sparse
+from . import _libraries, _native, _results, _sparse
 from ._library import DTYPES, HOST, Library
 from ._pytorch import PyTorch
 from ._reports import refusal
+from ._sparse import Matrix
 from ._streams import History, Order, UnfinishedOutput
 
 
@@ -20,7 +21,8 @@ class Parameter(NamedTuple):
 
 
 class Signature:
-    def __init__(self, parameters: Sequence[Parameter]) -> None:
+    def __init__(self, parameters: Sequence[Parameter], has_list: bool = False) -> None:
+        self.parameters = tuple(parameters)
         self.tensors = {each.name: each for each in parameters if each.kind != "scalar"}
         self.first_input = next((name for name, each in self.tensors.items() if each.role != "output"), "")
         self.inputs = {name for name, each in self.tensors.items() if each.role != "output"}
@@ -29,10 +31,13 @@ class Signature:
         self.inouts = [each.name for each in parameters if each.role == "inout"]
         self.generic = {name: each.type for name, each in self.tensors.items() if each.type not in DTYPES}
         self.has_generic_outputs = not DTYPES.keys() >= set(self.outputs.values())
+        self.new_patterns = self.matrices & self.outputs.keys()
+        # PyTorch's operators take and give dense tensors, and a matrix as three of them.
+        self.is_operator = not self.new_patterns and not has_list
 
     @staticmethod
     def of(kernel: _native.Kernel) -> "Signature":
-        return Signature([Parameter(*each) for each in kernel.parameters()])
+        return Signature([Parameter(*each) for each in kernel.parameters()], kernel.has_list())
 
     def result(self, arguments: dict[str, Any]) -> Any:
         if len(self.outputs) == 1:
@@ -127,8 +132,8 @@ class Call:
         self.arguments[name] = parts = _sparse.parts_of(name, self.arguments[name])
         if parameter.kind == "sparse":
             self._take_without_gaps(name, parts, _sparse.VALUES, parameter.role != "input")
-        self._take_without_gaps(name, parts, _sparse.OFFSETS, False)
-        return self._take_without_gaps(name, parts, _sparse.INDICES, False)
+        of_offsets = self._take_without_gaps(name, parts, _sparse.OFFSETS, False)
+        return self._take_without_gaps(name, parts, _sparse.INDICES, False) or of_offsets
 
     def __enter__(self) -> "Call":
         lead = self.library
@@ -152,22 +157,33 @@ class Call:
         run: Callable[[dict[str, Any], int], None],
         shape_of: Callable[[str], Sequence[int]],
         generic: _native.Kernel | None = None,
+        patterns: Mapping[str, Matrix] | None = None,
+        kind: _results.Kind | None = None,
     ) -> Any:
         """Allocates the outputs that were not given, runs, and gives them all.
 
-        `generic` is the kernel, if the arguments decide the outputs' types.
+        `generic` is the kernel, if the arguments decide the outputs' types. A plan has the `patterns`
+        of its sparse outputs, and the `kind` of matrix that it gives.
         """
         given, library = self._given, self.library
         with self:
             typed = Signature.of(generic.instance(self.arguments)) if generic else self._signature
             missing = {name: element for name, element in typed.outputs.items() if name not in given}
             for name, element in missing.items():
-                self.arguments[name] = library.empty(name, element, shape_of(name))
+                is_unknown = name in typed.new_patterns and not patterns
+                self.arguments[name] = (
+                    _native.Result() if is_unknown else library.empty(name, element, shape_of(name))
+                )
             run(self.arguments, self.stream)
         for original, copy in self._copies:
             original[...] = copy
         for name, element in missing.items():
             output = self.arguments[name]
+            if name in typed.new_patterns:
+                matrix = patterns[name]._replace(values=output) if patterns else Matrix(*output.parts())
+                kind = kind or _results.kind_for(library, given.values())
+                given[name] = _results.assemble(name, kind, library, matrix, is_shared=bool(patterns))
+                continue
             if library.is_immutable and self._order and self._order.end:
                 output = UnfinishedOutput(output, self._order.end)
             given[name] = library.adopt(name, element, output)

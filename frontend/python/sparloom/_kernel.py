@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any, Literal
 
 from . import _cuda, _libraries, _native, _operator, _runners, _shapes
-from ._call import Call, Parameter, Signature
+from ._call import Call, Signature
 from ._library import HOST, Library
 from ._pattern import Pattern
 from ._plan import Plan
@@ -76,7 +76,8 @@ class Kernel(Runner):
         with self._warnings:
             described = self._compiled_for("sim", 0)  # the one target that every build has
         self.name = described.name()
-        self.parameters = tuple(Parameter(*each) for each in described.parameters())
+        signature = Signature.of(described)
+        self.parameters = signature.parameters
         self._variants: dict[tuple[str, tuple[Any, ...]], Kernel] = {}
         text, file_name = program.source()
         self._recipe: dict[str, Any] = {
@@ -90,7 +91,7 @@ class Kernel(Runner):
             "types": dict(self._types),
             "edge_lists": list(edge_lists),
         }
-        super().__init__(Signature(self.parameters), json.dumps(self.__getstate__()))
+        super().__init__(signature, json.dumps(self.__getstate__()))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"version": _runners.FORMAT_VERSION, **self._recipe}
@@ -106,6 +107,8 @@ class Kernel(Runner):
 
     def _run(self, arguments: dict[str, Any]) -> Any:
         signature = self._signature
+        for name in signature.new_patterns & arguments.keys():
+            raise refusal(name, "gets a new pattern, so only a plan can write it in place")
         if not signature.matrices and not signature.has_generic_outputs:
             library = _libraries.library_of(signature.first_input, arguments.get(signature.first_input))
             if library and library.takes_as_they_are(arguments.values()):

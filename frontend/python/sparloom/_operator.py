@@ -28,6 +28,8 @@ _Call = tuple[
 def dispatch(runner: "Runner", arguments: dict[str, Any]) -> Any:
     """A user's call. torch.compile traces this function."""
     torch = sys.modules.get("torch")
+    if not runner._signature.is_operator:
+        return _run_unrecorded(runner, arguments)
     if torch is not None and _is_compiling(torch) and _can_trace(torch, arguments) and register():
         return _call(runner, arguments)
     return _dispatch_eagerly(runner, arguments)
@@ -48,6 +50,17 @@ def _can_trace(torch: Any, arguments: dict[str, Any]) -> bool:
         if not is_dense and not isinstance(array, (int, float)):
             return False
     return any(not isinstance(value, (int, float)) for value in arguments.values())
+
+
+@not_compiled
+def _run_unrecorded(runner: "Runner", arguments: dict[str, Any]) -> Any:
+    for name, value in arguments.items():
+        if needs_gradient([value]):
+            raise refusal(
+                name,
+                "requires a gradient, but a kernel with a sparse output or a COO tensor has none; detach it",
+            )
+    return runner._run(arguments)
 
 
 @not_compiled

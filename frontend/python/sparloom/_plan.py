@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _libraries, _native, _operator, _runners, _shapes, _sparse
+from . import _libraries, _native, _operator, _results, _runners, _shapes, _sparse
 from ._call import Call, Signature
 from ._library import HOST, Library
 from ._pytorch import PyTorch, element_of, needs_gradient, not_compiled
@@ -53,6 +53,7 @@ class Plan(Runner):
             _require_no_gradient(name, arguments.get(name))
         self._kernel, self._constant, self._dynamic, self._tuning = kernel, constant, dynamic, tuning
         self._make(arguments)
+        self._kind = _results.kind_for(self._library, arguments.values())
         kernel = kernel._with_types(self._types_of(kernel))
         self._describe(kernel, self._fixed_among(arguments), dict(self._native.sizes()))
 
@@ -84,10 +85,11 @@ class Plan(Runner):
         sizes: dict[str, int],
         constant: list[str],
         dynamic: list[str],
+        kind: _results.Kind = "array",
     ) -> "Plan":
         """Sets up a blank object. The plan is made at its first use, and takes its layouts from that."""
         self._constant, self._dynamic, self._tuning = constant, dynamic, _UNTUNED
-        self._is_made, self._likely_library = False, _NO_LIBRARY
+        self._is_made, self._likely_library, self._kind = False, _NO_LIBRARY, kind
         self._describe(kernel, dict(fixed), sizes)
         return self
 
@@ -100,6 +102,9 @@ class Plan(Runner):
             )
             shapes = {name: self._native.shape_of(name, call.arguments) for name in kernel._signature.outputs}
         self._signature = Signature.of(native)
+        self._patterns = {
+            name: Matrix(*self._native.pattern_of(name)) for name in self._signature.new_patterns
+        }
         self._library = call.library
         self._likely_library = call.library  # of the next call
         self._shapes = None if self._dynamic else shapes  # of the outputs
@@ -125,6 +130,7 @@ class Plan(Runner):
             "sizes": self._sizes,
             "constant": self._constant,
             "dynamic": self._dynamic,
+            "kind": self._kind,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -135,7 +141,7 @@ class Plan(Runner):
     def __call__(self, /, **arguments: Any) -> Any:
         """Takes every parameter that is not constant, and gives the outputs as a kernel's call does."""
         library, signature = self._likely_library, self._signature
-        if not library.runs_plainly(arguments.values()) or not signature.matrices.isdisjoint(arguments):
+        if not self._runs_plainly(arguments):
             return _operator.dispatch(self, arguments)
         for name, element in signature.outputs.items():
             if name not in arguments:
@@ -147,10 +153,15 @@ class Plan(Runner):
             self._warnings.issue()
         return signature.result(arguments)
 
+    def _runs_plainly(self, arguments: dict[str, Any]) -> bool:
+        return (
+            self._likely_library.runs_plainly(arguments.values())
+            and self._signature.matrices.isdisjoint(arguments)
+            and not self._signature.new_patterns
+        )
+
     def _run(self, arguments: dict[str, Any]) -> Any:
-        if self._likely_library.runs_plainly(arguments.values()) and self._signature.matrices.isdisjoint(
-            arguments
-        ):
+        if self._runs_plainly(arguments):
             return self(**arguments)
         native = self._made(arguments)
         with self._warnings:
@@ -158,9 +169,13 @@ class Plan(Runner):
             # A plan made from SciPy's matrix may always be run on PyTorch's tensors.
             if call.library.ordinal == HOST and not self._signature.inputs.isdisjoint(arguments):
                 self._likely_library = call.library
-            if self._shapes:
-                return call.run(native.run, self._shapes.__getitem__)
-            return call.run(native.run, lambda name: native.shape_of(name, call.arguments))
+            shapes = self._shapes
+            return call.run(
+                native.run,
+                shapes.__getitem__ if shapes else lambda name: native.shape_of(name, call.arguments),
+                patterns=self._patterns,
+                kind=self._kind,
+            )
 
     @not_compiled
     def check(self) -> None:
@@ -198,7 +213,9 @@ class Plan(Runner):
 
     @property
     def memory_bytes(self) -> int:
-        return self._made().memory_bytes()
+        """With the plans that training has made."""
+        helpers = [each for each in self._helpers if isinstance(each, Plan) and each._is_made]
+        return self._made().memory_bytes() + sum(each.memory_bytes for each in helpers)
 
     def _gradient_texts(self, with_respect_to: Sequence[str]) -> tuple[str, str, str]:
         return self._kernel._gradient_texts(with_respect_to)

@@ -58,17 +58,19 @@ class Declarations:
         self._tensors = {each.name: each for each in parameters if each.kind != "scalar"}
         self._extents = {name: kernel.declared_extents(name) for name in self._tensors}
         self._matrices = {name: kernel.matrix_of(name) for name in self._tensors}
+        self._blocks = {name: kernel.block_of(name) for name in self._tensors}
 
     def outputs(self, arguments: dict[str, Any]) -> Outputs:
         sizes = {name: value for name, value in arguments.items() if name not in self._tensors}
         equations: list[tuple[Extent, Any]] = []
-        entries = {}
+        entries: dict[str, list[Any]] = {}
         for name in self._tensors.keys() & arguments.keys():
             if self._tensors[name].kind in ("sparse", "pattern"):
                 _, *shape, _, indices, _ = _sparse.parts_of(name, arguments[name])
-                entries[name] = indices.shape[0]
+                entries[name] = [indices.shape[0], *self._blocks[name]]
             else:
-                shape = list(arguments[name].shape)[1 if self._matrices[name] else 0 :]
+                matrix = self._matrices[name]
+                shape = list(arguments[name].shape)[1 + len(self._blocks[name]) if matrix else 0 :]
             equations += zip(self._extents[name], shape, strict=False)
         _solve(sorted(equations, key=lambda equation: (len(equation[0]), equation[0])), sizes)
         return [
@@ -80,7 +82,7 @@ class Declarations:
             if each.role == "output"
         ]
 
-    def _shape(self, output: Parameter, sizes: dict[str, Any], entries: dict[str, Any]) -> list[Any]:
+    def _shape(self, output: Parameter, sizes: dict[str, Any], entries: dict[str, list[Any]]) -> list[Any]:
         if output.kind == "ragged":
             return [None]
         extents, matrix = self._extents[output.name], self._matrices[output.name]
@@ -89,4 +91,4 @@ class Declarations:
         for extent in extents:
             for size in sorted(_sizes_in(extent) - sizes.keys()):
                 raise refusal(size, "is a size that no tensor's shape fixes; pass it by its name")
-        return ([entries[matrix]] if matrix else []) + [_value_of(extent, sizes) for extent in extents]
+        return entries.get(matrix, []) + [_value_of(extent, sizes) for extent in extents]

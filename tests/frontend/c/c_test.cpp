@@ -21,7 +21,7 @@ TEST(CInterface, MalformedArgumentsAreErrors) {
   const int64_t one = 1;
   const std::vector<std::pair<sparloom_argument, const char*>> table = {
       {{nullptr}, "name is null"},
-      {{"x", 4}, "unknown kind 4"},
+      {{"x", 6}, "unknown kind 6"},
       {{"x", SPARLOOM_DENSE, {{&x, 256 + SPARLOOM_F32, 1, &one}}}, "unknown type"},
       {{"x", SPARLOOM_DENSE, {{&x, SPARLOOM_F32, 9, &one}}}, "unknown rank 9"},
       {{"x", SPARLOOM_DENSE, {{&x, SPARLOOM_F32, 1, nullptr}}}, "no shape"},
