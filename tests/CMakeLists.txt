@@ -15,8 +15,16 @@ foreach(folder ir passes codegen runtime frontend)
     add_executable(${folder}_tests ${sources})
     target_link_libraries(${folder}_tests PRIVATE test_support GTest::gmock_main)
     target_link_options(${folder}_tests PRIVATE LINKER:--gc-sections LINKER:--as-needed)
-    sparloom_test(${folder} ${folder}_tests)
+    if(NOT folder STREQUAL frontend)
+      sparloom_test(${folder} ${folder}_tests)
+    endif()
   endif()
+endforeach()
+
+# These take most of the time, so they run in parts, side by side.
+foreach(part RANGE 5)
+  sparloom_test(frontend_${part} ${CMAKE_COMMAND} -E env GTEST_TOTAL_SHARDS=6 GTEST_SHARD_INDEX=${part}
+                $<TARGET_FILE:frontend_tests>)
 endforeach()
 
 find_package(Eigen3 REQUIRED NO_MODULE)

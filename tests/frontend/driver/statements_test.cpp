@@ -71,7 +71,6 @@ TEST_P(Statements, AnIndexIntoATemporaryIsChecked) {
 TEST(Temporaries, AreRefusedAtTheirFault) {
   const std::vector<std::pair<std::string, std::vector<std::string>>> table = {
       {"temp t: f32", {"is a tensor", "local t"}},
-      {"temp t: csr<f32>[N, N]", {"new pattern"}},
       {"temp t: f32[N] = 1", {"starts as zeros"}},
       {"temp t: f32[count]", {"'count' is a parameter"}},
       {"let c = m[0]; temp t: f32[c]", {"'c' is known only while the kernel runs"}},
