@@ -237,6 +237,22 @@ Matrix pruned_layer(int64_t rows, int64_t columns, double sparsity) {
   });
 }
 
+Matrix transposed(const Matrix& matrix) {
+  Matrix result = {matrix.name,    matrix.columns, matrix.rows, std::vector<int32_t>(matrix.columns + 1),
+                   matrix.indices, matrix.values};
+  for (const int32_t column : matrix.indices) ++result.offsets[column + 1];
+  std::partial_sum(result.offsets.begin(), result.offsets.end(), result.offsets.begin());
+  std::vector<int32_t> next = result.offsets;
+  for (int32_t row = 0; row < matrix.rows; ++row) {
+    for (int32_t at = matrix.offsets[row]; at < matrix.offsets[row + 1]; ++at) {
+      const int32_t place = next[matrix.indices[at]]++;
+      result.indices[place] = row;
+      result.values[place] = matrix.values[at];
+    }
+  }
+  return result;
+}
+
 std::vector<GemmShape> small_gemms() {
   constexpr std::array kM = {100, 128, 20, 284, 89, 10, 82, 92, 10, 20, 30};
   constexpr std::array kK = {48,  256, 33,  92, 17, 520, 48,  256, 33, 92, 17,

@@ -27,6 +27,8 @@ Matrix stencil(int64_t side);
 // Each entry is absent with probability `sparsity`.
 Matrix pruned_layer(int64_t rows, int64_t columns, double sparsity);
 
+Matrix transposed(const Matrix& matrix);
+
 // The pruned layer multiplies a 3072 x 768 matrix by a dense one of 1024 columns.
 constexpr int64_t kLayerRows = 3072;
 constexpr int64_t kLayerColumns = 768;

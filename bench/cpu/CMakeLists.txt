@@ -10,7 +10,7 @@ if(NOT SPARLOOM_WITH_LLVM OR NOT Eigen3_FOUND OR NOT OpenMP_CXX_FOUND)
 endif()
 
 add_executable(bench_cpu EXCLUDE_FROM_ALL main.cpp race.cpp contest.cpp workloads.cpp loop_shapes.cpp eigen.cpp
-                                          plain_loops.cpp)
+                                          plain_loops.cpp new_patterns.cpp)
 target_link_libraries(bench_cpu PRIVATE bench_common CLI11::CLI11 Eigen3::Eigen OpenMP::OpenMP_CXX)
 # g++ 12 warns about its own AVX-512 headers.
 set_source_files_properties(eigen.cpp PROPERTIES COMPILE_DEFINITIONS NDEBUG COMPILE_OPTIONS

@@ -36,11 +36,21 @@ Call gemm(const GemmShape& shape, const float* a, const float* b, float* c) {
   };
 }
 
+using Sparse = Eigen::SparseMatrix<double, Eigen::RowMajor, int32_t>;
+
+SparseCall product(const Operand& a, const Operand& b) {
+  return [=] { return Sparse(mapped(a.pattern, a.values) * mapped(b.pattern, b.values)).nonZeros(); };
+}
+
+SparseCall sum(const Operand& a, const Operand& b) {
+  return [=] { return Sparse(mapped(a.pattern, a.values) + mapped(b.pattern, b.values)).nonZeros(); };
+}
+
 }  // namespace
 
 Library eigen(int threads) {
   Eigen::setNbThreads(threads);
-  return {"Eigen", spmm, spmv, gemm};
+  return {"Eigen", spmm, spmv, gemm, product, sum};
 }
 
 Call plain_gather(int threads, int64_t side, const float* source, const int64_t* index, float* out) {

@@ -55,11 +55,43 @@ Call gemm(const GemmShape& shape, const float* a, const float* b, float* c) {
   };
 }
 
+template <class Operation>
+SparseCall with_sorted_result(const Operand& a, const Operand& b, Operation operation) {
+  const Handle left = handle_for(a.pattern, a.values, mkl_sparse_d_create_csr);
+  const Handle right = handle_for(b.pattern, b.values, mkl_sparse_d_create_csr);
+  return [=] {
+    sparse_matrix_t made = nullptr;
+    require(operation(left.get(), right.get(), &made));
+    const Handle result(made, mkl_sparse_destroy);
+    require(mkl_sparse_order(made));
+    sparse_index_base_t base = {};
+    int rows = 0;
+    int columns = 0;
+    std::array<int*, 3> arrays = {};
+    double* values = nullptr;
+    require(mkl_sparse_d_export_csr(made, &base, &rows, &columns, arrays.data(), &arrays[1], &arrays[2],
+                                    &values));
+    return int64_t{arrays[1][rows - 1]};
+  };
+}
+
+SparseCall product(const Operand& a, const Operand& b) {
+  return with_sorted_result(a, b, [](sparse_matrix_t left, sparse_matrix_t right, sparse_matrix_t* result) {
+    return mkl_sparse_spmm(SPARSE_OPERATION_NON_TRANSPOSE, left, right, result);
+  });
+}
+
+SparseCall sum(const Operand& a, const Operand& b) {
+  return with_sorted_result(a, b, [](sparse_matrix_t left, sparse_matrix_t right, sparse_matrix_t* result) {
+    return mkl_sparse_d_add(SPARSE_OPERATION_NON_TRANSPOSE, left, 1, right, result);
+  });
+}
+
 }  // namespace
 
 Library mkl(int threads) {
   mkl_set_num_threads(threads);
-  return {"MKL", spmm, spmv, gemm};
+  return {"MKL", spmm, spmv, gemm, product, sum};
 }
 
 }  // namespace bench

@@ -10,11 +10,21 @@ namespace bench {
 
 using Call = std::function<void()>;
 
+// A matrix with values in f64.
+struct Operand {
+  const Matrix& pattern;
+  const double* values = nullptr;
+};
+// Allocates a sparse result with sorted rows, and gives its number of entries.
+using SparseCall = std::function<int64_t()>;
+
 struct Library {
   std::string name;
   Call (*spmm)(const Matrix& a, const float* b, float* c, int64_t width);
   Call (*spmv)(const Matrix& a, const double* values, bool transposed, const double* x, double* y);
   Call (*gemm)(const GemmShape& shape, const float* a, const float* b, float* c);
+  SparseCall (*product)(const Operand& a, const Operand& b);
+  SparseCall (*sum)(const Operand& a, const Operand& b);
 };
 
 Library eigen(int threads);

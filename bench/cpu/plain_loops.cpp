@@ -111,4 +111,23 @@ void element_operator(int64_t elements, int64_t nodes, const int32_t* __restrict
   }
 }
 
+double triangles(const Matrix& a, const double* values) {
+  double total = 0;
+  for (int64_t i = 0; i < a.rows; ++i) {
+    for (int32_t p = a.offsets[i]; p < a.offsets[i + 1]; ++p) {
+      const int32_t j = a.indices[p];
+      for (int32_t q = a.offsets[i], r = a.offsets[j]; q < a.offsets[i + 1] && r < a.offsets[j + 1];) {
+        if (a.indices[q] < a.indices[r]) {
+          ++q;
+        } else if (a.indices[r] < a.indices[q]) {
+          ++r;
+        } else {
+          total += values[p] * values[q++] * values[r++];
+        }
+      }
+    }
+  }
+  return total;
+}
+
 }  // namespace bench::plain

@@ -13,6 +13,7 @@
 #include "bench/common/table.h"
 #include "bench/cpu/contest.h"
 #include "bench/cpu/loop_shapes.h"
+#include "bench/cpu/new_patterns.h"
 
 namespace bench {
 namespace {
@@ -333,6 +334,10 @@ const std::vector<std::pair<std::string, Workload>>& workloads() {
       {"renamed",
        [](const Setting& setting) { return beside_spmm(setting, "renamed", false, renamed_cells); }},
       {"loop_shapes", loop_shapes},
+      {"product", product},
+      {"sum", sum_with_transpose},
+      {"triangles", triangles},
+      {"product_growth", product_growth},
       {"overheads", overheads},
       {"growth", growth},
   };

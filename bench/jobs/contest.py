@@ -184,9 +184,7 @@ class TrainingContest(Contest):
             self.result.peak_bytes = {name: peak_bytes_of(call) for name, call in self.contenders.items()}
 
     def measure_plan(self) -> None:
-        # A plan's `memory_bytes` leaves out the plans that it makes for training.
-        plans = [self.run, *self.run._helpers]
-        self.result.plan_bytes = sum(plan.memory_bytes for plan in plans if isinstance(plan, sparloom.Plan))
+        self.result.plan_bytes = self.run.memory_bytes if isinstance(self.run, sparloom.Plan) else 0
 
 
 def peak_bytes_of(call: Call) -> int:
