@@ -83,6 +83,13 @@ def shortest_paths(rng):
 
 
 @reference
+def triangles(rng):
+    half = mask(rng)
+    a = (half | half.T).astype(np.float32)
+    return {"A": csr(a)}, {"count": np.diag(a @ a @ a) / 2}
+
+
+@reference
 def masked_attention(rng):
     a, (q, k, v) = mask(rng), normal(rng, 3, N, 2, 8)
     o = [[attend(q[i, h], k[a[i], h], v[a[i], h]) for h in range(2)] for i in range(N)]
