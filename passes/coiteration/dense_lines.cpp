@@ -26,6 +26,7 @@ class LineSpreader {
   Stmt spread(const Stmt& body) {
     const Stmt inside = rewrite(body, false);
     std::vector<Stmt> steps;
+    steps.reserve(2 * lines_.size() + 1);
     for (const auto& [pattern, line] : lines_) steps.push_back(set(pattern, line, true));
     steps.push_back(inside);
     for (const auto& [pattern, line] : lines_) steps.push_back(set(pattern, line, false));
@@ -229,9 +230,11 @@ Stmt Workers::for_each_line(const Var& line, const Expr& lines, const Stmt& body
   });
   const Var round = make_var("round");
   const Var step = make_var("step");
+  // Other statements may have the same variable for their lines.
+  const Var taken = make_var(*line);
   const Stmt run = loop(step, range(integer(0), integer(kRun)), LoopKind::Rolled,
-                        sequence({let(line, (ref(round) * count_ + ref(worker_)) * kRun + ref(step)),
-                                  branch(less(ref(line), lines), own)}),
+                        sequence({let(taken, (ref(round) * count_ + ref(worker_)) * kRun + ref(step)),
+                                  branch(less(ref(taken), lines), substitute(own, {{line, ref(taken)}}))}),
                         span);
   const Stmt rounds =
       loop(round, range(integer(0), ceil_div(lines, kRun * count_)), LoopKind::Rolled, run, span);

@@ -32,6 +32,7 @@ class BlockWalks {
     if (const auto* outer = stmt.as<For>()) {
       if (const std::optional<Halves> halves = halves_of(outer->var, outer->domain, *outer)) {
         const Stmt body = substitute(lower(outer->body), {{outer->var, splits_.at(outer->var).whole()}});
+        splits_.erase(outer->var);
         const LoopKind inner = outer->kind == LoopKind::Free ? LoopKind::Free : LoopKind::Serial;
         return loop(halves->block, halves->blocks, outer->kind,
                     loop(halves->within, halves->side, inner, body, stmt->span), stmt->span);
@@ -76,6 +77,7 @@ class BlockWalks {
     const Expr in_block =
         make_expr(Reduce{node.op, halves.within, halves.side, filter, substitute(lower(node.value), whole)},
                   simple->type, simple->span);
+    splits_.erase(node.var);
     return make_expr(Reduce{node.op, halves.block, halves.blocks, {}, in_block}, simple->type, simple->span);
   }
 
@@ -137,7 +139,7 @@ class BlockWalks {
   }
 
   Layouts& layouts_;
-  std::map<Var, Split> splits_;
+  std::map<Var, Split> splits_;  // of the loops around; another loop may have the same variable
 };
 
 }  // namespace

@@ -108,7 +108,7 @@ Expr presence_of_reduction(const Expr& expr, const Known& known) {
   if (node.empty || !may_be_absent) return boolean(true);
   Known inside = known;
   inside.stored = with_entry(known.stored, node.var, node.domain);
-  const Expr term = presence_of(node.value, inside);
+  Expr term = presence_of(node.value, inside);
   if (is_true(term) && !node.filter && std::holds_alternative<Range>(node.domain)) return term;
   return holds_anywhere(node.var, node.domain, node.filter ? both(node.filter, term) : term);
 }

@@ -109,11 +109,15 @@ class Storer {
       const bool scans_list = !(is_spread && expr.same_as(whole)) &&
                               std::ranges::any_of(as_sum(expr, known).points.atoms,
                                                   [](const Atom& atom) { return atom.place.is_list(); });
-      const Expr read = is_sparse || scans_list ? stored_whole(expr, nest, is_sparse) : Expr();
+      // A dense temporary would forget where the value is absent.
+      const bool keeps_presence = !in_condition && has_new_pattern(nest.store.buffer);
+      const Expr read =
+          is_sparse || scans_list ? stored_whole(expr, nest, is_sparse || keeps_presence) : Expr();
       if (read) stored.emplace_back(expr, read);
-      return read ? read : regrouped(expr, cells);
+      return read ? read : regrouped(expr, cells, keeps_presence);
     };
     for (Expr& condition : nest.conditions) condition = rewrite(condition, true);
+    stored.clear();
     nest.store.value = rewrite(nest.store.value, false);
   }
 
@@ -165,7 +169,7 @@ class Storer {
   }
 
   // A sum over several variables of a plain product, taken in the cheapest order.
-  Expr regrouped(const Expr& sum, const Query& cells) {
+  Expr regrouped(const Expr& sum, const Query& cells, bool keeps_presence) {
     const Term term = as_sum(sum, cells.with_entries({}));
     const Query& points = term.points;
     std::vector<Expr> values;
@@ -177,6 +181,7 @@ class Storer {
         !std::ranges::all_of(points.atoms, is_plain) || !std::ranges::all_of(points.variables, is_whole) ||
         !collect_factors(term.value, sum->type, values))
       return sum;
+    fewest_kept_ = keeps_presence ? 2 : 1;
     all_ = cells;
     all_.append(points);
     std::vector<Factor> factors;
@@ -186,6 +191,7 @@ class Storer {
     masks_.clear();
     for (const Atom& atom : cells.atoms) masks_.push_back(variables_in(is_stored(atom.place)));
     std::vector<Var> summed;
+    summed.reserve(points.variables.size());
     for (const Variable& variable : points.variables) summed.push_back(variable.var);
     const Order order = cheapest_order(factors, summed);
     if (order.steps.empty()) return sum;
@@ -197,6 +203,7 @@ class Storer {
                            [&](const Factor& factor) { return factor.vars.contains(step.summed); });
       factors = after(step, factors);
       std::vector<Variable> axes;
+      axes.reserve(step.kept.size());
       for (const Var& var : step.kept) axes.push_back(*all.find(var));
       const Expr part =
           make_expr(Reduce{ReduceOp::Sum, step.summed, all.find(step.summed)->range, {}, product_of(taken)},
@@ -259,10 +266,10 @@ class Storer {
     others.erase(var);
     // A mask limits the work only while the sum stays under it.
     const auto is_mask = [&](const Factor& factor) { return factor.entries > 0 && factor.vars == others; };
-    if (!is_confined || others.empty() || others.size() > 2 || std::ranges::any_of(factors, is_mask) ||
-        std::ranges::count(masks_, others) > 0 || !std::ranges::all_of(others, [&](const Var& other) {
-          return is_whole_axis(all_.find(other)->range);
-        }))
+    if (!is_confined || others.size() < fewest_kept_ || others.size() > 2 ||
+        std::ranges::any_of(factors, is_mask) || std::ranges::count(masks_, others) > 0 ||
+        !std::ranges::all_of(others,
+                             [&](const Var& other) { return is_whole_axis(all_.find(other)->range); }))
       return std::nullopt;
     Partial step = {var, {others.begin(), others.end()}, products_over(var, factors)};
     if (step.kept.size() == 1) return step;
@@ -305,6 +312,7 @@ class Storer {
   std::map<Buffer, std::set<Buffer>> sources_;  // what the statements of each new pattern read
   Query all_;                                   // the variables of the sum at hand, and those around it
   std::vector<std::set<Var>> masks_;
+  size_t fewest_kept_ = 1;  // of its partial sums
 };
 
 }  // namespace

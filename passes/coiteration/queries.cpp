@@ -79,7 +79,7 @@ class Cases {
     for (std::vector<Expr>* list : {&query.conditions, &query.implied}) {
       const auto found = std::ranges::find_if(*list, pays);
       if (found == list->end()) continue;
-      const Expr condition = *found;
+      const Expr condition = std::move(*found);
       list->erase(found);
       return split(query, condition);
     }

@@ -29,6 +29,12 @@ class Decomposition {
     return simple(ReduceOp::Sum, term) / cast(term->type, maximum(count(), integer(1)));
   }
 
+  // One result in the terms of another reduction. It is hidden from `lower`, which must not see it twice.
+  static Expr given(const Expr& result, const ExprMap& reduction_with) {
+    const Var hidden = make_var("result", result->type);
+    return fresh_copy(substitute(reduction_with(ref(hidden)), {{hidden, result}}));
+  }
+
   Expr over_terms() const {
     const Expr& term = node_.value;
     switch (node_.op) {
@@ -39,13 +45,13 @@ class Decomposition {
         return simple(node_.op, term);
       case ReduceOp::Mean:
         return mean_of(term);
-      case ReduceOp::Variance: {
-        const Expr gap = term - mean_of(term);
-        return mean_of(gap * gap);
-      }
+      case ReduceOp::Variance:
+        return given(mean_of(term), [&](const Expr& mean) { return mean_of((term - mean) * (term - mean)); });
       case ReduceOp::LogSumExp: {
         const Expr peak = simple(ReduceOp::Max, term);
-        const Expr total = simple(ReduceOp::Sum, unary(UnaryOp::Exp, term - peak));
+        const Expr total = given(peak, [&](const Expr& highest) {
+          return simple(ReduceOp::Sum, unary(UnaryOp::Exp, term - highest));
+        });
         return select(less(unary(UnaryOp::Abs, peak), number(INFINITY, peak->type)),
                       peak + unary(UnaryOp::Log, total), peak);
       }
@@ -54,9 +60,11 @@ class Decomposition {
         break;
     }
     const Expr nowhere = integer(range_of(Type::I64).high);
-    const Expr best = simple(node_.op == ReduceOp::ArgMax ? ReduceOp::Max : ReduceOp::Min, term);
-    const Expr wins = either(equal(term, best), binary(BinaryOp::NotEqual, term, term));
-    const Expr first = simple(ReduceOp::Min, select(wins, ref(node_.var), nowhere));
+    const ReduceOp extreme = node_.op == ReduceOp::ArgMax ? ReduceOp::Max : ReduceOp::Min;
+    const Expr first = given(simple(extreme, term), [&](const Expr& best) {
+      const Expr wins = either(equal(term, best), binary(BinaryOp::NotEqual, term, term));
+      return simple(ReduceOp::Min, select(wins, ref(node_.var), nowhere));
+    });
     return select(equal(first, nowhere), integer(-1), first);
   }
 

@@ -113,6 +113,7 @@ class Lowering {
     if (spread.empty() && !has_sparse_condition && !has_coordinate_list(store.buffer)) return {};
 
     std::vector<Var> outputs;
+    outputs.reserve(cells.variables.size());
     for (const Variable& variable : cells.variables) outputs.push_back(variable.var);
     const auto stores = [&](const Query& points, const Goal& goal, const Store& node) {
       return joiner_.loops(points, goal, scope,

@@ -81,6 +81,7 @@ const Parameter& float_input(const Program& program, const std::string& name) {
   const auto found = std::ranges::find(program.parameters, name, &Parameter::name);
   if (found == program.parameters.end()) {
     std::vector<std::string> known;
+    known.reserve(program.parameters.size());
     for (const Parameter& parameter : program.parameters) known.push_back(parameter.name);
     throw UserError(ErrorKind::Argument, program.span,
                     fmt::format("the kernel has no parameter '{}'{}", name, did_you_mean(name, known)));

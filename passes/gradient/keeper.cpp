@@ -95,7 +95,7 @@ Expr Keeper::keep(const Expr& expr, const Context& context, const std::string& n
   if (reduce == nullptr || !is_cheap(part_fully(context, result).outer)) return result;
   std::string chosen = name_of(expr, names_);
   if (chosen.empty()) chosen = name.empty() ? kReduceOps[reduce->op].result : name;
-  const Expr cell = store(result, context, chosen);
+  Expr cell = store(result, context, chosen);
   if (!cell) return result;
   kept_.insert(cell.as<Load>()->buffer);
   return cell;

@@ -37,6 +37,18 @@ TEXTS = (
     ("tns", "2 1 3 1.5\n1 2 1 -2\n2 1 3 1e3\n"),
     ("tns", "3 1\n4 5 6\n1 2 3 7\n"),
 )
+SPARSE_SIGNATURE = (
+    "kernel k(A: csr<f32>[N, N], B: coo<f32>[N, N], D: bsr<f32, 2, 2>[N, N], T: coo<f32>[N, N, N], r: i32[E])"
+    " -> (C: csr<f32>[N, N], y: f32[N])"
+)
+SPARSE_BODIES = (
+    "C[i, j] = A[i, j] + B[j, i] if i < j",
+    "C[i, k] = B[i, k] * sum(A[i, j] * D[j, k] for j)",
+    "C[r[e], r[e]] += 1\ny[i] = C[i, i]",
+    "y[i] = max(A[i, j] - B[i, j] for j in A[i, :] | B[i, :], empty = 1)",
+    "temp P: csc<f32>[N, N]\nP[i, j] = T[i, j, k] * A[k, j]\ny[j] = min(P[i, j] for i)",
+    "for i in 0..N { for j in A[i, :] & B[:, i] { C[i, j] = D[i, j] } }",
+)
 
 
 def seeds() -> Iterator[tuple[str, bytes]]:
@@ -45,6 +57,13 @@ def seeds() -> Iterator[tuple[str, bytes]]:
     for source in sorted([*ROOT.glob("examples/*.cpp"), *ROOT.glob("tests/frontend/*/*_test.cpp")]):
         for text in re.findall(r'R"\((\s*(?:kernel|fn) .*?)\)"', source.read_text(), re.DOTALL):
             yield "loom", text.encode()
+    for page in sorted(ROOT.glob("docs/*.md")):
+        for text in re.findall(
+            r"^```\n((?:kernel|fn|#) .*?)^```", page.read_text(), re.DOTALL | re.MULTILINE
+        ):
+            yield "loom", text.encode()
+    for body in SPARSE_BODIES:
+        yield "loom", f"{SPARSE_SIGNATURE} {{\n{body}\n}}".encode()
     for kind, text in TEXTS:
         yield kind, text.encode()
         yield kind, text.encode("utf-16")

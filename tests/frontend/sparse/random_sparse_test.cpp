@@ -149,17 +149,25 @@ class RandomCase {
   SparseOutputs expected_;
 };
 
+void expect_meaning(int64_t seed, Target target) {
+  RandomCase drawn(seed);
+  SCOPED_TRACE(fmt::format("seed {}\n{}", seed, drawn.text()));
+  EXPECT_NO_THROW(drawn.check(target));
+}
+
 class RandomSparse : public OnEveryTarget {};
 SPARLOOM_ON_EVERY_TARGET(RandomSparse);
 
 TEST_P(RandomSparse, KernelsGiveTheirMeaningAndItsPattern) {
   const int64_t first = setting("SPARLOOM_SPARSE_SEED", target().kind == Target::Kind::cpu ? 0 : 1000000);
   const int64_t count = setting("SPARLOOM_SPARSE_COUNT", 150);
-  for (int64_t seed = first; seed < first + count; ++seed) {
-    RandomCase drawn(seed);
-    SCOPED_TRACE(fmt::format("seed {}\n{}", seed, drawn.text()));
-    EXPECT_NO_THROW(drawn.check(target()));
-  }
+  for (int64_t seed = first; seed < first + count; ++seed) expect_meaning(seed, target());
+}
+
+TEST_P(RandomSparse, SoDoThoseThatAreRarelyDrawn) {
+  // Two loops over one variable's lines, or its blocks; presence through a stored sum; argmax over a union.
+  for (const int64_t seed : {100023, 101445, 100027, 100445, 100847, 102759, 101538})
+    expect_meaning(seed, target());
 }
 
 }  // namespace
