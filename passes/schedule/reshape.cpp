@@ -157,14 +157,33 @@ Stmt find_line(const Var& found, const Var& entry, const Level& level, bool is_s
   return let(found, wide_load(lines, {ref(entry)}));
 }
 
+// All that a line does before its walk; or, if that needs the loops around the band, just what finds its
+// bounds.
+Stmt line_on_its_own(const Band& band, const Stmt& root) {
+  const For& outer = *band.outermost.as<For>();
+  Stmt whole = loop(outer.var, outer.domain, LoopKind::Free, wrap(band.between, sequence({})));
+  if (std::ranges::includes(free_vars(root), free_vars(whole))) return whole;
+  const Range& bounds = bounds_of(*band.loops.back().as<For>());
+  std::set<Var> needed = free_vars(bounds.begin);
+  needed.merge(free_vars(bounds.end));
+  std::vector<Stmt> lets;
+  for (const Layer& layer : std::views::reverse(band.between)) {
+    for (const Stmt& stmt : std::views::reverse(layer.prefix)) {
+      if (stmt.as<Let>() == nullptr || !needed.contains(stmt.as<Let>()->var)) continue;
+      needed.merge(free_vars(stmt));
+      lets.insert(lets.begin(), stmt);
+    }
+  }
+  return loop(outer.var, outer.domain, LoopKind::Free, sequence(lets));
+}
+
 // With no plan, each entry searches for its line. That passes some lines by, so a nest of their own checks
 // their offsets.
 Stmt fuse_by_search(Draft& draft, const Band& band, const Var& fused, const Level& level) {
   const For& outer = *band.outermost.as<For>();
   const For& inner = *band.loops.back().as<For>();
   if (draft.options->checked && level->trust == Trust::Unchecked) {
-    const Stmt checks =
-        fresh_copy(loop(outer.var, outer.domain, LoopKind::Free, wrap(band.between, sequence({}))));
+    const Stmt checks = fresh_copy(line_on_its_own(band, draft.nest.body));
     draft.add_nest(level->offsets->name + "_check", checks, "checks " + level->offsets->name,
                    Draft::When::EachRun);
   }

@@ -165,8 +165,9 @@ TEST_P(RandomSparse, KernelsGiveTheirMeaningAndItsPattern) {
 }
 
 TEST_P(RandomSparse, SoDoThoseThatAreRarelyDrawn) {
-  // Two loops over one variable's lines, or its blocks; presence through a stored sum; argmax over a union.
-  for (const int64_t seed : {100023, 101445, 100027, 100445, 100847, 102759, 101538})
+  // Two loops over one variable's lines, or its blocks; presence through a stored sum; argmax over a union; a
+  // walk that is fused inside another loop.
+  for (const int64_t seed : {100023, 101445, 100027, 100445, 100847, 102759, 101538, 200337})
     expect_meaning(seed, target());
 }
 
