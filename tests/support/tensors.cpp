@@ -21,7 +21,10 @@ constexpr int64_t kJunk = 77;
 
 void encode(Type type, double value, uint8_t* place) {
   const bool is_float = ir::is_float(driver::ir_type(type));
-  const int64_t integer = is_float || std::isnan(value) ? kJunk : static_cast<int64_t>(value);
+  // An i64 near its highest value is read as 2^63, which none holds.
+  const int64_t integer = is_float || std::isnan(value) ? kJunk
+                          : value >= 0x1p63             ? INT64_MAX
+                                                        : static_cast<int64_t>(value);
   const uint64_t bits = runtime::scalar_bits(driver::ir_type(type), {integer, value});
   std::memcpy(place, &bits, size_in_bytes(type));
 }

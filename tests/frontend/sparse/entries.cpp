@@ -191,8 +191,9 @@ void expect_entries(const std::vector<Entry>& got, const std::vector<Entry>& exp
     EXPECT_EQ(got, expected);
     return;
   }
-  Numbers ours;
-  Numbers theirs;
+  // The tolerance is relative to at least 1, since a true 0 may come with the reference's own rounding.
+  Numbers ours = {1};
+  Numbers theirs = {1};
   for (size_t at = 0; at < got.size(); ++at) {
     ours.push_back(got[at].value);
     theirs.push_back(expected[at].value);
