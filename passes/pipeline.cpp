@@ -9,6 +9,7 @@
 #include "passes/analysis/loops.h"
 #include "passes/analysis/simplify.h"
 #include "passes/barriers/barriers.h"
+#include "passes/coiteration/slices.h"
 #include "passes/graph/entry_values.h"
 #include "passes/graph/graph.h"
 #include "passes/graph/repeated_nests.h"
@@ -276,18 +277,12 @@ bool needs_inspection(const Program& program, const Facts& facts, const Options&
 
 std::vector<std::array<bool, 2>> walked_axes(const Program& program) {
   std::vector<std::array<bool, 2>> axes(program.parameters.size());
-  const auto note = [&](const Domain& domain) {
+  coiteration::visit_domains(program.body, [&](const Domain& domain) {
     const auto* walk = std::get_if<Walk>(&domain);
     if (walk == nullptr) return;
     const auto parameter = std::ranges::find(program.parameters, walk->pattern, &Parameter::tensor);
     if (parameter != program.parameters.end())
       axes[parameter - program.parameters.begin()][walk->axis] = true;
-  };
-  visit_stmts(program.body, [&](const Stmt& stmt) {
-    if (const auto* outer = stmt.as<For>()) note(outer->domain);
-  });
-  visit_exprs(program.body, [&](const Expr& expr) {
-    if (const auto* reduce = expr.as<Reduce>()) note(reduce->domain);
   });
   return axes;
 }

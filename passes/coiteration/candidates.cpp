@@ -43,15 +43,9 @@ Stmt places_of(const Nest& nest, const Query& points, Joiner& joiner, const Scop
 // Whether it walks nothing but lines as they are stored, so that a run of its own lines needs no tables.
 bool follows_stored_lines(const Stmt& root) {
   bool follows = true;
-  const auto note = [&](const Domain& domain) {
+  visit_domains(root, [&](const Domain& domain) {
     const auto* walk = std::get_if<Walk>(&domain);
     follows = follows && (walk == nullptr || has_lines_along(walk->pattern, walk->axis));
-  };
-  visit_exprs(root, [&](const Expr& expr) {
-    if (const auto* node = expr.as<Reduce>()) note(node->domain);
-  });
-  visit_stmts(root, [&](const Stmt& stmt) {
-    if (const auto* outer = stmt.as<For>()) note(outer->domain);
   });
   return follows;
 }

@@ -111,17 +111,11 @@ class BlockWalks {
     if (const Walk* walk = blocked_walk(domain)) return split_walk(var, *walk);
     if (!is_unmapped(outer.kind)) return std::nullopt;
     const Walk* inner = nullptr;
-    const auto note = [&](const Domain& other) {
+    visit_domains(outer.body, [&](const Domain& other) {
       const Walk* walk = blocked_walk(other);
       if (walk != nullptr && as_var(walk->fixed) == var &&
           covers(domain, walk->pattern->shape[walk->fixed_axis()]))
         inner = walk;
-    };
-    visit_exprs(outer.body, [&](const Expr& expr) {
-      if (const auto* node = expr.as<Reduce>()) note(node->domain);
-    });
-    visit_stmts(outer.body, [&](const Stmt& stmt) {
-      if (const auto* node = stmt.as<For>()) note(node->domain);
     });
     if (inner == nullptr) return std::nullopt;
     const int axis = inner->fixed_axis();

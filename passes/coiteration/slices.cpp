@@ -58,17 +58,20 @@ Stmt slice_for(const Stmt& root, std::set<Buffer> needed) {
   }
 }
 
+void visit_domains(const Stmt& root, const std::function<void(const Domain&)>& visit) {
+  visit_exprs(root, [&](const Expr& expr) {
+    if (const auto* node = expr.as<Reduce>()) visit(node->domain);
+  });
+  visit_stmts(root, [&](const Stmt& stmt) {
+    if (const auto* outer = stmt.as<For>()) visit(outer->domain);
+  });
+}
+
 std::set<Buffer> tensors_in(const Stmt& root) {
   std::set<Buffer> tensors;
   for (const Access& access : accesses_of(root)) tensors.insert(access.buffer);
-  const auto note = [&](const Domain& domain) {
+  visit_domains(root, [&](const Domain& domain) {
     if (const auto* walk = std::get_if<Walk>(&domain)) tensors.insert(walk->pattern);
-  };
-  visit_exprs(root, [&](const Expr& expr) {
-    if (const auto* node = expr.as<Reduce>()) note(node->domain);
-  });
-  visit_stmts(root, [&](const Stmt& stmt) {
-    if (const auto* outer = stmt.as<For>()) note(outer->domain);
   });
   return tensors;
 }
