@@ -79,6 +79,13 @@ bool may_round(const Expr& condition) {
   return found;
 }
 
+// Whether it adds to the place that two of its loops give, however many loops there are.
+bool adds_at_its_loops(const Nest& nest) {
+  if (nest.store.op != StoreOp::Add || nest.store.indices.size() != 2 || nest.reads_target()) return false;
+  const auto [row, column] = place_variables(nest);
+  return row != column && nest.loop_of(row) != nullptr && nest.loop_of(column) != nullptr;
+}
+
 std::optional<Accumulation> as_accumulation(const std::vector<Nest>& nests, const Buffer& matrix) {
   Accumulation result = {.type = compute_type(matrix->type)};
   const int axis = stored_axis(matrix);
@@ -91,8 +98,8 @@ std::optional<Accumulation> as_accumulation(const std::vector<Nest>& nests, cons
         !covers(nest.loop_of(vars[axis_across(axis)])->domain, matrix->shape[axis_across(axis)]))
       return std::nullopt;
     const auto* whole = value.as<Reduce>();
-    const bool is_semiring = whole != nullptr && nests.size() == 1 && whole->op != ReduceOp::Sum &&
-                             store_for(whole->op) && !whole->empty;
+    const bool is_semiring = whole != nullptr && nests.size() == 1 && nest.is_over_places() &&
+                             whole->op != ReduceOp::Sum && store_for(whole->op) && !whole->empty;
     result.op = is_semiring ? whole->op : ReduceOp::Sum;
     result.type = is_semiring ? value->type : wider(result.type, compute_type(value->type));
     for (const Expr& summand : summands_of(value)) {
@@ -312,7 +319,7 @@ Stmt values_of_new_patterns(const std::set<Buffer>& matrices, const std::vector<
   std::vector<Nest> nests;
   for (const Stmt& stmt : statements) {
     const std::optional<Nest> nest = as_nest(stmt, kDeciding);
-    if (nest && nest->is_over_places()) nests.push_back(*nest);
+    if (nest && (nest->is_over_places() || adds_at_its_loops(*nest))) nests.push_back(*nest);
   }
   if (matrices.size() == 1 && !nests.empty() && nests.size() == statements.size()) {
     const Buffer& matrix = *matrices.begin();

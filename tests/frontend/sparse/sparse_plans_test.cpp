@@ -214,6 +214,23 @@ TEST(SparseWork, AbsentEntriesAreOneZeroInAMaximum) {
   EXPECT_THAT(warnings, testing::ElementsAre(HasSubstr("a step for every 'j'")));
 }
 
+TEST(SparseWork, AProductInPlainLoopsAddsUpWholeLinesToo) {
+  if (const std::string obstacle = obstacle_to(Target::cpu()); !obstacle.empty()) GTEST_SKIP() << obstacle;
+  const Entries repeated = {{2, 2}, {{{0, 1}, 1}, {{0, 0}, 2}, {{0, 1}, 3}, {{1, 0}, 5}}};
+  const std::vector<std::pair<std::string, std::vector<Entry>>> table = {
+      {"A[i, j] * A[j, k]", {{{0, 0}, 24}, {{0, 1}, 8}, {{1, 0}, 10}, {{1, 1}, 20}}},
+      {"max(A[j, l] for l in A[j, :])", {{{0, 0}, 13}, {{0, 1}, 6}, {{1, 0}, 3}, {{1, 1}, 6}}}};
+  for (const auto& [term, expected] : table) {
+    const Kernel loops = compile(parse("kernel k(A: csr<f64>[N, N]) -> (C: csr<f64>[N, N]) {\n"
+                                       "for i in 0..N { for j in A[i, :] { for k in A[j, :] { C[i, k] += " +
+                                       term + " } } } }"),
+                                 Target::cpu());
+    const SparseCall call(loops, {{"A", repeated}});
+    EXPECT_THAT(loops.explain(call.arguments()), HasSubstr("C_line"));
+    for (const Mode mode : kModes) expect_entries(call.run(mode).sparse.at("C"), expected);
+  }
+}
+
 TEST(SparseWork, OnlyAnUnsortedOperandIsCopied) {
   const Kernel both = compile(
       parse("kernel k(A: csr<f64>[N, N]) -> (y: f64[N]) { y[i] = A[i, j] * A[j, i] }"), Target::sim());
