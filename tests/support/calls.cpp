@@ -11,6 +11,7 @@
 #include "frontend/driver/tools/explain.h"
 #include "sparloom/program.h"
 #include "sparloom/tools.h"
+#include "tests/support/arguments.h"
 
 namespace sparloom::test {
 
@@ -45,19 +46,10 @@ const DenseView& Call::place(const std::string& name, const Dense& tensor) {
 }
 
 std::vector<Argument> Call::arguments(const std::vector<std::string>& without) const {
-  std::vector<Argument> kept = arguments_;
-  std::erase_if(kept,
-                [&](const Argument& argument) { return std::ranges::count(without, argument.name) > 0; });
-  return kept;
+  return all_but(arguments_, without);
 }
 
-std::vector<std::string> Call::input_names() const {
-  std::vector<std::string> names;
-  for (const Parameter& parameter : kernel_.parameters()) {
-    if (parameter.role == Parameter::Role::input) names.push_back(parameter.name);
-  }
-  return names;
-}
+std::vector<std::string> Call::input_names() const { return names_of_inputs(kernel_); }
 
 void Call::run(Mode mode) const {
   if (mode == Mode::Direct) {

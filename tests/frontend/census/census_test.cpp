@@ -6,11 +6,11 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include <cstdlib>
 #include <utility>
 
 #include "frontend/driver/compile/compiler.h"
 #include "tests/frontend/census/random_calls.h"
+#include "tests/support/settings.h"
 
 namespace sparloom::census {
 
@@ -21,11 +21,6 @@ namespace {
 
 using ir::Backend;
 using Verdict = Finding::Verdict;
-
-uint64_t setting(const char* name, uint64_t usual) {
-  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  return text != nullptr ? std::strtoull(text, nullptr, 10) : usual;
-}
 
 struct Entry {
   std::string failures, warned;
@@ -51,8 +46,8 @@ Entry entry_for(const Call& call) {
 }
 
 void take_census(Call (*make_call)(uint64_t), uint64_t usual_count) {
-  const uint64_t first = setting("SPARLOOM_CENSUS_SEED", 1);
-  std::vector<Entry> entries(setting("SPARLOOM_CENSUS_COUNT", usual_count));
+  const uint64_t first = test::setting("SPARLOOM_CENSUS_SEED", 1);
+  std::vector<Entry> entries(test::setting("SPARLOOM_CENSUS_COUNT", usual_count));
   driver::in_parallel(entries.size(), [&](size_t at) {
     try {
       entries[at] = entry_for(make_call(first + at));
@@ -65,7 +60,7 @@ void take_census(Call (*make_call)(uint64_t), uint64_t usual_count) {
     const Entry& entry = entries[at];
     if (!entry.failures.empty())
       ADD_FAILURE() << "seed " << first + at << "\n" << entry.failures << entry.call;
-    if (!entry.warned.empty() && setting("SPARLOOM_CENSUS_WARNED", 0) != 0)
+    if (!entry.warned.empty() && test::setting("SPARLOOM_CENSUS_WARNED", 0) != 0)
       fmt::print("seed {}\n{}{}\n", first + at, entry.warned, entry.call);
     for (size_t fault = 0; fault < warned_of.size(); ++fault) warned_of[fault] += entry.warned_of[fault];
   }

@@ -5,23 +5,18 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <regex>
 
 #include "sparloom/program.h"
 #include "tests/frontend/gradient/differences.h"
 #include "tests/frontend/property/kernels.h"
+#include "tests/support/settings.h"
 
 namespace sparloom::test {
 namespace {
 
 namespace random = property_testing;
 using Kind = random::Tensor::Kind;
-
-uint64_t setting(const char* name, uint64_t usual) {
-  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  return text != nullptr ? std::strtoull(text, nullptr, 10) : usual;
-}
 
 // Floats get new values, with which two terms tie only if they are the same term.
 Dense values_of(const random::Tensor& tensor, Dice& dice) {

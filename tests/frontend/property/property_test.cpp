@@ -5,7 +5,6 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "frontend/driver/tools/explain.h"
 #include "ir/text/print.h"
@@ -16,14 +15,10 @@
 #include "tests/frontend/property/arguments.h"
 #include "tests/frontend/property/schedules.h"
 #include "tests/support/calls.h"
+#include "tests/support/settings.h"
 
 namespace sparloom::property_testing {
 namespace {
-
-uint64_t setting(const char* name, uint64_t usual) {
-  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  return text != nullptr ? std::strtoull(text, nullptr, 10) : usual;
-}
 
 std::string code_of(const tools::Variant& variant) {
   ir::Module module = variant.state().report.compiled->module;
@@ -240,10 +235,10 @@ class Trial {
 };
 
 void for_each_seed(uint64_t usual_count, const std::function<void(uint64_t)>& test) {
-  const uint64_t first = setting("SPARLOOM_PROPERTY_SEED", 1);
-  const uint64_t count = setting("SPARLOOM_PROPERTY_COUNT", usual_count);
+  const uint64_t first = test::setting("SPARLOOM_PROPERTY_SEED", 1);
+  const uint64_t count = test::setting("SPARLOOM_PROPERTY_COUNT", usual_count);
   for (uint64_t seed = first; seed < first + count; ++seed) {
-    if (setting("SPARLOOM_PROPERTY_TRACE", 0) != 0) fmt::print(stderr, "trying seed {}\n", seed);
+    if (test::setting("SPARLOOM_PROPERTY_TRACE", 0) != 0) fmt::print(stderr, "trying seed {}\n", seed);
     test(seed);
   }
 }

@@ -16,16 +16,12 @@
 #include "sparloom/array.h"
 #include "tests/frontend/random/generator.h"
 #include "tests/support/interpreted.h"
+#include "tests/support/settings.h"
 
 namespace sparloom::testing {
 namespace {
 
 constexpr int64_t kBlocks = 3;
-
-uint64_t setting(const char* name, uint64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoull(text) : otherwise;
-}
 
 // One kernel and its data.
 class Trial {
@@ -101,8 +97,8 @@ class Trial {
 // Runs the trials on all cores. Returns how many there were.
 int for_each_trial(const std::function<void(const Trial&)>& check) {
   constexpr int kMostShown = 3;
-  const uint64_t first = setting("SPARLOOM_RANDOM_SEED", 1);
-  std::vector<std::string> failures(setting("SPARLOOM_RANDOM_COUNT", 200));
+  const uint64_t first = test::setting("SPARLOOM_RANDOM_SEED", 1);
+  std::vector<std::string> failures(test::setting("SPARLOOM_RANDOM_COUNT", 200));
   driver::in_parallel(failures.size(), [&](size_t k) {
     try {
       check(Trial(first + k));
@@ -153,7 +149,7 @@ void check_on_simulator(const Trial& trial, const Trial::Answer& answer, Tally& 
   trial.require_answer("the simulator", kernel, answer);
   if (trial.options().barriers != Barriers::automatic) return;
   if (is_legalised(placed)) ++tally.legalised;
-  if (setting("SPARLOOM_RANDOM_WEAKEN", 0) == 0) return;
+  if (test::setting("SPARLOOM_RANDOM_WEAKEN", 0) == 0) return;
   const ir::Launch whole = placed;
   for (int barrier = 0; barrier < sim::count_barriers(whole); ++barrier) {
     placed = sim::weaken_barrier(whole, barrier);

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "sparloom/io.h"
+#include "tests/support/arguments.h"
 
 namespace sparloom::test {
 namespace {
@@ -142,19 +143,10 @@ void SparseCall::add(const Parameter& parameter, const Entries& entries) {
 }
 
 std::vector<Argument> SparseCall::arguments(const std::vector<std::string>& without) const {
-  std::vector<Argument> kept = arguments_;
-  std::erase_if(kept,
-                [&](const Argument& argument) { return std::ranges::count(without, argument.name) > 0; });
-  return kept;
+  return all_but(arguments_, without);
 }
 
-std::vector<std::string> SparseCall::input_names() const {
-  std::vector<std::string> names;
-  for (const Parameter& parameter : kernel_.parameters()) {
-    if (parameter.role == Parameter::Role::input) names.push_back(parameter.name);
-  }
-  return names;
-}
+std::vector<std::string> SparseCall::input_names() const { return names_of_inputs(kernel_); }
 
 SparseOutputs SparseCall::run(Mode mode, const std::vector<std::string>& constant) const {
   if (mode == Mode::Direct) {

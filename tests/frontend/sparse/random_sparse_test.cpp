@@ -3,18 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "sparloom/program.h"
 #include "tests/frontend/sparse/formulas.h"
+#include "tests/support/settings.h"
 
 namespace sparloom::test {
 namespace {
-
-int64_t setting(const char* name, int64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoll(text) : otherwise;
-}
 
 using Cells = std::map<std::vector<int64_t>, double>;
 
@@ -159,8 +154,9 @@ class RandomSparse : public OnEveryTarget {};
 SPARLOOM_ON_EVERY_TARGET(RandomSparse);
 
 TEST_P(RandomSparse, KernelsGiveTheirMeaningAndItsPattern) {
-  const int64_t first = setting("SPARLOOM_SPARSE_SEED", target().kind == Target::Kind::cpu ? 0 : 1000000);
-  const int64_t count = setting("SPARLOOM_SPARSE_COUNT", 150);
+  const auto first =
+      static_cast<int64_t>(setting("SPARLOOM_SPARSE_SEED", target().kind == Target::Kind::cpu ? 0 : 1000000));
+  const auto count = static_cast<int64_t>(setting("SPARLOOM_SPARSE_COUNT", 150));
   for (int64_t seed = first; seed < first + count; ++seed) expect_meaning(seed, target());
 }
 
