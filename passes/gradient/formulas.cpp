@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "ir/build.h"
+#include "ir/effects.h"
 #include "ir/traverse.h"
 #include "passes/analysis/extents.h"
 #include "passes/analysis/loops.h"
@@ -141,6 +142,12 @@ Stmt as_loops(const Context& context, Stmt body) {
   for (const Frame& frame : std::views::reverse(context))
     body = frame.var ? loop(frame.var, frame.domain, LoopKind::Serial, body) : branch(frame.condition, body);
   return body;
+}
+
+std::set<Buffer> read_by(const Formula& formula) {
+  std::set<Buffer> reads = effects_of(as_loops(formula.context, make_stmt(formula.store))).reads;
+  reads.erase(formula.store.buffer);
+  return reads;
 }
 
 Ranges ranges_of(const Stmt& root) {

@@ -53,6 +53,8 @@ bool may_fault_in(const ir::Expr& expr, const Context& context);
 bool may_fault_in(const Frame& frame, const Context& context);
 
 ir::Stmt as_loops(const Context& context, ir::Stmt body);
+// The tensors, other than its own.
+std::set<ir::Buffer> read_by(const Formula& formula);
 // Knows the variables of the tree, and takes its sizes to be too small for an index to wrap.
 Ranges ranges_of(const ir::Stmt& root);
 // Whether different iterations of the formula's loop at `depth` store to different cells.

@@ -6,24 +6,18 @@
 #include <ranges>
 
 #include "ir/build.h"
-#include "ir/effects.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
 #include "passes/gradient/algebra.h"
 #include "passes/gradient/idle.h"
 #include "passes/gradient/sweep.h"
 #include "passes/gradient/versions.h"
+#include "passes/gradient/walks.h"
 
 namespace sparloom::passes::gradient {
 namespace {
 
 using namespace ir;
-
-std::set<Buffer> read_by(const Formula& formula) {
-  std::set<Buffer> reads = effects_of(as_loops(formula.context, make_stmt(formula.store))).reads;
-  reads.erase(formula.store.buffer);
-  return reads;
-}
 
 // The formulas that the tensors depend on. The set gains all that these read.
 std::vector<Formula> needed_for(std::set<Buffer>& tensors, const std::vector<Formula>& formulas) {
@@ -128,8 +122,9 @@ class Differentiator {
     const std::vector<Formula> forward = formulas_of(std::span(versions_).first(forward_count));
     std::set<Buffer> needed;
     for (const Item& gradient : gradients_) needed.insert(gradient.parameter.tensor);
-    const std::vector<Formula> backward =
-        needed_for(needed, formulas_of(std::span(versions_).subspan(forward_count)));
+    std::vector<Formula> backward =
+        with_walks_together(needed_for(needed, formulas_of(std::span(versions_).subspan(forward_count))));
+    for (Formula& formula : backward) formula = with_reciprocals(formula);
 
     std::vector<Item> saved;
     for (const Version& version : std::span(versions_).first(forward_count)) {
@@ -240,8 +235,10 @@ class Differentiator {
                  const std::vector<Formula>& formulas) const {
     Derived derived = {
         .name = fmt::format("{}_{}", program_.name, part), .sizes = program_.sizes, .names = names_};
-    for (const auto& [value, name] : named_values_)
+    for (const auto& [value, name] : named_values_) {
       derived.named_values.emplace_back(without_marks(value), name);
+      derived.named_values.emplace_back(with_reciprocals(without_marks(value)), name);
+    }
     const auto declare = [&](const Item& item, Role role) {
       derived.parameters.emplace_back(item.parameter).role = role;
       derived.models.push_back(item.model);

@@ -135,6 +135,12 @@ Expr Keeper::store(const Expr& value, const Context& context, const std::string&
   return cell;
 }
 
+Expr Keeper::value_in(const Expr& cell) const {
+  const auto found =
+      std::ranges::find_if(stored_, [&](const Stored& known) { return same_expr(known.cell, cell); });
+  return found != stored_.end() ? found->value : Expr();
+}
+
 Expr Keeper::keep_parts(const Expr& expr, const Context& context) {
   if (const auto* node = expr.as<Reduce>()) {
     Frame own = map_exprs({node->var, node->domain}, [&](const Expr& bound) { return keep(bound, context); });

@@ -26,6 +26,9 @@ class Keeper {
   // Stores the value whatever that costs, and gives its cell. Null if no tensor can hold it.
   ir::Expr store(const ir::Expr& value, const Context& context, const std::string& name);
 
+  // What was stored in the cell, or null.
+  ir::Expr value_in(const ir::Expr& cell) const;
+
   // The tensors that `keep` has made.
   const std::set<ir::Buffer>& kept() const { return kept_; }
 

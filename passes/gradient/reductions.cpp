@@ -5,6 +5,7 @@
 #include "ir/build.h"
 #include "ir/effects.h"
 #include "ir/traverse.h"
+#include "passes/analysis/loops.h"
 #include "passes/gradient/algebra.h"
 #include "passes/gradient/narrowing.h"
 #include "passes/gradient/versions.h"
@@ -85,16 +86,26 @@ class ReductionRule {
     return over(flow_.weight, cast(type_, keeper_.keep(count, flow_.context, name)));
   }
 
+  // A sum of the same points is zero where there are none, which saves counting them.
+  Context where_it_divides(const Expr& divisor) const {
+    const Expr stored = keeper_.value_in(divisor);
+    const auto* total = stored ? stored.as<Reduce>() : nullptr;
+    if (total == nullptr || total->op != ReduceOp::Sum || total->empty || is_rectangular(own_[0], inner_) ||
+        !same_domain(total->domain, node_.domain))
+      return where_visited({flow_.context, own_}, {});
+    return with_condition(flow_.context, binary(BinaryOp::NotEqual, divisor, number(0, divisor->type)));
+  }
+
   // The gradient of a divisor that all terms have follows from the sum itself, with no walk.
   void sum() {
     Product term = Product::of(term_);
     Expr weight = flow_.weight;
     const size_t divisors = term.divisors.size();
     if (flow_.result && own_.size() == 1) {
-      const Context visited = where_visited({flow_.context, own_}, {});
       std::erase_if(term.divisors, [&](const Expr& divisor) {
         if (uses(divisor, own_[0].var) || !purity_of(divisor).loads) return false;
-        flows_.push_back({divisor, visited, negated(over(times(flow_.weight, flow_.result), divisor))});
+        flows_.push_back(
+            {divisor, where_it_divides(divisor), negated(over(times(flow_.weight, flow_.result), divisor))});
         weight = over(weight, divisor);
         return true;
       });

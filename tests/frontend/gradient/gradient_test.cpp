@@ -160,6 +160,19 @@ TEST_P(Gradient, IsSharedByTiedTerms) {
                   {{"d_x", {1, 0, 1, 1}}});
 }
 
+// The product of 49 and its reciprocal is not 1.
+TEST_P(Gradient, FindsTheQuotientThatWon) {
+  expect_gradient(
+      "kernel k(A: csr[M, N], x: f64[N, F], s: f64) -> (y: f64[M, F]) { y[i, f] = max(x[j, f] / s for j in "
+      "A[i, :]) }",
+      {"x"},
+      {{"A", Matrix{1, 2, {0, 2}, {0, 1}, {}, f64}},
+       {"x", Dense{f64, {2, 2}, {49, 0, 0, 49}}},
+       {"s", 49.0},
+       {"d_y", Dense{f64, {1, 2}, {49, 98}}}},
+      {{"d_x", {1, 0, 0, 2}}});
+}
+
 TEST_P(Gradient, GivesATieToTheFirstOperand) {
   expect_gradient(
       "kernel k(a: f64[N], b: f64[N]) -> (y: f64[N]) { y[i] = max(a[i], b[i]) + 10 * min(b[i], a[i]) }",
@@ -237,6 +250,20 @@ TEST(GradientText, KeepsWhatBelongsToARowAndNothingOfAnEntry) {
   for (const char* waste : {"like A", "d_peak", "[V, V, ", "max("})
     EXPECT_THAT(backward, Not(HasSubstr(waste)));
   EXPECT_LE(std::ranges::count(whole, '\n'), 20);
+}
+
+TEST(GradientText, NeitherDividesEachTermOfAWalkNorCountsThem) {
+  const std::string backward = tools::gradient_texts(parse(kAttention), {"Q", "K", "X"}).backward;
+  EXPECT_THAT(backward, HasSubstr("d_Y[i, d] * (1 / total[i])"));
+  EXPECT_THAT(backward, HasSubstr("let d_score[i, j]"));
+  EXPECT_THAT(backward, Not(HasSubstr("sum(1 for")));
+}
+
+TEST(GradientText, HasTheWalksOfColumnsTogether) {
+  const std::string text =
+      std::regex_replace(kAttention, std::regex(R"((Q: .*), (X: f64\[V, D\]))"), "$2, $1");
+  const std::string backward = tools::gradient_texts(parse(text), {"X", "Q", "K"}).backward;
+  EXPECT_THAT(backward, ::testing::ContainsRegex("d_X\\[j.*d_K\\[j.*d_Q\\[i"));
 }
 
 TEST(GradientText, SavesFromTheWalkThatGivesTheOutput) {

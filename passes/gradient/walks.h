@@ -1,0 +1,16 @@
+// Arranges the finished backward pass so that its walks cost less.
+#pragma once
+
+#include "passes/gradient/formulas.h"
+
+namespace sparloom::passes::gradient {
+
+// Where many terms of a walk have one divisor, they are multiplied by its reciprocal.
+Formula with_reciprocals(Formula formula);
+// What a term becomes if all its divisors are such ones.
+ir::Expr with_reciprocals(const ir::Expr& term);
+
+// Formulas that walk the same lines come one after another if they may, since they can then share the walk.
+std::vector<Formula> with_walks_together(const std::vector<Formula>& formulas);
+
+}  // namespace sparloom::passes::gradient
