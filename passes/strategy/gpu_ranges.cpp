@@ -63,10 +63,14 @@ Choices write_strided_columns(ScheduleWriter writer, const Shape& shape, size_t 
   const Var row = writer.fuse(rows);
   const auto groups = writer.split(column->var, vector, column->var, "group", "item");
   const auto tiles = writer.split(groups.outer, lanes, column->var, "tile", "lane");
-  const auto rounds = writer.split(strided.var, kSmallBlock / lanes, strided.var, "round", "slot");
+  // The longest range decides when the launch ends, so long ones get larger blocks.
+  const int64_t slots = power_of_two(static_cast<double>(strided.extent) / kWideLoadsInFlight,
+                                     kSmallBlock / lanes, 2 * kLargeBlock / lanes);
+  const auto rounds = writer.split(strided.var, slots, strided.var, "round", "slot");
   writer.bind(row, LoopKind::BlockX);
   writer.bind(tiles.outer, LoopKind::BlockY);
-  if (row_count * kSmallBlock < threads_held(machine)) writer.bind(rounds.outer, LoopKind::BlockZ);
+  if (row_count * static_cast<double>(slots * lanes) < threads_held(machine))
+    writer.bind(rounds.outer, LoopKind::BlockZ);
   writer.bind(tiles.inner, LoopKind::ThreadX);
   writer.bind(rounds.inner, LoopKind::ThreadY);
   writer.vectorise(groups.inner);

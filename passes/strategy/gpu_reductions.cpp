@@ -37,6 +37,20 @@ constexpr double kMostPieces = 128;  // because the last merges alone
 constexpr int64_t kLanesInAMerge = 8;
 constexpr double kFewestPieces = 4;  // that repay publishing and merging
 
+// Fusing an axis such as the heads would cost a division for each point, unless its extent is constant.
+void keep_short_axis_apart(const Shape& shape, GpuMapping& mapping) {
+  if (mapping.rows.size() < 2) return;
+  const Axis& last = shape.free[mapping.rows.back()];
+  if (as_integer(trip_count(last.bounds)) || last.extent > kWarpWidth) return;
+  mapping.columns = {mapping.rows.back()};
+  mapping.rows.pop_back();
+  mapping.column_repeats = power_of_two(static_cast<double>(last.extent), 1, mapping.row_repeats);
+  mapping.row_repeats /= mapping.column_repeats;
+  mapping.column_lanes =
+      power_of_two(static_cast<double>(last.extent) / static_cast<double>(mapping.column_repeats), 1,
+                   mapping.threads / mapping.reduction_lanes);
+}
+
 void put_lanes_along_range(const Shape& shape, double load, GpuMapping& mapping) {
   constexpr double kFewPoints = 64;  // each may have a whole block, and still leave multiprocessors idle
   const bool is_leaf = !has_deeper_loops(shape);
@@ -68,6 +82,9 @@ void put_lanes_along_range(const Shape& shape, double load, GpuMapping& mapping)
   mapping.row_repeats = power_of_two(
       static_cast<double>(kWideLoadsInFlight * mapping.reduction_lanes) / accesses, 2, kWideLoadsInFlight);
   mapping.threads = std::max(mapping.threads, kLargeBlock);
+  if (shape.reduction->is_static && !as_integer(trip_count(shape.reduction->bounds)))
+    mapping.batch = power_of_two(accesses / static_cast<double>(mapping.reduction_lanes), 1, mapping.batch);
+  keep_short_axis_apart(shape, mapping);
 }
 
 // Each lane starts threads that mostly find nothing to do, so lanes are for long reductions alone.
@@ -282,6 +299,21 @@ void map_walk(const Shape& shape, const GpuMachine& machine, double load, GpuMap
   if (can_form_gangs(shape, mapping)) consider_gangs(lines, shape, machine, mapping);
 }
 
+// The steps of a batch are all in registers at once. With many gathers in each, or several sums that nested
+// reductions feed, a whole batch leaves too few threads resident.
+bool has_heavy_steps(const Shape& shape, const GpuMapping& mapping) {
+  constexpr size_t kManyTensors = 4;
+  if (!shape.reduction->walk || mapping.columns.empty() || mapping.vector < kWordsInAnAccess) return false;
+  std::set<Buffer> gathered;
+  for (const Operand& operand : shape.operands) {
+    if (operand.along(*shape.reduction) == Stride::Gathered && operand.indices.size() > 1)
+      gathered.insert(operand.buffer);
+  }
+  const auto state = shape.state_bytes_along.find(shape.free[mapping.columns.back()].var);
+  const bool has_several_sums = state != shape.state_bytes_along.end() && state->second > 4;
+  return gathered.size() >= kManyTensors || (mapping.team > 1 && has_several_sums);
+}
+
 }  // namespace
 
 bool can_form_gangs(const Shape& shape, const GpuMapping& mapping) {
@@ -320,6 +352,7 @@ void map_reduction(const Shape& shape, const GpuMachine& machine, GpuMapping& ma
       !shape.nested.empty() && (mapping.team > 1 || std::ranges::all_of(shape.nested, is_short_loop));
   if (shape.inner_reductions.size() > shape.beside.size() || !shape.nested.empty())
     mapping.batch = has_light_steps && is_two_deep ? kWideLoadsInFlight : 1;
+  if (has_heavy_steps(shape, mapping)) mapping.batch = std::max<int64_t>(mapping.batch / 2, 1);
   const double load = load_of(shape, machine, mapping);
   if (shape.reduction->walk) {
     map_walk(shape, machine, load, mapping);

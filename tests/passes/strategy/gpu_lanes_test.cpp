@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "ir/text/print.h"
+#include "sparloom/program.h"
 #include "tests/support/calls.h"
 #include "tests/support/jobs.h"
 
@@ -158,6 +159,35 @@ TEST_P(GpuLanes, RowsAreScatteredFromSegments) {
                  {{"y", y}});
   EXPECT_THAT(schedule_for(text, {{{"B", 30'000}, {"P", 1'000'000}, {"D", 96}, {"R", 200'000}}}),
               HasSubstr("bind(d_lane, thread.x)"));
+  EXPECT_THAT(schedule_for(text, {{{"B", 10'000}, {"P", 2'000'000}, {"D", 64}, {"R", 400'000}}}),
+              HasSubstr("split(p, 64, "));
+}
+
+TEST_P(GpuLanes, HeadsOfUnknownNumberAreNotFusedWithTheRows) {
+  const std::string text = R"(kernel k(a: f32[V, H, D], b: f32[V, H, D]) -> (y: f32[V, H]) {
+    y[i, h] = a[i, h, d] * b[i, h, d]
+  })";
+  const Kernel automatic = compile(parse(text), Target::sim());
+  const Dense a = random_floats(f32, {4100, 10, 12}, 1);
+  const Dense b = random_floats(f32, {4100, 10, 12}, 2);
+  Numbers y(41'000);
+  for (size_t at = 0; at < a.values.size(); ++at) y[at / 12] += a.values[at] * b.values[at];
+  const Inputs inputs = {{"a", a}, {"b", b}};
+  EXPECT_THAT(automatic.explain(Call(automatic, inputs).arguments()), HasSubstr("bind(h_lane, thread.y)"));
+  expect_outputs(kernel(text), inputs, {{"y", y}});
+}
+
+TEST(LargeGpuLanes, AStepThatGathersManyTensorsHasASmallerBatch) {
+  const auto schedule_with = [](const std::string& weight) {
+    return schedule_for(
+        "kernel k(A: csr[V, V], X: f32[V, H, D], a: f32[V, H], b: f32[V, H], c: f32[V, H]) -> (Y: f32[V, H, "
+        "D]) {\n"
+        "Y[i, h, d] = sum(X[j, h, d] * " +
+            weight + " for j in A[i, :]) }",
+        {.sizes = {{"V", 100'000}, {"H", 8}, {"D", 16}}, .density = 1e-4, .skew = 1000});
+  };
+  EXPECT_THAT(schedule_with("a[j, h]"), HasSubstr("split(j, 8, "));
+  EXPECT_THAT(schedule_with("exp(a[j, h] - b[j, h]) / c[j, h]"), HasSubstr("split(j, 4, "));
 }
 
 }  // namespace
