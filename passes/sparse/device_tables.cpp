@@ -50,7 +50,7 @@ Stmt add_to(const Buffer& tally, const Expr& term) {
 
 // Whether each block may add up that many terms by itself, at the size expected and at the largest.
 bool are_few(const Expr& terms) {
-  constexpr int64_t kFew = 4 * kTile;
+  constexpr int64_t kFew = 8 * kTile;
   constexpr int64_t kBearable = (1 << 16) + 1;
   return estimate(terms) <= kFew && Ranges().interval(terms).high <= kBearable;
 }
@@ -219,6 +219,15 @@ void TableBuilder::add_grouping(const Grouping& grouping, const Buffer& offsets)
   grouping.keeps_order ? group_by_digits(grouping, offsets) : group_by_counting(grouping, offsets);
 }
 
+void TableBuilder::start_grouping(const Grouping& grouping, const std::string& suffix, const Expr& count,
+                                  const Body& body) {
+  if (!grouping.checks) return for_each(suffix, count, body);
+  for_each(suffix, maximum(count, grouping.checks), [&](const Expr& number) {
+    return sequence({branch(less(number, grouping.checks), grouping.check(number)),
+                     branch(less(number, count), body(number))});
+  });
+}
+
 void TableBuilder::group_by_counting(const Grouping& grouping, const Buffer& offsets) {
   const Buffer counts = add_table("counts", {grouping.groups}, grouping.items);
   const Buffer ranks = add_table("ranks", {grouping.items}, grouping.items);
@@ -229,8 +238,8 @@ void TableBuilder::group_by_counting(const Grouping& grouping, const Buffer& off
       });
     });
   };
-  for_each("clear", grouping.groups,
-           [&](const Expr& group) { return own_store(counts, {group}, integer(0)); });
+  start_grouping(grouping, "clear", grouping.groups,
+                 [&](const Expr& group) { return own_store(counts, {group}, integer(0)); });
   for_each_member("count", [&](const Expr& item, const Expr& group) {
     return make_stmt(FetchAdd{ranks, {item}, counts, {group}, integer(1, counts->type)}, span_);
   });
@@ -364,7 +373,7 @@ void TableBuilder::group_by_digits(const Grouping& grouping, const Buffer& offse
   const Buffer ranks = add_compact_table("ranks", {items}, integer(kTile - 1));
   const Buffer counts = add_table("counts", {tiles * kTile}, integer(kTile));
   const Buffer starts = add_table("starts", {tiles * kTile + 1}, items);
-  for_each("keys", items, [&](const Expr& item) {
+  start_grouping(grouping, "keys", items, [&](const Expr& item) {
     return sequence({own_store(keys, {integer(0), item}, grouping.group_of(item)),
                      own_store(order, {integer(0), item}, item)});
   });

@@ -17,6 +17,9 @@ struct Grouping {
   std::function<ir::Stmt(const ir::Expr& item, const ir::Expr& slot)> place;
   // Otherwise a group's items come in another order on each run, and several times as fast.
   bool keeps_order = false;
+  // If not null, `check` runs for each number below it, in a launch that the grouping needs anyway.
+  ir::Expr checks;
+  std::function<ir::Stmt(const ir::Expr& number)> check;
 };
 
 // The items that share a key, in their order.
@@ -61,6 +64,9 @@ class TableBuilder {
                   const ir::Stmt& body);
   ir::Buffer add_tile_totals(const ir::Expr& tiles, const std::function<ir::Expr(const ir::Expr&)>& term_at,
                              int64_t largest);
+  // As `for_each`, with the grouping's checks.
+  void start_grouping(const Grouping& grouping, const std::string& suffix, const ir::Expr& count,
+                      const std::function<ir::Stmt(const ir::Expr&)>& body);
   void group_by_counting(const Grouping& grouping, const ir::Buffer& offsets);
   void group_by_digits(const Grouping& grouping, const ir::Buffer& offsets);
   void rank_digits(const ir::Expr& items, const std::function<ir::Expr(const ir::Expr&)>& digit_of,

@@ -73,13 +73,11 @@ Level group_entries_on_device(const Walk& walk, Module& module, std::vector<Step
   node.coordinates = builder.add_table("indices", {node.entries}, node.extent - 1);
   if (has_values_in_use(pattern, module))
     node.stored_at = builder.add_table("positions", {node.entries}, node.entries - 1);
-  if (keys->offsets && options.checked) {
-    builder.for_each("check", keys->lines, [&](const Expr& line) {
-      const Var begin = make_var("begin");
-      return sequence({let(begin, line_begin(keys, pattern, line)),
-                       let(make_var("end"), line_end(keys, pattern, line, ref(begin)))});
-    });
-  }
+  const auto check_offsets = [&](const Expr& line) {
+    const Var begin = make_var("begin");
+    return sequence({let(begin, line_begin(keys, pattern, line)),
+                     let(make_var("end"), line_end(keys, pattern, line, ref(begin)))});
+  };
   builder.add_grouping(
       {.items = node.entries,
        .groups = node.lines,
@@ -89,7 +87,9 @@ Level group_entries_on_device(const Walk& walk, Module& module, std::vector<Step
              return sequence({store_coordinate(walk, position, node.coordinates, slot),
                               node.stored_at ? own_store(node.stored_at, {slot}, position) : Stmt()});
            },
-       .keeps_order = options.deterministic || is_walked_in_order(walk, module)},
+       .keeps_order = options.deterministic || is_walked_in_order(walk, module),
+       .checks = keys->offsets && options.checked ? keys->lines : Expr(),
+       .check = check_offsets},
       node.offsets);
   return make_level(std::move(node));
 }
