@@ -25,9 +25,13 @@ int64_t integer_of(std::string_view name, nb::handle value) {
 
 Borrowed::Borrowed(const Kernel& kernel, const nb::dict& arguments) : kernel_(kernel) {
   const CallsPython calls_python;
-  arguments_.reserve(arguments.size());
+  arguments_.reserve(arguments.size() + kernel.parameters().size());
   for (const auto [name, value] : arguments)
     arguments_.push_back(argument_of(nb::cast<std::string_view>(name), value));
+}
+
+void Borrowed::add_new(std::string_view name, nb::handle tensor) {
+  arguments_.emplace_back(name, view_of(name, tensor, !is_torch(tensor)));
 }
 
 DenseView Borrowed::view_of(std::string_view name, nb::handle tensor, bool written) {
@@ -70,9 +74,10 @@ Argument Borrowed::argument_of(std::string_view name, nb::handle value) {
     const bool is_matrix =
         parameter->kind == Parameter::Kind::sparse || parameter->kind == Parameter::Kind::pattern;
     if (is_matrix && nb::isinstance<SparseMatrix>(value)) return {name, nb::inst_ptr<SparseMatrix>(value)};
-    if (is_matrix && PyList_Check(value.ptr()) && PyTuple_Check(nb::object(value[1]).ptr()))
-      return {name, list_of(name, value, *parameter)};
-    if (is_matrix && PyList_Check(value.ptr())) return {name, matrix_of(name, value, &*parameter)};
+    if (is_matrix && (PyList_Check(value.ptr()) || PyTuple_Check(value.ptr()))) {
+      if (PyTuple_Check(nb::object(value[1]).ptr())) return {name, list_of(name, value, *parameter)};
+      return {name, matrix_of(name, value, &*parameter)};
+    }
     return {name, view_of(name, value, parameter->role != Parameter::Role::input)};
   }
   if (PyFloat_Check(value.ptr())) return {name, PyFloat_AsDouble(value.ptr())};

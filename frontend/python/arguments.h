@@ -10,11 +10,14 @@ namespace sparloom::python {
 class Borrowed {
  public:
   explicit Borrowed(const Kernel& kernel) : kernel_(kernel) {}
-  // A sparse matrix comes as [format, rows, columns, offsets, indices, values]. A tensor of other
-  // than two axes has its shape in place of the rows, and its coordinates in place of the offsets.
+  // A sparse matrix comes as a list or a tuple of format, rows, columns, offsets, indices and values. A
+  // tensor of other than two axes has its shape in place of the rows, and its coordinates in place of the
+  // offsets.
   Borrowed(const Kernel& kernel, const nanobind::dict& arguments);
 
   Arguments all() const { return {arguments_.data(), arguments_.size()}; }
+  // An output that was made for this call, so that nothing need be told of its writing.
+  void add_new(std::string_view name, nanobind::handle tensor);
   DenseView view_of(std::string_view name, nanobind::handle tensor, bool written);
   // Tells the libraries that keep track that the kernel has written its outputs and `inout` tensors.
   void note_writes() const;

@@ -58,8 +58,7 @@ nb::object take_warnings() {
 }
 
 template <class Runnable>
-void run(Runnable& runnable, const Kernel& kernel, const nb::dict& arguments, uintptr_t stream) {
-  const Borrowed borrowed(kernel, arguments);
+void run(Runnable& runnable, const Borrowed& borrowed, uintptr_t stream) {
   try {
     without_gil([&] { runnable.run(borrowed.all(), stream_at(stream)); });
   } catch (const Error& error) {
@@ -67,6 +66,39 @@ void run(Runnable& runnable, const Kernel& kernel, const nb::dict& arguments, ui
     throw;
   }
   borrowed.note_writes();
+}
+
+Extents shape_for_call(const Kernel& kernel, std::string_view name, Arguments arguments, uintptr_t stream) {
+  return without_gil([&] { return kernel.shape_of(name, arguments, stream_at(stream)); });
+}
+
+Extents shape_for_call(Plan& plan, std::string_view name, Arguments arguments, uintptr_t /*stream*/) {
+  return plan.shape_of(name, arguments);
+}
+
+// Runs, and gives all the outputs. `empty` makes those that are not among the arguments.
+template <class Runnable>
+nb::list call(Runnable& runnable, const Kernel& kernel, const nb::dict& arguments, uintptr_t stream,
+              nb::handle empty) {
+  Borrowed borrowed(kernel, arguments);
+  nb::list outputs;
+  for (const Parameter& parameter : kernel.parameters()) {
+    if (parameter.role != Parameter::Role::output) continue;
+    const CallsPython calls_python;
+    const nb::str name(parameter.name.c_str());
+    if (arguments.contains(name)) {
+      outputs.append(arguments[name]);
+      continue;
+    }
+    nb::list shape;
+    for (const int64_t extent : shape_for_call(runnable, parameter.name, borrowed.all(), stream))
+      shape.append(extent);
+    const nb::object output = empty(name, name_of(parameter.type), shape);
+    outputs.append(output);
+    borrowed.add_new(parameter.name, output);
+  }
+  run(runnable, borrowed, stream);
+  return outputs;
 }
 
 void raise_as_python(const std::exception_ptr& thrown, void* error_type) {
@@ -143,14 +175,14 @@ void bind_kernel(const nb::module_& module) {
       .def("name", &Kernel::name)
       .def("parameters", describe_parameters)
       .def("run", [](const Kernel& kernel, const nb::dict& arguments,
-                     uintptr_t stream) { run(kernel, kernel, arguments, stream); })
+                     uintptr_t stream) { run(kernel, Borrowed(kernel, arguments), stream); })
+      .def("call", [](const Kernel& kernel, const nb::dict& arguments, uintptr_t stream,
+                      nb::handle empty) { return call(kernel, kernel, arguments, stream, empty); })
       .def("check", [](const Kernel& kernel,
                        uintptr_t stream) { without_gil([&] { kernel.check(stream_at(stream)); }); })
       .def("shape_of",
            [](const Kernel& kernel, std::string_view name, const nb::dict& arguments, uintptr_t stream) {
-             const Borrowed borrowed(kernel, arguments);
-             const Extents shape =
-                 without_gil([&] { return kernel.shape_of(name, borrowed.all(), stream_at(stream)); });
+             const Extents shape = shape_for_call(kernel, name, Borrowed(kernel, arguments).all(), stream);
              return std::vector<int64_t>(shape.begin(), shape.end());
            })
       .def("instance",
@@ -181,7 +213,9 @@ void bind_kernel(const nb::module_& module) {
 void bind_plan(const nb::module_& module) {
   nb::class_<PlanOfKernel>(module, "Plan")
       .def("run", [](PlanOfKernel& self, const nb::dict& arguments,
-                     uintptr_t stream) { run(self.plan, self.kernel, arguments, stream); })
+                     uintptr_t stream) { run(self.plan, Borrowed(self.kernel, arguments), stream); })
+      .def("call", [](PlanOfKernel& self, const nb::dict& arguments, uintptr_t stream,
+                      nb::handle empty) { return call(self.plan, self.kernel, arguments, stream, empty); })
       .def("check", [](PlanOfKernel& self,
                        uintptr_t stream) { without_gil([&] { self.plan.check(stream_at(stream)); }); })
       .def("set_values",

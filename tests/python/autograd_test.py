@@ -314,6 +314,24 @@ def test_an_input_that_the_gradient_does_not_read_is_not_kept(planned, device):
     torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * a.to_dense().sum(0))
 
 
+@pytest.mark.parametrize("changed", ["values", "col_indices"])
+def test_a_matrix_that_changes_before_the_backward_pass_is_noticed(changed, device):
+    a, x = matrix(device), learned(device, 4)
+    y = sparloom.compile(SPMV.format("csr"))(A=a, x=x)
+    getattr(a, changed)().zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_calls_of_other_shapes_come_between_a_call_and_its_backward_pass(device):
+    kernel = sparloom.compile(
+        "kernel k(x: f64[N], at: i64[M]) -> (n: i64[M], y: f64[M]) { n[i] = i; y[i] = x[at[i]] }"
+    )
+    at, inputs = torch.tensor([1, 1], device=device), [learned(device, 2), learned(device, 3)]
+    sum(kernel(x=x, at=at)[1].sum() for x in inputs).backward()
+    assert [x.grad.tolist() for x in inputs] == [[0, 2], [0, 2, 0]]
+
+
 def test_a_traced_call_gives_a_gradient_that_it_was_not_traced_for(device):
     kernel = sparloom.compile("kernel k(a: f64[N], b: f64[N]) -> (y: f64[N]) { y[i] = a[i] * b[i] }")
     a, b = learned(device, 4), learned(device, 4)

@@ -12,6 +12,8 @@ from ._reports import refusal
 from ._sparse import Matrix
 from ._streams import History, Order, UnfinishedOutput
 
+_MATRICES = ("sparse", "pattern")
+
 
 class Parameter(NamedTuple):
     name: str
@@ -24,14 +26,15 @@ class Signature:
     def __init__(self, parameters: Sequence[Parameter], has_list: bool = False) -> None:
         self.parameters = tuple(parameters)
         self.tensors = {each.name: each for each in parameters if each.kind != "scalar"}
-        self.first_input = next((name for name, each in self.tensors.items() if each.role != "output"), "")
-        self.inputs = {name for name, each in self.tensors.items() if each.role != "output"}
-        self.matrices = {each.name for each in parameters if each.kind in ("sparse", "pattern")}
+        self.inputs = {name: each for name, each in self.tensors.items() if each.role != "output"}
+        # Whether each has values.
+        self.matrices = {each.name: each.kind == "sparse" for each in parameters if each.kind in _MATRICES}
+        self.first_input = min(self.inputs, key=self.matrices.__contains__, default="")  # dense, if any is
         self.outputs = {each.name: each.type for each in parameters if each.role == "output"}
         self.inouts = [each.name for each in parameters if each.role == "inout"]
         self.generic = {name: each.type for name, each in self.tensors.items() if each.type not in DTYPES}
         self.has_generic_outputs = not DTYPES.keys() >= set(self.outputs.values())
-        self.new_patterns = self.matrices & self.outputs.keys()
+        self.new_patterns = self.matrices.keys() & self.outputs.keys()
         # PyTorch's operators take and give dense tensors, and a matrix as three of them.
         self.is_operator = not self.new_patterns and not has_list
 
@@ -40,10 +43,11 @@ class Signature:
         return Signature([Parameter(*each) for each in kernel.parameters()], kernel.has_list())
 
     def result(self, arguments: dict[str, Any]) -> Any:
-        if len(self.outputs) == 1:
-            (name,) = self.outputs
-            return arguments[name]
-        return tuple(arguments[name] for name in self.outputs) or None
+        return as_result([arguments[name] for name in self.outputs])
+
+
+def as_result(outputs: Sequence[Any]) -> Any:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
 
 def _leader(libraries: list[Library | None], planned_with: Library | None) -> Library:

@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any, Literal
 
 from . import _cuda, _libraries, _native, _operator, _runners, _shapes
-from ._call import Call, Signature
+from ._call import Call, Signature, as_result
 from ._library import HOST, Library
 from ._pattern import Pattern
 from ._plan import Plan
@@ -71,7 +71,7 @@ class Kernel(Runner):
         barrier_mode = _choice("barriers", barriers, _BARRIERS)
         self._options = (barrier_mode, bool(unchecked), bool(deterministic), threads)
         self._compiled: dict[tuple[str, int], _native.Kernel] = {}
-        self._used_on_gpus: set[Library] = set()
+        self._compiled_by_library: dict[Library, _native.Kernel] = {}  # for those that it has run with
         self._warnings = Warnings()
         with self._warnings:
             described = self._compiled_for("sim", 0)  # the one target that every build has
@@ -109,35 +109,27 @@ class Kernel(Runner):
         signature = self._signature
         for name in signature.new_patterns & arguments.keys():
             raise refusal(name, "gets a new pattern, so only a plan can write it in place")
-        if not signature.matrices and not signature.has_generic_outputs:
-            library = _libraries.library_of(signature.first_input, arguments.get(signature.first_input))
-            if library and library.takes_as_they_are(arguments.values()):
-                return self._run_plainly(library, dict(arguments))
         for name in signature.matrices:
             if type(pattern := arguments.get(name)) is Pattern:
                 return pattern._run(self._for_patterns(arguments), arguments)
         return self._run_directly(arguments)
 
-    def _run_plainly(self, library: Library, arguments: dict[str, Any]) -> Any:
-        """For dense arrays that need none of a `Call`'s care."""
+    def _run_plainly(self, library: Library, arguments: dict[str, Any]) -> list[Any]:
         try:
-            native, stream = self._compiled_beside(library), library.stream()
-            if library.ordinal != HOST:
-                self._used_on_gpus.add(library)
-            for name, element in self._signature.outputs.items():
-                if name not in arguments:
-                    arguments[name] = library.empty(name, element, native.shape_of(name, arguments, stream))
-            native.run(arguments, stream)
+            native = self._compiled_by_library.get(library) or self._compiled_to_run(library)
+            return native.call(arguments, library.stream(), library.empty)
         finally:
             self._warnings.issue()
-        return self._signature.result(arguments)
 
     def _run_directly(self, arguments: dict[str, Any]) -> Any:
+        signature = self._signature
+        if signature.is_operator and not signature.has_generic_outputs:
+            library = _libraries.library_of(signature.first_input, arguments.get(signature.first_input))
+            if library and (plain := library.plain_arguments(arguments, signature.matrices)) is not None:
+                return as_result(self._run_plainly(library, plain))
         with self._warnings:
             call = Call(self._signature, arguments)
-            native = self._compiled_beside(call.library)
-            if call.library.ordinal != HOST:
-                self._used_on_gpus.add(call.library)
+            native = self._compiled_to_run(call.library)
             return call.run(
                 native.run,
                 lambda name: native.shape_of(name, call.arguments, call.stream),
@@ -153,8 +145,9 @@ class Kernel(Runner):
     @not_compiled
     def check(self) -> None:
         """Waits for each GPU that was used, and raises the first index error not yet reported."""
-        for library in list(self._used_on_gpus):
-            self._compiled_beside(library).check(stream_to_check(library))
+        for library in list(self._compiled_by_library):
+            if library.ordinal != HOST:
+                self._compiled_beside(library).check(stream_to_check(library))
         self._check_helpers()
 
     @not_compiled
@@ -224,6 +217,8 @@ class Kernel(Runner):
         return self._variant("types", tuple(types.items()), {**dict(self._types), **types})
 
     def _typed_for(self, arguments: dict[str, Any]) -> "Kernel":
+        if not self._signature.generic:
+            return self
         types: dict[str, str] = {}
         for name, parameter in self._signature.generic.items():
             element = element_of(_operator.values_of(arguments.get(name)))
@@ -260,6 +255,9 @@ class Kernel(Runner):
         if library.ordinal == HOST:
             return self._compiled_for("cpu", 0)
         return self._compiled_for("cuda", library.ordinal)
+
+    def _compiled_to_run(self, library: Library) -> _native.Kernel:
+        return self._compiled_by_library.setdefault(library, self._compiled_beside(library))
 
     @not_compiled
     def _describe(

@@ -53,6 +53,10 @@ class Library:
         """Whether these arguments need none of the care that a `Call` takes."""
         return False
 
+    def plain_arguments(self, given: dict[str, Any], matrices: dict[str, bool]) -> dict[str, Any] | None:
+        """What native code can take, if that needs no such care. `matrices` says which have values."""
+        return given if not matrices and self.takes_as_they_are(given.values()) else None
+
     def runs_plainly(self, values: Collection[Any]) -> bool:
         """Whether nothing records the call either."""
         return False

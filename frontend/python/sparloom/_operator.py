@@ -9,10 +9,11 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _flat, _runners
+from . import _flat, _recording, _runners
+from ._call import as_result
 from ._flat import Flat
 from ._pattern import Pattern
-from ._pytorch import TracedError, dtype_of, needs_gradient, not_compiled
+from ._pytorch import PyTorch, TracedError, dtype_of, needs_gradient, not_compiled
 from ._reports import error, refusal
 from ._sparse import Matrix
 
@@ -20,9 +21,6 @@ if TYPE_CHECKING:
     from ._runners import Runner
 
 Names = tuple[str, ...]
-_Call = tuple[
-    "Runner", dict[str, Any], Names, Flat
-]  # with its arguments in both forms, and the inputs that are learned
 
 
 def dispatch(runner: "Runner", arguments: dict[str, Any]) -> Any:
@@ -72,6 +70,8 @@ def _dispatch_eagerly(runner: "Runner", arguments: dict[str, Any]) -> Any:
         except TracedError:
             if not register() or runner._signature.tensors.keys().isdisjoint(arguments):
                 raise
+    elif not casts and (outputs := _recording.record_if_plain(runner, arguments)):
+        return as_result(outputs)
     return _call(runner, _flat.with_tensors(runner._signature, arguments), arguments)
 
 
@@ -106,16 +106,22 @@ def _is_written(runner: "Runner", name: str) -> bool:
     return name in runner._signature.outputs or name in runner._signature.inouts
 
 
-def _learned_among(runner: "Runner", arguments: dict[str, Any]) -> Names:
-    names = [name for name in runner._signature.tensors if name not in runner._signature.outputs]
-    return tuple(name for name in names if getattr(values_of(arguments.get(name)), "requires_grad", False))
+def learned_among(runner: "Runner", arguments: dict[str, Any]) -> dict[str, Any]:
+    """The inputs' tensors that require a gradient, in the order of the parameters."""
+    learned = {}
+    for name in runner._signature.inputs:
+        value = arguments.get(name)
+        tensor = value.values if type(value) is Matrix else value
+        if getattr(tensor, "requires_grad", False):
+            learned[name] = tensor
+    return learned
 
 
 def _call(runner: "Runner", arguments: dict[str, Any], given: dict[str, Any] | None = None) -> Any:
     torch, signature = sys.modules["torch"], runner._signature
     if signature.generic and _is_autocasting():
         arguments = _autocast(runner, arguments)
-    learned = _learned_among(runner, arguments) if torch.is_grad_enabled() else ()
+    learned = learned_among(runner, arguments) if torch.is_grad_enabled() else {}
     passed = dict(arguments)
     for name in [*signature.outputs, *signature.inouts]:
         if name not in arguments:
@@ -140,7 +146,7 @@ def _call(runner: "Runner", arguments: dict[str, Any], given: dict[str, Any] | N
     return signature.result(outputs)
 
 
-def _apply(runner: "Runner", arguments: dict[str, Any], learned: Names) -> Sequence[Any]:
+def _apply(runner: "Runner", arguments: dict[str, Any], learned: dict[str, Any]) -> Sequence[Any]:
     torch = sys.modules["torch"]
     if _is_compiling(torch) or (_is_watched(torch) and register()):
         flat = _flat.flatten(runner._signature, arguments)
@@ -150,11 +156,7 @@ def _apply(runner: "Runner", arguments: dict[str, Any], learned: Names) -> Seque
         raise error(
             "argument", "a kernel has no gradient under torch.func's transforms; use torch.autograd.grad"
         )
-    if not learned:
-        return _run(runner, arguments, ())
-    flat = _flat.flatten(runner._signature, arguments)
-    recorded: Sequence[Any] = _function(torch).apply((runner, arguments, learned, flat), *flat.tensors)
-    return recorded
+    return _recording.record(runner, arguments, learned) if learned else run(runner, arguments, ())
 
 
 def _is_watched(torch: Any) -> bool:
@@ -176,7 +178,7 @@ def _chosen(runner: "Runner", arguments: dict[str, Any], learned: Names) -> "Run
     return typed._training(learned).forward if learned else typed
 
 
-def _run(runner: "Runner", arguments: dict[str, Any], learned: Names) -> list[Any]:
+def run(runner: "Runner", arguments: dict[str, Any], learned: Names) -> list[Any]:
     """The results; and if some inputs are learned, then what their gradients need."""
     chosen = _chosen(runner, arguments, learned)
     signature, arguments = chosen._signature, dict(arguments)
@@ -210,80 +212,68 @@ def _run_on_fakes(
     return results + [_private(values_of(arguments[name]), False) for name in chosen._signature.inouts]
 
 
-def _needed(training: _runners.Training, flat: Flat, results: Sequence[Any]) -> list[Any]:
-    """What a backward pass is given. Of an input that it does not read, only the shape is kept."""
+def gradients_of(
+    runner: "Runner",
+    arguments: dict[str, Any],
+    learned: Names,
+    slopes: Sequence[Any],
+    saved: Sequence[Any] | None,
+    values_set: int,
+    library: PyTorch | None = None,
+) -> Sequence[Any]:
+    """Of the learned inputs. `saved` starts with what the forward pass kept for them, if it did.
+
+    `library` is given if the arguments are its plain ones.
+    """
+    if runner._values_set != values_set:
+        raise error("argument", "the plan was given new values between a call and its backward pass")
+    is_recorded, training = sys.modules["torch"].is_grad_enabled(), runner._training(learned)
+    # What was saved has no history, so a gradient that is to be differentiated computes it again.
+    if saved is None or is_recorded:
+        backward, passed = training.whole, dict(arguments)
+    else:
+        backward, passed = training.backward, arguments | dict(zip(training.saved, saved, strict=False))
+    for name, place in training.slopes.items():
+        passed[name] = slopes[place].contiguous()
+    for gradient, name in training.ragged.items():
+        passed[gradient] = arguments[name].detach().contiguous()  # for its length
+    if library and not is_recorded and not training.ragged:
+        return backward._run_plainly(library, passed)
+    return _apply(backward, passed, learned_among(backward, passed) if is_recorded else {})
+
+
+def _remember(context: Any, runner: "Runner", learned: Names, flat: Flat, results: Sequence[Any]) -> None:
+    arguments = _flat.unflatten(flat)
+    typed, wanted = runner._typed_for(arguments), tuple(learned_among(runner, arguments))
     tensors, places = list(flat.tensors), _flat.places_of_values(flat.layout)
-    for name in training.unread:
-        if name in places:
-            tensor = tensors[places[name]]
-            tensors[places[name]] = tensor.new_empty_strided(tensor.shape, (0,) * tensor.dim())
-    return tensors + [results[place] for place in training.saved.values()]
-
-
-def _remember(context: Any, call: _Call, results: Sequence[Any]) -> None:
-    runner, arguments, learned, flat = call
-    typed, wanted = runner._typed_for(arguments), _learned_among(runner, arguments)
     # A traced call may be run with other inputs learned, whose gradients compute all that they need.
-    kept = _needed(typed._training(learned), flat, results) if learned and wanted == learned else flat.tensors
-    context.save_for_backward(*kept)
-    patterns = [each for each in arguments.values() if isinstance(each, Pattern)]
-    count = len(typed._signature.outputs) + len(typed._signature.inouts)
-    floats = [place for place in range(count) if results[place].is_floating_point()]
-    context.call = (
-        typed,
-        learned,
-        wanted,
-        Flat(flat.layout, [None] * len(flat.tensors), *flat[2:]),
-    )
-    context.floats, context.patterns, context.values_set = floats, patterns, typed._values_set
+    has_saved = bool(learned) and wanted == learned
+    if has_saved:
+        training = typed._training(learned)
+        for name in training.unread:
+            if name in places:
+                tensors[places[name]] = _runners.hollow_like(tensors[places[name]])
+        tensors += [results[place] for place in training.saved.values()]
+    context.save_for_backward(*tensors)
+    context.call = typed, wanted, has_saved, Flat(flat.layout, [None] * len(flat.tensors), *flat[2:])
+    context.patterns = [each for each in arguments.values() if isinstance(each, Pattern)]
+    context.values_set = typed._values_set
 
 
 def _gradients(context: Any, slopes: Sequence[Any]) -> list[Any]:
-    """For each of the call's tensors."""
-    torch = sys.modules["torch"]
-    runner, learned, wanted, hollow = context.call
-    if runner._values_set != context.values_set:
-        raise error("argument", "the plan was given new values between a call and its backward pass")
+    """For each of the operator's tensors."""
+    runner, wanted, has_saved, hollow = context.call
     stored, count = context.saved_tensors, len(hollow.tensors)
     arguments = _flat.unflatten(Flat(hollow.layout, stored[:count], *hollow[2:]))
     for name in runner._signature.outputs:
         arguments.pop(name, None)
-    # What was saved has no history, so a gradient that is to be differentiated computes it again.
-    uses_saved = wanted == learned and not torch.is_grad_enabled()
-    training = runner._training(wanted)
-    backward = training.backward if uses_saved else training.whole
-    passed = dict(arguments)
-    passed.update(zip(training.slopes, (slopes[place].contiguous() for place in context.floats), strict=True))
-    if uses_saved:
-        passed.update(zip(training.saved, stored[count:], strict=True))
-    for name, gradient in zip(wanted, backward._signature.outputs, strict=True):
-        if backward._signature.tensors[gradient].kind == "ragged":
-            passed[gradient] = arguments[name].detach().contiguous()  # for its length
-    results = _apply(backward, passed, _learned_among(backward, passed) if torch.is_grad_enabled() else ())
+    saved = stored[count:] if has_saved else None
+    results = gradients_of(runner, arguments, wanted, slopes, saved, context.values_set)
     places = _flat.places_of_values(hollow.layout)
     gradients: list[Any] = [None] * count
     for name, result in zip(wanted, results, strict=False):
         gradients[places[name]] = result
     return gradients
-
-
-@functools.cache
-def _function(torch: Any) -> Any:
-    """What eager calls use, since it costs a fraction of what the operator does."""
-
-    class Kernel(torch.autograd.Function):  # type: ignore[misc]
-        @staticmethod
-        def forward(context: Any, call: _Call, *tensors: Any) -> Any:
-            runner, arguments, learned, _ = call
-            results = _run(runner, arguments, learned)
-            _remember(context, call, results)
-            return tuple(results[: len(runner._signature.outputs) + len(runner._signature.inouts)])
-
-        @staticmethod
-        def backward(context: Any, *slopes: Any) -> Any:
-            return None, *_gradients(context, slopes)
-
-    return Kernel
 
 
 def _names_in(learned: str) -> Names:
@@ -292,15 +282,14 @@ def _names_in(learned: str) -> Names:
 
 @functools.cache
 def _define(torch: Any) -> None:
-    def run(key: str, learned: str, *flat: Any) -> list[Any]:
-        return _run(_runners.find(key), _flat.unflatten(Flat(*flat)), _names_in(learned))
+    def run_on_tensors(key: str, learned: str, *flat: Any) -> list[Any]:
+        return run(_runners.find(key), _flat.unflatten(Flat(*flat)), _names_in(learned))
 
     def run_on_fakes(key: str, learned: str, *flat: Any) -> list[Any]:
         return _run_on_fakes(_runners.find(key), _flat.unflatten(Flat(*flat)), _names_in(learned), flat[1])
 
     def remember(ctx: Any, inputs: tuple[Any, ...], output: list[Any]) -> None:
-        flat = Flat(*inputs[2:])
-        _remember(ctx, (_runners.find(inputs[0]), _flat.unflatten(flat), _names_in(inputs[1]), flat), output)
+        _remember(ctx, _runners.find(inputs[0]), _names_in(inputs[1]), Flat(*inputs[2:]), output)
 
     def backward(context: Any, slopes: list[Any]) -> tuple[Any, ...]:
         hollow = context.call[-1]
@@ -309,7 +298,7 @@ def _define(torch: Any) -> None:
 
     flat = "str layout, Tensor[] tensors, SymInt[] integers, float[] reals"
     schema = f"(str kernel, str learned, {flat}) -> Tensor[]"
-    operator = torch.library.custom_op("sparloom::call", run, mutates_args=(), schema=schema)
+    operator = torch.library.custom_op("sparloom::call", run_on_tensors, mutates_args=(), schema=schema)
     operator.register_fake(run_on_fakes)
     operator.register_autograd(backward, setup_context=remember)
 

@@ -77,16 +77,16 @@ class Pattern:
 
     def _run(self, kernel: "Kernel", arguments: dict[str, Any]) -> Any:
         """A first call is direct, so that a pattern which is used once costs no plan."""
-        key = self._key_for(kernel, arguments)
+        key = None if self._plans is None else self._key_for(kernel, arguments)
         if key is None or self._plans is None:
-            return kernel._run_directly(arguments)
+            return _run_directly(kernel, arguments)
         with self._lock:
             is_repeated, plan = key in self._plans, self._plans.setdefault(key)
             self._plans.move_to_end(key)
             if len(self._plans) > _MOST_PLANS:
                 self._plans.popitem(last=False)
         if not is_repeated and not self._plans_at_once:
-            return kernel._run_directly(arguments)
+            return _run_directly(kernel, arguments)
         patterns = {name: arguments[name]._matrix() for name in kernel._signature.matrices}
         if plan is None:
             from ._plan import Plan  # noqa: PLC0415, since a plan takes patterns
@@ -116,6 +116,11 @@ class Pattern:
             return None
         # A plan has one set of workspaces.
         return kernel, layouts, threading.get_ident(), library.stream()
+
+
+def _run_directly(kernel: "Kernel", arguments: dict[str, Any]) -> Any:
+    matrices = {name: each._matrix() for name, each in arguments.items() if type(each) is Pattern}
+    return kernel._run_directly(arguments | matrices)
 
 
 def _is_capturing() -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _libraries, _native, _operator, _results, _runners, _shapes, _sparse
-from ._call import Call, Signature
+from ._call import Call, Signature, as_result
 from ._library import HOST, Library
 from ._pytorch import PyTorch, element_of, needs_gradient, not_compiled
 from ._reports import refusal
@@ -140,23 +140,26 @@ class Plan(Runner):
 
     def __call__(self, /, **arguments: Any) -> Any:
         """Takes every parameter that is not constant, and gives the outputs as a kernel's call does."""
-        library, signature = self._likely_library, self._signature
+        library = self._likely_library
         if not self._runs_plainly(arguments):
             return _operator.dispatch(self, arguments)
-        for name, element in signature.outputs.items():
-            if name not in arguments:
-                shape = self._shapes[name] if self._shapes else self._native.shape_of(name, arguments)
-                arguments[name] = library.empty(name, element, shape)
         try:
-            self._native.run(arguments, library.stream())
+            return as_result(self._native.call(arguments, library.stream(), library.empty))
         finally:
             self._warnings.issue()
-        return signature.result(arguments)
+
+    def _run_plainly(self, library: Library, arguments: dict[str, Any]) -> list[Any]:
+        if library is not self._likely_library or not self._signature.matrices.keys().isdisjoint(arguments):
+            return super()._run_plainly(library, arguments)
+        try:
+            return self._native.call(arguments, library.stream(), library.empty)
+        finally:
+            self._warnings.issue()
 
     def _runs_plainly(self, arguments: dict[str, Any]) -> bool:
         return (
             self._likely_library.runs_plainly(arguments.values())
-            and self._signature.matrices.isdisjoint(arguments)
+            and self._signature.matrices.keys().isdisjoint(arguments)
             and not self._signature.new_patterns
         )
 
@@ -167,7 +170,7 @@ class Plan(Runner):
         with self._warnings:
             call = Call(self._signature, dict(arguments), self._library, self._history)
             # A plan made from SciPy's matrix may always be run on PyTorch's tensors.
-            if call.library.ordinal == HOST and not self._signature.inputs.isdisjoint(arguments):
+            if call.library.ordinal == HOST and not self._signature.inputs.keys().isdisjoint(arguments):
                 self._likely_library = call.library
             shapes = self._shapes
             return call.run(

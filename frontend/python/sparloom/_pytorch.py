@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
-from . import _native
+from . import _native, _sparse
 from ._library import DTYPES, HOST, NUMBERS, Library
 from ._reports import error, refusal
 
@@ -71,6 +71,8 @@ class PyTorch(Library):
         self._dtypes = _register(torch)
         self._empty = torch.empty
         self._device = torch.device("cpu") if ordinal == HOST else torch.device("cuda", ordinal)
+        self._tensor, self._layouts = torch.Tensor, (torch.sparse_csr, torch.sparse_csc, torch.sparse_coo)
+        self.is_transforming = torch._C._are_functorch_transforms_active
         self._plain_types = NUMBERS | {torch.Tensor, torch.nn.Parameter}
         self._any_requires_grad = getattr(torch._C, "_any_requires_grad", None) or (
             lambda *all: needs_gradient(all)
@@ -99,6 +101,24 @@ class PyTorch(Library):
             or self._count_function_modes()
             or self._forward_ad._current_level >= 0
         ) and self._plain_types.issuperset(map(type, values))
+
+    def plain_arguments(self, given: dict[str, Any], matrices: dict[str, bool]) -> dict[str, Any] | None:
+        arguments = dict(given)
+        taken = {name: arguments.pop(name) for name in matrices if name in given}
+        if not self.takes_as_they_are(arguments.values()):
+            return None
+        for name, matrix in taken.items():
+            if type(matrix) is self._tensor and matrix.layout in self._layouts and matrix.dim() == 2:
+                parts = _sparse.Matrix(*_sparse.torch_parts(name, matrix, matrices[name]))
+            elif type(matrix) is _sparse.Matrix:
+                parts = matrix
+            else:
+                return None
+            for array in parts.offsets, parts.indices, parts.values:
+                if array is not None and not (type(array) is self._tensor and array.is_contiguous()):
+                    return None
+            arguments[name] = parts
+        return arguments
 
     def runs_plainly(self, values: Collection[Any]) -> bool:
         return self.takes_as_they_are(values) and not (

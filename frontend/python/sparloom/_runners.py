@@ -12,7 +12,7 @@ from typing import Any
 
 from . import _cuda, _shapes
 from ._call import Signature
-from ._library import HOST, Library
+from ._library import DTYPES, HOST, Library
 from ._pytorch import PyTorch
 from ._reports import error
 
@@ -41,6 +41,10 @@ def stream_to_check(library: Library) -> int:
     return library.stream()
 
 
+def hollow_like(tensor: Any) -> Any:
+    return tensor.new_empty_strided(tensor.shape, (0,) * tensor.dim())
+
+
 class Training:
     """The kernels or plans that give a runner's gradients with respect to some inputs."""
 
@@ -54,7 +58,14 @@ class Training:
         self._forward = None if produced == list(own.outputs) else forward
         taken = [name for name in self.backward._signature.tensors if name in self.backward._signature.inputs]
         self.saved = {name: produced.index(name) for name in taken if name in produced}
-        self.slopes = [name for name in taken if name not in own.tensors and name not in produced]
+        given = [name for name in taken if name not in own.tensors and name not in produced]
+        # For each d_Y, the place of Y among the results.
+        types = [DTYPES.get(element, "float") for element in forward._signature.outputs.values()]
+        floats = [place for place, name in enumerate(types) if "float" in name]
+        self.slopes = dict(zip(given, floats, strict=False))
+        gradients = zip(self.backward._signature.outputs, learned, strict=True)
+        self.ragged = {gradient: name for gradient, name in gradients if own.tensors[name].kind == "ragged"}
+        self._stand_ins: dict[str, Any] = {}
         # A name that stands once in a text is only declared there.
         words = [re.findall(r"\w+", text) for text in (self._whole_text, backward_text)]
         dense = [name for name in own.inputs if own.tensors[name].kind == "dense"]
@@ -68,6 +79,13 @@ class Training:
     def whole(self) -> "Runner":
         """It needs nothing saved, so it can be differentiated again."""
         return self._owner()._helper(self._whole_text, is_gradient=True)
+
+    def stand_in(self, name: str, tensor: Any) -> Any:
+        """For an input that the backward pass does not read."""
+        known = self._stand_ins.get(name)
+        if known is None or known.shape != tensor.shape or known.get_device() != tensor.get_device():
+            known = self._stand_ins[name] = hollow_like(tensor)
+        return known
 
     def _owner(self) -> "Runner":
         runner = self._runner()
@@ -93,6 +111,11 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     def _run(self, arguments: dict[str, Any]) -> Any:
         """A call that nothing records."""
+
+    def _run_plainly(self, library: Library, arguments: dict[str, Any]) -> list[Any]:
+        """The outputs, for what `library.plain_arguments` gave."""
+        outputs = self._run(arguments)
+        return [outputs] if len(self._signature.outputs) == 1 else list(outputs or ())
 
     @abc.abstractmethod
     def _gradient_texts(self, with_respect_to: Sequence[str]) -> tuple[str, str, str]: ...

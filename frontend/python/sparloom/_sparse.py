@@ -27,19 +27,21 @@ class Matrix(NamedTuple):
     values: Any  # None for a pattern
 
 
-def _torch_parts(name: str, matrix: Any) -> list[Any]:
+def torch_parts(name: str, matrix: Any, with_values: bool = True) -> list[Any]:
     torch, layout = sys.modules["torch"], matrix.layout
     if layout in (torch.sparse_csr, torch.sparse_bsr):
         form = _CSR if layout == torch.sparse_csr else _BSR
-        return [form, *matrix.shape, matrix.crow_indices(), matrix.col_indices(), matrix.values()]
+        values = matrix.values() if with_values else None
+        return [form, *matrix.shape, matrix.crow_indices(), matrix.col_indices(), values]
     if layout == torch.sparse_csc:
-        return [_CSC, *matrix.shape, matrix.ccol_indices(), matrix.row_indices(), matrix.values()]
+        values = matrix.values() if with_values else None
+        return [_CSC, *matrix.shape, matrix.ccol_indices(), matrix.row_indices(), values]
     if layout == torch.sparse_coo and matrix.dense_dim() == 0:
         # The public accessor wants repeats added up, and the other one detaches.
         is_learned = matrix.requires_grad and torch.is_grad_enabled()
         if is_learned and not matrix.is_coalesced():
             raise refusal(name, "requires a gradient, which PyTorch passes to it only after coalesce()")
-        values = matrix.values() if is_learned else matrix._values()
+        values = (matrix.values() if is_learned else matrix._values()) if with_values else None
         if matrix.dim() != 2:
             return [COO, tuple(matrix.shape), 0, matrix._indices(), None, values]
         return [COO, *matrix.shape, *matrix._indices().unbind(), values]
@@ -79,4 +81,4 @@ def parts_of(name: str, matrix: Any) -> list[Any]:
     is_coo = matrix.layout == sys.modules["torch"].sparse_coo if is_torch else matrix.format == "coo"
     if len(matrix.shape) != 2 and not is_coo:
         raise refusal(name, f"must be a matrix, but its shape is {tuple(matrix.shape)}")
-    return _torch_parts(name, matrix) if is_torch else _scipy_parts(name, matrix)
+    return torch_parts(name, matrix) if is_torch else _scipy_parts(name, matrix)

@@ -31,7 +31,7 @@ class EdgeKernel(Runner):
         own = [each for each in kernel.parameters if each.name not in (_MATRIX, _COUNTS)]
         signature = Signature([Parameter("edge_index", "input", "dense", "i64"), *own])
         # Autocast lowers no type here, as it does not in PyG's scatters.
-        self._generic, signature.generic = tuple(signature.generic.keys() & signature.inputs), {}
+        self._generic, signature.generic = tuple(signature.generic.keys() & signature.inputs.keys()), {}
         self._typed: dict[tuple[Any, ...], EdgeKernel] = {}
         super().__init__(signature, description)
 
