@@ -542,6 +542,24 @@ def test_the_benchmark_checks_and_times_each_contender(monkeypatch, capsys, devi
     assert [len(re.findall(r"\| [\d.,]+x? ", row)) for row in rows] == [7, 3]
 
 
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv"])
+def test_a_large_graph_keeps_no_sums_of_fixed_features(name, device, monkeypatch):
+    monkeypatch.setattr(pyg._convolutions, "_MANY_ENTRIES", EDGES)
+    (theirs, ours), x = layers(name, device, outputs=WIDTH), floats(device, VERTICES, WIDTH).detach()
+    assert_same(theirs, ours, x, edges(device))
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(kept.append, print):
+        ours(x, edges(device))
+    assert {each.data_ptr() for each in kept if each.shape == x.shape} == {x.data_ptr()}
+
+
+def test_a_map_keeps_its_backward_hook(device):
+    (theirs, ours), calls = layers("SAGEConv", device), []
+    ours.lin_l.register_full_backward_hook(lambda *_: calls.append(1))
+    assert_same(theirs, ours, floats(device, VERTICES, WIDTH), edges(device))
+    assert calls == [1]
+
+
 def test_to_hetero(device):
     x = {"user": floats(device, VERTICES, WIDTH), "film": floats(device, 11, WIDTH)}
     index = edges(device, VERTICES, 11)

@@ -13,18 +13,31 @@ from . import _kernels
 from ._graph import Edges
 from ._layer import Features, Layer, Size, pair_of
 
+_MANY_ENTRIES = 2**20
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
 
 def _may_move(linear: Any, x: Tensor) -> bool:
     """Whether a linear map may cross a sum. One with lazy weights has a hook until its first call."""
-    is_plain = type(linear) is nn.Linear and len(linear._forward_pre_hooks) + len(linear._forward_hooks) == 0
-    return is_plain and x.layout == torch.strided and not torch.is_autocast_enabled(x.device.type)
+    if type(linear) is not nn.Linear or any(len(getattr(linear, hooks)) > 0 for hooks in _HOOKS):
+        return False
+    return x.layout == torch.strided and not torch.is_autocast_enabled(x.device.type)
 
 
 def _maps_first(linear: Any, x: Tensor, edges: Edges) -> bool:
     """Whether mapping before the sum gathers fewer floats. On a tie, it keeps less in memory."""
-    walks_after, walks_before = (2, 1 + x.requires_grad) if torch.is_grad_enabled() else (1, 1)
+    # On a large graph, not to keep the sums is worth a walk in the backward pass.
+    is_large = not torch.compiler.is_compiling() and edges.entries() >= _MANY_ENTRIES
+    walks_as_often = x.requires_grad or is_large or not torch.is_grad_enabled()
     outputs, inputs = linear.weight.shape
-    return bool(edges.sources <= edges.targets and walks_after * outputs <= walks_before * inputs)
+    return bool(edges.sources <= edges.targets and outputs * (1 if walks_as_often else 2) <= inputs)
+
+
+def _plus_mapped(total: Tensor, linear: Any, x: Tensor) -> Tensor:
+    """The product may be added in place, which saves two passes over memory."""
+    if _may_move(linear, x) and linear.bias is None and total.dtype == x.dtype and len(total) == len(x):
+        return total.addmm_(x, linear.weight.t())
+    return total + linear(x)
 
 
 def _offset(bias: Tensor | None, x: Tensor, *others: torch.dtype) -> Tensor:
@@ -32,7 +45,7 @@ def _offset(bias: Tensor | None, x: Tensor, *others: torch.dtype) -> Tensor:
     dtype = functools.reduce(torch.promote_types, others, x.dtype)
     if bias is None:
         return x.new_zeros(x.shape[1], dtype=dtype)
-    return bias.to(torch.promote_types(dtype, bias.dtype))
+    return bias if bias.dtype == dtype else bias.to(torch.promote_types(dtype, bias.dtype))
 
 
 def _with_loops(weight: Tensor, edges: Edges, fill: float) -> Tensor:
@@ -116,7 +129,8 @@ class SAGEConv(_Pooling, nn.SAGEConv):
             out = linear(aggregate(edges, X=source, bias=_offset(None, source)))
         del source
         if self.root_weight and root is not None:
-            out = out + self.lin_r(root)
+            is_ours = _may_move(linear, out)  # or else a hook may have kept it
+            out = _plus_mapped(out, self.lin_r, root) if is_ours else out + self.lin_r(root)
         return F.normalize(out, dim=-1) if self.normalize else out
 
 

@@ -51,7 +51,7 @@ class Edges(NamedTuple):
 
     def ends(self) -> tuple[Tensor, Tensor]:
         """Each edge's target and source."""
-        first, second = self.edge_index[0], self.edge_index[1]
+        first, second = self.edge_index.unbind()
         return (first, second) if self.targets_first else (second, first)
 
     def loops(self) -> int:

@@ -119,7 +119,7 @@ def _transformer(has_edges: bool, dropout: bool) -> EdgeKernel:
     parameters += ["edge_query: S[M, H, D]", "edge: S[D] like A"] * has_edges
     dot = "sum(query[i, h, c] * key[j, h, c] for c)"
     dot += " + sum(edge_query[i, h, d] * edge[i, j, d] for d)" * has_edges
-    scoring = [f"let raw[i, j, h] = ({dot}) / sqrt(S(C))"]
+    scoring = [f"let raw[i, j, h] = ({dot}) * rsqrt(S(C))"]
     return _attention("transformer", parameters, scoring, False, dropout, sums_edges=has_edges)
 
 
