@@ -1,18 +1,24 @@
 """Times a training step of three-layer networks, with sparloom.pyg's layers and with PyG's.
 
 One table is for a whole power-law graph, and one for mini-batches that are sampled from it. Each contender's
-first loss and gradients are checked against eager PyG's.
+first loss and gradients are checked against eager PyG's. Each row of a table has a process of its own. A wave
+of them compiles at once, and then they are timed in turn.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import gc
 import itertools
+import multiprocessing
+import os
 import statistics
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -32,6 +38,8 @@ WARM_STEPS, ROUNDS, ROUND_SECONDS = 3, 5, 0.05
 TOLERANCE = 5e-3
 WITH_SPARSE_PATH = ("GCNConv", "SAGEConv", "GINConv")
 LAYERS = (*WITH_SPARSE_PATH, "GATConv", "GATv2Conv", "TransformerConv")
+WHOLE = "whole"
+TITLES = {WHOLE: "The whole graph", "sampled": "Mini-batches, of which the first has"}
 EAGER, COMPILED, SPARSE, OURS, OURS_COMPILED = CONTENDERS = (
     "PyG",
     "PyG compiled",
@@ -107,7 +115,6 @@ class Training:
             (x, edges, labels), to_csr = batches[0], torch_geometric.utils.to_torch_csr_tensor
             batches = [Batch(x, to_csr(edges.flip(0), size=len(x)), labels)]
         if contender in (COMPILED, OURS_COMPILED):
-            torch.compiler.reset()
             if self.stays:
                 with torch.no_grad():  # fills PyG's cache, which would break the graph
                     self.model(*batches[0][:2])
@@ -155,46 +162,71 @@ def peak_bytes(work: Callable[[], object], device: str) -> int:
     return int(peak) + sum(each.memory_bytes for each in gc.get_objects() if type(each) is sparloom.Plan)
 
 
+class Row(NamedTuple):
+    table: str
+    layer: str
+
+    def contenders(self, options: argparse.Namespace) -> list[str]:
+        has_sparse_path = self.table == WHOLE and self.layer in WITH_SPARSE_PATH
+        left_out = [COMPILED, OURS_COMPILED] * (not options.compile) + [SPARSE] * (not has_sparse_path)
+        return [each for each in CONTENDERS if each not in left_out]
+
+
 @dataclasses.dataclass
 class Result:
+    inputs: str
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
     peaks: dict[str, int] = dataclasses.field(default_factory=dict)
     errors: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 class Race:
-    def __init__(self, name: str, batches: list[Batch], device: str) -> None:
-        self.name, self.on_host, self.device = name, batches, device
-        self.state = Network(torch_geometric.nn, name, False).state_dict()
-        self.result, self.reference = Result(), list[Tensor]()
+    def __init__(self, row: Row, options: argparse.Namespace) -> None:
+        torch.manual_seed(0)
+        graph, seeds = whole_graph(options.scale), max(1, int(SEEDS * options.scale))
+        self.on_host = [graph] if row.table == WHOLE else [sampled(graph, seeds) for _ in range(BATCHES)]
+        self.name, self.device = row.layer, options.device
+        self.state = Network(torch_geometric.nn, self.name, False).state_dict()
+        first = self.on_host[0]
+        self.result = Result(f"{len(first.x):,} vertices, {first.edges.shape[1]:,} edges")
+        self.reference, self.trainings = list[Tensor](), dict[str, Training]()
+        for contender in row.contenders(options):
+            with self.attempt(contender):
+                if contender in (EAGER, OURS) and row.table == WHOLE:
+                    self.result.peaks[contender] = peak_bytes(partial(self.warm_up, contender), self.device)
+                else:
+                    self.warm_up(contender)
 
-    def enter(self, contender: str) -> None:
-        gc.collect()
+    @contextlib.contextmanager
+    def attempt(self, contender: str) -> Iterator[None]:
         try:
-            self.measure(contender)
+            yield
         except Exception as error:  # The other contenders still run.
             self.result.errors[contender] = f"{type(error).__name__}: {error}"
+        gc.collect()
+        torch.cuda.empty_cache()  # The other processes need the room.
 
-    def measure(self, contender: str) -> None:
-        trainings = []
+    def warm_up(self, contender: str) -> None:
+        # Each has its own copies, which count in its peak and have their own plans.
+        batches = [Batch(*(each.to(self.device, copy=True) for each in batch)) for batch in self.on_host]
+        training = Training(contender, self.name, batches, self.state)
+        self.check(contender, training.first_results())
+        for _ in range(max(WARM_STEPS, len(batches)) - 1):
+            training.step()
+        self.trainings[contender] = training
 
-        def warm_up() -> None:
-            # Each has its own copies, which count in its peak and take their plans with them.
-            batches = [Batch(*(each.to(self.device, copy=True) for each in batch)) for batch in self.on_host]
-            trainings.append(Training(contender, self.name, batches, self.state))
-            self.check(contender, trainings[0].first_results())
-            for _ in range(max(WARM_STEPS, len(batches)) - 1):
-                trainings[0].step()
-
-        if contender in (EAGER, OURS) and len(self.on_host) == 1:
-            self.result.peaks[contender] = peak_bytes(warm_up, self.device)
-        else:
-            warm_up()
-        step, turn = trainings[0].step, len(self.on_host)
-        count = turn * max(1, int(ROUND_SECONDS / turn / seconds_of(step, turn, self.device)))
-        self.result.seconds[contender] = statistics.median(
-            seconds_of(step, count, self.device) for _ in range(ROUNDS)
-        )
+    def time(self) -> Result:
+        turn = len(self.on_host)
+        for contender, training in self.trainings.items():
+            with self.attempt(contender):
+                seconds_of(training.step, turn, self.device)  # fills the allocator's cache again
+                count = turn * max(
+                    1, int(ROUND_SECONDS / turn / seconds_of(training.step, turn, self.device))
+                )
+                self.result.seconds[contender] = statistics.median(
+                    seconds_of(training.step, count, self.device) for _ in range(ROUNDS)
+                )
+        return self.result
 
     def check(self, contender: str, results: list[Tensor]) -> None:
         if contender == EAGER:
@@ -206,7 +238,39 @@ class Race:
                 raise ValueError(f"wrong result: the relative error is {error:.2g}")
 
 
-def table(results: dict[str, Result], contenders: list[str]) -> Iterator[str]:
+_races: list[Race] = []  # the one of this process
+
+
+def prepare(row: Row, options: argparse.Namespace) -> None:
+    warnings.filterwarnings("ignore", "Sparse")
+    if options.device == "cuda":
+        torch.set_num_threads(1)
+    _races.append(Race(row, options))
+
+
+def take_turn() -> Result:
+    return _races[0].time()
+
+
+def race(rows: list[Row], options: argparse.Namespace) -> Iterator[tuple[Row, Result]]:
+    spawning = multiprocessing.get_context("spawn")
+    for first in range(0, len(rows), options.alive):
+        # None ends before all are timed, since a GPU is slow to let a process go.
+        with contextlib.ExitStack() as alive:
+            wave = rows[first : first + options.alive]
+            workers = {row: alive.enter_context(ProcessPoolExecutor(1, spawning)) for row in wave}
+            for prepared in [worker.submit(prepare, row, options) for row, worker in workers.items()]:
+                prepared.result()
+            for row, worker in workers.items():
+                result = worker.submit(take_turn).result()
+                print(*row, result, file=sys.stderr, flush=True)
+                yield row, result
+            for worker in workers.values():
+                worker.shutdown(wait=False)
+
+
+def table(results: dict[str, Result]) -> Iterator[str]:
+    contenders = [each for each in CONTENDERS if any(each in result.seconds for result in results.values())]
     has_peaks = any(result.peaks for result in results.values())
     heads = ["Layer", *(f"{each}, ms" for each in contenders), "Sparloom over the best PyG"]
     heads += ["PyG's peak, MB", "Sparloom's", "Share"] * has_peaks
@@ -225,45 +289,30 @@ def table(results: dict[str, Result], contenders: list[str]) -> Iterator[str]:
         yield from (f"- {name}: {who} failed: {why}" for who, why in result.errors.items())
 
 
-def report(title: str, batches: list[Batch], options: argparse.Namespace) -> bool:
-    """Prints a table, and gives whether all contenders ran."""
-    left_out = [COMPILED, OURS_COMPILED] * (not options.compile) + [SPARSE] * (len(batches) > 1)
-    contenders = [each for each in CONTENDERS if each not in left_out]
-    results = {}
-    for name in options.layers or LAYERS:
-        race = Race(name, batches, options.device)
-        for contender in contenders:
-            if contender != SPARSE or name in WITH_SPARSE_PATH:
-                race.enter(contender)
-        results[name] = race.result
-        print(name, race.result, file=sys.stderr, flush=True)
-    vertices, edges = len(batches[0].x), batches[0].edges.shape[1]
-    print(f"{title}: {vertices:,} vertices, {edges:,} edges", "", *table(results, contenders), "", sep="\n")
-    return not any(result.errors for result in results.values())
-
-
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("layers", nargs="*", metavar="LAYER", help=f"{', '.join(LAYERS)}; all by default")
     add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     add("--scale", type=float, default=1, help="multiplies the graph and the seeds; 0.05 suits a CPU")
-    add("--only", choices=["whole", "sampled"], help="one of the tables")
+    add("--only", choices=list(TITLES), help="one of the tables")
     add("--no-compile", dest="compile", action="store_false", help="leave torch.compile out")
+    add("--alive", type=int, default=os.cpu_count(), metavar="N", help="the most processes in a wave")
     options = parser.parse_args(arguments)
+    if options.alive < 1:
+        parser.error("--alive must be at least 1")
     if unknown := [name for name in options.layers if name not in LAYERS]:
         parser.error(f"no layer is named {unknown[0]}; --help lists them")
-    warnings.filterwarnings("ignore", "Sparse")
-    torch.manual_seed(0)
+    # The rows already fill the cores, so none needs a pool of compilers.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     device = torch.cuda.get_device_name() if options.device == "cuda" else "the CPU"
     print(f"PyTorch {torch.__version__} and PyG {torch_geometric.__version__} on {device}\n")
-    graph, passed = whole_graph(options.scale), True
-    if options.only != "sampled":
-        passed &= report("The whole graph", [graph], options)
-    if options.only != "whole":
-        batches = [sampled(graph, max(1, int(SEEDS * options.scale))) for _ in range(BATCHES)]
-        passed &= report("Mini-batches, of which the first has", batches, options)
-    return int(not passed)
+    tables = [options.only] if options.only else list(TITLES)
+    results = dict(race([Row(each, layer) for each in tables for layer in options.layers or LAYERS], options))
+    for each in tables:
+        own = {row.layer: result for row, result in results.items() if row.table == each}
+        print(f"{TITLES[each]}: {next(iter(own.values())).inputs}", "", *table(own), "", sep="\n")
+    return int(any(result.errors for result in results.values()))
 
 
 if __name__ == "__main__":
