@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "ir/build.h"
 #include "ir/traverse.h"
@@ -18,6 +19,7 @@ struct Factor {
   std::set<Var> vars;
   double entries = 0;  // of a matrix that two of the variables index
   Var line;            // the one that numbers its lines
+  Expr is_present;     // of a stored vector, which holds 0 elsewhere
 };
 
 // A sum over one variable, of the factors that use it.
@@ -69,6 +71,15 @@ Expr product_of(const std::vector<Factor>& factors) {
     product =
         product ? binary(BinaryOp::Mul, product, factor.value, is_integer(product->type)) : factor.value;
   return product;
+}
+
+// Null if they need no test.
+Expr presence_of_vectors(const std::vector<Factor>& factors) {
+  Expr all;
+  for (const Factor& factor : factors) {
+    if (factor.is_present) all = all ? both(all, factor.is_present) : factor.is_present;
+  }
+  return all;
 }
 
 class Storer {
@@ -205,15 +216,21 @@ class Storer {
       std::vector<Variable> axes;
       axes.reserve(step.kept.size());
       for (const Var& var : step.kept) axes.push_back(*all.find(var));
-      const Expr part =
-          make_expr(Reduce{ReduceOp::Sum, step.summed, all.find(step.summed)->range, {}, product_of(taken)},
-                    sum->type, sum->span);
+      const Expr part = make_expr(Reduce{ReduceOp::Sum, step.summed, all.find(step.summed)->range,
+                                         presence_of_vectors(taken), product_of(taken)},
+                                  sum->type, sum->span);
       factors.back().value = add_temporary("sum_over_" + step.summed->name, part, axes, axes.size() == 2);
+      // Only a float has a product with 0 that is not 0.
+      if (const Expr presence = presence_of(part, {.decides_pattern = true});
+          axes.size() == 1 && is_float(sum->type) && !is_true(presence))
+        factors.back().is_present = add_temporary("has_" + step.summed->name, presence, axes, false);
       std::erase(summed, step.summed);
     }
     Expr result = product_of(factors);
+    Expr filter = presence_of_vectors(factors);
     for (const Var& var : std::views::reverse(summed))
-      result = make_expr(Reduce{ReduceOp::Sum, var, all.find(var)->range, {}, result}, sum->type, sum->span);
+      result = make_expr(Reduce{ReduceOp::Sum, var, all.find(var)->range, std::exchange(filter, {}), result},
+                         sum->type, sum->span);
     return result;
   }
 

@@ -118,6 +118,17 @@ TEST_P(Sparse, WhatIsAbsentAddsNothingEvenTimesInfinity) {
       {{{"y", {4, 0, 14}}, {"z", {2, 0, -6}}, {"w", {1, 0, 4}}}});
 }
 
+TEST_P(Sparse, NorDoesItInAChainThatIsRegroupedThroughVectors) {
+  // The middle row of `B` is empty, so the first row of `B B` is too.
+  expect_in_each_mode(
+      "kernel k(A: csr<f64>[N, N], B: csr<f64>[N, N], x: f64[N]) -> (y: f64[N], z: f64[N]) {\n"
+      "y[i] = A[j, i] * B[j, k] * B[l, k] * x[l]\n z[i] = A[i, j] * B[j, k] * B[k, l] * x[l] * A[i, i] }",
+      {{"A", entries_of({{2, 0, 1}, {INFINITY, 0, 0}, {INFINITY, 0, 3}})},
+       {"B", entries_of({{0, 1, 0}, {0, 0, 0}, {0, 0, 2}})},
+       {"x", vector_of(f64, {1, 1, 1})}},
+      {{{"y", {INFINITY, 0, 13}}, {"z", {8, 0, 36}}}});
+}
+
 TEST_P(Sparse, ALoopSeesTheValuesThatItHasWritten) {
   // An incomplete LU factorisation.
   const std::string text = R"(kernel k(inout A: csr<f64>[N, N]) {
