@@ -10,7 +10,27 @@
 
 namespace sparloom::passes::coiteration {
 
+namespace {
+
 using namespace ir;
+
+// Whether the first statement that touches the tensor assigns each of its elements, and reads none.
+bool is_assigned_first(const Buffer& tensor, const Stmt& body) {
+  for (const Stmt& stmt : statements_of(body)) {
+    const Effects effects = effects_of(stmt);
+    if (!effects.touches(tensor)) continue;
+    const std::optional<StoreNest> nest = as_store_nest(stmt);
+    if (!nest || effects.reads.contains(tensor) || nest->loops.size() != tensor->shape.size()) return false;
+    const std::vector<Expr>& indices = nest->node().indices;
+    return std::ranges::all_of(nest->loops, [&](const For& outer) {
+      const size_t axis = std::ranges::find(indices, outer.var, as_var) - indices.begin();
+      return axis < indices.size() && covers(outer.domain, tensor->shape[axis]);
+    });
+  }
+  return false;
+}
+
+}  // namespace
 
 Role Programs::declared_role(const Buffer& tensor) const {
   for (const Parameter& parameter : checked_.parameters) {
@@ -44,6 +64,13 @@ void Programs::add_used(Program& program, const std::map<Buffer, Role>& roles) {
     }
   }
   std::set<Var> used = free_vars(program.body);
+  // A list's length comes with its coordinates, which a loop over it need not read.
+  for (const Parameter& parameter : checked_.parameters) {
+    const Buffer& tensor = parameter.tensor;
+    if (tensor && pattern_of(tensor) == tensor && has_coordinate_list(tensor) &&
+        used.contains(layouts_.list(tensor).entries))
+      add_tensor(layouts_.list(tensor).coordinates[0], Role::Input, program);
+  }
   for (const Parameter& parameter : program.parameters) shaped.push_back(parameter.tensor);
   for (const Buffer& tensor : shaped) {
     for (const Expr& extent : tensor ? tensor->shape : std::vector<Expr>()) used.merge(free_vars(extent));
@@ -99,11 +126,18 @@ Program Programs::whole(const Stmt& body, const std::set<Buffer>& outputs) {
   Program program = checked_;
   program.body = with_separate_variables(layouts_.plain(body));
   program.parameters.clear();
+  const bool has_blocked_loops = std::ranges::any_of(tensors_in(body), has_blocks);
   for (const Parameter& parameter : checked_.parameters) {
     if (parameter.scalar) program.parameters.push_back(parameter);
     if (!parameter.tensor || has_new_pattern(parameter.tensor)) continue;
-    program.parameters.push_back(
-        {parameter.name, parameter.role, layouts_.plain(parameter.tensor), {}, parameter.span});
+    // It needs no zeros, though the later passes cannot see that once its loops are split into blocks.
+    const bool is_all_set = has_blocked_loops && std::holds_alternative<Dense>(parameter.tensor->storage) &&
+                            is_assigned_first(parameter.tensor, body);
+    program.parameters.push_back({parameter.name,
+                                  is_all_set ? Role::InOut : parameter.role,
+                                  layouts_.plain(parameter.tensor),
+                                  {},
+                                  parameter.span});
   }
   for (const Parameter& parameter : checked_.parameters) {
     if (!parameter.tensor || pattern_of(parameter.tensor) != parameter.tensor) continue;
