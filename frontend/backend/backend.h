@@ -25,6 +25,10 @@ class Backend : public runtime::DeviceMemory {
   virtual std::shared_ptr<const Executable> load(const ir::Launch& launch) = 0;
   virtual std::unique_ptr<FaultChannel> make_fault_channel() = 0;
 
+  // For what a call gives its caller. As with `allocate`, it may be dropped while any stream still uses it.
+  virtual std::shared_ptr<void> allocate_result(size_t bytes, Stream stream) {
+    return allocate(bytes, stream, false);
+  }
   virtual void copy(void* target, const void* source, size_t bytes, Stream stream) = 0;
   // It is done with the host's memory when it returns.
   virtual void upload(void* target, const void* host, size_t bytes, Stream stream) = 0;

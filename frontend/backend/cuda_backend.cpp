@@ -7,6 +7,7 @@
 #include "runtime/cuda/compiler.h"
 #include "runtime/cuda/faults.h"
 #include "runtime/cuda/function.h"
+#include "runtime/cuda/recycler.h"
 #include "runtime/cuda/timing.h"
 #include "runtime/process/fork.h"
 
@@ -26,7 +27,9 @@ cuda::Destination destination_of(int ordinal) {
 // What the back ends that work in one context share, for as long as any of them or their kernels lives.
 struct Shared {
   explicit Shared(const std::shared_ptr<cuda::Context>& context)
-      : context(context), faults(std::make_shared<cuda::FaultBoard>(context)) {}
+      : context(context),
+        faults(std::make_shared<cuda::FaultBoard>(context)),
+        results(std::make_shared<cuda::Recycler>(context)) {}
 
   static runtime::WeakCache<Shared> make_registry() { return {}; }
 
@@ -38,6 +41,7 @@ struct Shared {
 
   std::shared_ptr<cuda::Context> context;
   std::shared_ptr<cuda::FaultBoard> faults;
+  std::shared_ptr<cuda::Recycler> results;
   runtime::WeakCache<cuda::Function> functions;
 };
 
@@ -147,6 +151,9 @@ class CudaBackend final : public Backend {
   std::shared_ptr<void> allocate(size_t bytes, Stream stream, bool in_stream_order) override {
     if (allocator_.allocate) return allocate_from_host(bytes, stream);
     return in_stream_order ? context().allocate_in_stream_order(bytes, stream) : context().allocate(bytes);
+  }
+  std::shared_ptr<void> allocate_result(size_t bytes, Stream stream) override {
+    return allocator_.allocate ? allocate_from_host(bytes, stream) : shared()->results->allocate(bytes);
   }
   void zero(void* memory, size_t bytes, Stream stream) override { context().zero(memory, bytes, stream); }
   bool is_capturing(Stream stream) override { return context().is_capturing(stream); }
