@@ -150,8 +150,7 @@ Stmt Candidates::list_in_order(const Buffer& keys, const Buffer& ends, const Ran
       sequence({allocate(listed, true), loop(line_, lines, LoopKind::Rolled, each_line, matrix_->span)}));
 }
 
-Stmt Candidates::list_at_cursors(const Buffer& keys, const Buffer& owners, const Buffer& cursors,
-                                 const Expr& first) const {
+Stmt Candidates::list_at_cursors(const Buffer& keys, const Buffer& cursors, const Expr& first) const {
   const Var number = make_var("line_number");
   const Span& span = matrix_->span;
   const std::function<Stmt(const Stmt&)> list = [&](const Stmt& stmt) {
@@ -168,9 +167,7 @@ Stmt Candidates::list_at_cursors(const Buffer& keys, const Buffer& owners, const
         reduction_of_stores(around(make_stmt(Store{.value = integer(1)})), ReduceOp::Sum, Type::I64);
     const Expr owner = comes_by_lines() ? ref(number) : node->indices[axis_across(axis_)];
     const Buffer slot = make_buffer("slot", cursors->type, Space::Local);
-    const Stmt stores =
-        sequence({store(keys, {load(slot)}, cast(keys->type, node->indices[axis_]), span),
-                  owners ? store(owners, {load(slot)}, cast(owners->type, owner), span) : Stmt()});
+    const Stmt stores = store(keys, {load(slot)}, cast(keys->type, node->indices[axis_]), span);
     return sequence({allocate(slot), make_stmt(FetchAdd{slot, {}, cursors, {owner}, count}, span),
                      around(sequence({branch(less(load(slot), keys->shape[0]), stores),
                                       run != nullptr ? store(slot, {}, load(slot) + 1) : Stmt()}))});
@@ -179,6 +176,25 @@ Stmt Candidates::list_at_cursors(const Buffer& keys, const Buffer& owners, const
   if (!comes_by_lines()) return places;
   return loop(number, range(integer(0), cursors->shape[0]), LoopKind::Serial,
               substitute(places, {{line_, first + ref(number)}}), matrix_->span);
+}
+
+std::vector<Buffer> Candidates::united_patterns(Sources& sources) const {
+  std::vector<Buffer> patterns;
+  for (const Stmt& part : statements_of(comes_by_lines() ? places_ : Stmt())) {
+    const auto* outer = part.as<For>();
+    const auto* walk = outer != nullptr ? std::get_if<Walk>(&outer->domain) : nullptr;
+    const auto* node = walk != nullptr ? outer->body.as<Store>() : nullptr;
+    if (node == nullptr || as_var(node->indices[axis_]) != outer->var || as_var(walk->fixed) != line_ ||
+        !same_expr(walk->pattern->shape[walk->fixed_axis()], matrix_->shape[axis_across(axis_)]))
+      return {};
+    if (std::ranges::count(patterns, walk->pattern) == 0) patterns.push_back(walk->pattern);
+  }
+  const auto is_sorted = [&](const Buffer& pattern) { return sources.is_sorted(pattern); };
+  return std::ranges::all_of(patterns, is_sorted) ? patterns : std::vector<Buffer>();
+}
+
+std::optional<SweptLine> Candidates::as_swept_line() const {
+  return comes_by_lines() ? as_sweeps(matrix_, line_, places_) : std::nullopt;
 }
 
 }  // namespace sparloom::passes::coiteration

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "passes/coiteration/joins.h"
+#include "passes/coiteration/sweeps.h"
 
 namespace sparloom::passes::coiteration {
 
@@ -24,10 +25,14 @@ class Candidates {
   ir::Stmt list_in_order(const ir::Buffer& keys, const ir::Buffer& ends, const ir::Range& lines,
                          const ir::Expr& enough) const;
 
-  // Stores each coordinate at its line's cursor, and that line's number in `owners` unless that is null.
-  // Lines are numbered from `first`, and there is a cursor for each that is listed.
-  ir::Stmt list_at_cursors(const ir::Buffer& keys, const ir::Buffer& owners, const ir::Buffer& cursors,
-                           const ir::Expr& first) const;
+  // Stores each coordinate at its line's cursor. Lines are numbered from `first`, and there is a cursor for
+  // each that is listed.
+  ir::Stmt list_at_cursors(const ir::Buffer& keys, const ir::Buffer& cursors, const ir::Expr& first) const;
+
+  // The sorted patterns whose lines together are the matrix's, if that is all that decides it.
+  std::vector<ir::Buffer> united_patterns(Sources& sources) const;
+  // Nothing unless they come by lines, which warps can share.
+  std::optional<SweptLine> as_swept_line() const;
 
  private:
   bool find_by_lines(const std::vector<ir::Stmt>& statements, Joiner& joiner);

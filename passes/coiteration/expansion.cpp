@@ -14,6 +14,8 @@
 #include "passes/coiteration/products.h"
 #include "passes/coiteration/programs.h"
 #include "passes/coiteration/slices.h"
+#include "passes/coiteration/swept_lists.h"
+#include "passes/coiteration/tiles.h"
 #include "passes/graph/steps.h"
 
 namespace sparloom::passes::coiteration {
@@ -48,11 +50,18 @@ Stmt copy_of_entries(const Buffer& source, const Buffer& target, bool copies_val
               loop(entry, walk, LoopKind::Free, stores, source->span), source->span);
 }
 
+// But for tiles, whose sums are in order anyway.
+bool is_index_notation(const Stmt& body) {
+  return std::ranges::all_of(statements_of(body), [](const Stmt& stmt) {
+    return stmt.as<Allocate>() != nullptr || as_store_nest(stmt) || is_tiled(stmt);
+  });
+}
+
 class Expander final : Workbench {
  public:
-  Expander(const Program& program, Backend backend, const Oracle& oracle)
+  Expander(const Program& program, const Options& options, const Oracle& oracle)
       : checked_(program),
-        backend_(backend),
+        options_(options),
         oracle_(oracle),
         names_(program),
         layouts_([this](const std::string& hint) { return new_name(hint); }),
@@ -76,6 +85,7 @@ class Expander final : Workbench {
     result_.program = programs_.whole(sequence(done_), new_matrices_);
     std::ranges::copy(warnings_, std::back_inserter(result_.program.warnings));
     add_parts();
+    result_.keeps_bits = has_warps() && !new_matrices_.empty() && is_index_notation(result_.program.body);
     return std::move(result_);
   }
 
@@ -92,6 +102,10 @@ class Expander final : Workbench {
   int parameter_of(const Buffer& tensor) const {
     return static_cast<int>(std::ranges::find(checked_.parameters, tensor, &Parameter::tensor) -
                             checked_.parameters.begin());
+  }
+
+  bool is_given(const Buffer& pattern) const {
+    return parameter_of(pattern) < std::ssize(checked_.parameters) && !has_new_pattern(pattern);
   }
 
   void add_lists() {
@@ -132,24 +146,24 @@ class Expander final : Workbench {
     done_.push_back(plain);
   }
 
-  static Var make_size(std::string name) {
-    return make_var({.name = std::move(name), .range = {0, range_of(Type::I64).high}});
-  }
-
   void find_pattern(const Buffer& matrix, const std::vector<Stmt>& statements,
                     const std::set<Buffer>& others) {
     const Candidates candidates(matrix, statements, others, joiner_);
+    UnitePatterns united = {matrix};
+    for (const Buffer& operand : candidates.united_patterns(*this)) united.operands.push_back(operand->name);
+    if (united.operands.empty()) return list_candidates(matrix, candidates);
+    stages_.emplace_back([=] { return Stage{matrix, {}, united}; });
+  }
+
+  void list_candidates(const Buffer& matrix, const Candidates& candidates) {
     const int axis = stored_axis(matrix);
     const auto array = [&](const char* suffix, Type type, const Expr& length) {
       return make_buffer(
           {.name = new_name(matrix->name + suffix), .type = type, .shape = {length}, .span = matrix->span});
     };
-    const auto type_for = [&](const Expr& extent) {
-      return ask({.kind = Ask::IsWide, .extent = extent}) != 0 ? Type::I64 : Type::I32;
-    };
     const Expr& lines = matrix->shape[axis_across(axis)];
     const Expr capacity = ref(make_size(new_name(matrix->name + "_candidates")));
-    const Buffer keys = array("_keys", type_for(matrix->shape[axis]), capacity);
+    const Buffer keys = array("_keys", coordinate_type(matrix->shape[axis]), capacity);
     const Expr first = ref(make_var(new_name("first_line")));
     const Expr run_length = ref(make_size(new_name(matrix->name + "_lines")));
     FindPattern work = {.matrix = matrix,
@@ -164,20 +178,25 @@ class Expander final : Workbench {
     Stmt list;
     Stmt count;
     Buffer counts;
-    if (work.by_lines && backend_ == Backend::Cpu) {
+    if (work.by_lines && options_.backend == Backend::Cpu) {
       const Range run = range(first, ref(make_var(work.end = new_name("end_line"))));
       list = candidates.list_in_order(keys, written(work.ends, array("_ends", Type::I64, run_length)), run,
                                       ref(make_var(work.enough = new_name("enough"))));
     } else {
       counts = array("_counts", Type::I64, lines);
       work.counts = counts->name;
-      count = candidates.count(counts);
       const Buffer cursors =
           written(work.cursors, array("_cursors", Type::I64, work.by_lines ? run_length : lines));
-      const Buffer owners = backend_ == Backend::Cuda
-                                ? written(work.owners, array("_owners", type_for(lines), capacity))
-                                : Buffer();
-      list = candidates.list_at_cursors(keys, owners, cursors, first);
+      if (const auto swept = options_.backend == Backend::Cuda ? candidates.as_swept_line() : std::nullopt) {
+        const Buffer starts = array("_starts", Type::I64, run_length + 1);
+        work.starts = starts->name;
+        given_.insert(starts);
+        count = count_points(*swept, counts);
+        list = list_points(*swept, {keys, starts, cursors, first}, lanes_for(*swept, *this));
+      } else {
+        count = candidates.count(counts);
+        list = candidates.list_at_cursors(keys, cursors, first);
+      }
     }
     for (const auto& [tensor, role] : listed) given_.insert(tensor);
     stages_.emplace_back([=, this, earlier = sequence(done_)]() mutable {
@@ -196,6 +215,10 @@ class Expander final : Workbench {
     const bool is_sorted = ask({Ask::IsSorted, parameter_of(pattern)}) != 0;
     if (is_sorted && !is_list) layouts_.mark_sorted(pattern);
     return is_sorted;
+  }
+
+  bool has_many_short_lines(const Buffer& pattern) override {
+    return is_given(pattern) && ask({Ask::HasManyShortLines, parameter_of(pattern)}) != 0;
   }
 
   Buffer sorted_copy(const Buffer& pattern, int axis) override {
@@ -244,7 +267,9 @@ class Expander final : Workbench {
   // ---- Workbench
 
   int dense_lines(const Expr& extent) override {
-    return backend_ == Backend::Cpu ? static_cast<int>(ask({.kind = Ask::DenseLines, .extent = extent})) : 0;
+    return options_.backend == Backend::Cpu
+               ? static_cast<int>(ask({.kind = Ask::DenseLines, .extent = extent}))
+               : 0;
   }
 
   std::pair<Buffer, Expr> positions_of(const Buffer& pattern) override {
@@ -269,10 +294,42 @@ class Expander final : Workbench {
     });
   }
 
+  bool has_warps() const override {
+    return options_.backend == Backend::Cuda && options_.barriers != BarrierMode::Manual &&
+           !checked_.cuda_schedule;
+  }
+
+  int64_t shared_bytes() const override { return options_.gpu.shared_bytes; }
+
+  int64_t mean_line_length(const Buffer& pattern) override {
+    if (!is_given(pattern)) return 0;
+    return ask({Ask::Entries, parameter_of(pattern)}) /
+           ask({.kind = Ask::Extent, .extent = pattern->shape[axis_across(stored_axis(pattern))]});
+  }
+
+  Type coordinate_type(const Expr& extent) override {
+    return ask({.kind = Ask::IsWide, .extent = extent}) != 0 ? Type::I64 : Type::I32;
+  }
+
+  void add_tiles(const Buffer& pattern, const TileTables& tables, const Stmt& list) override {
+    ListTiles work = {.counts = tables.counts->name, .tile_entries = kTileEntries};
+    std::map<Buffer, Role> roles = {{tables.counts, Role::InOut}};
+    for (size_t at = 0; at < work.kinds.size(); ++at) {
+      const auto& [table, count] = tables.kinds[at];
+      work.kinds[at] = {table->name, count->name};
+      roles[table] = Role::InOut;
+      given_.insert(table);
+    }
+    stages_.emplace_back([=, this]() mutable {
+      work.list = programs_.stage("tile_" + pattern->name, list, roles);
+      return Stage{pattern, {}, work};
+    });
+  }
+
   std::string new_name(const std::string& hint) override { return names_.unused(hint); }
 
   const Program& checked_;
-  Backend backend_;
+  const Options& options_;
   const Oracle& oracle_;
   Names names_;
   Layouts layouts_;
@@ -311,8 +368,8 @@ std::optional<Note> reason_to_expand(const Program& program) {
   return std::nullopt;
 }
 
-Expansion expand(const Program& program, Backend backend, const Oracle& oracle) {
-  return Expander(program, backend, oracle).run();
+Expansion expand(const Program& program, const Options& options, const Oracle& oracle) {
+  return Expander(program, options, oracle).run();
 }
 
 }  // namespace sparloom::passes::coiteration

@@ -14,6 +14,7 @@ namespace sparloom::passes::coiteration {
 struct Question {
   enum class Kind : uint8_t {
     IsSorted,            // the parameter's entries are valid, in order, and have no repeats
+    HasManyShortLines,   // none of the matrix's lines would keep a warp busy
     HasWideCoordinates,  // the parameter's are 64 bits
     Entries,             // of the parameter, to a power of two
     Extent,              // likewise
@@ -41,10 +42,33 @@ struct FindPattern {
   std::string end, enough, ends;
 
   // Otherwise `count` gives each line's number of keys in `counts`. Each key is stored where its line's
-  // cursor points, and on a GPU that line's number in `owners`.
+  // cursor points.
   std::optional<ir::Program> count;
-  std::string counts, cursors, owners;
+  std::string counts, cursors;
+  // If named, a GPU's warps share the lines. This has the sums of the counts before each line, the cursors
+  // start at 0, and a key may be -1, which is no place.
+  std::string starts;
 };
+
+// The matrix has the places of these sorted patterns, whose lines are its own.
+struct UnitePatterns {
+  ir::Buffer matrix;
+  std::vector<std::string> operands;
+};
+
+// Lists the tiles of a new pattern that a GPU cannot find by their numbers. See tiles.h.
+struct ListTiles {
+  struct Kind {
+    std::string table;  // a line and a slice for each
+    std::string count;  // the scalar that is their number
+  };
+
+  ir::Program list;
+  std::string counts;  // of each kind, from 0
+  std::array<Kind, 2> kinds;
+  int64_t tile_entries = 0;
+};
+
 // Numbers a new pattern's entries, in a tensor like it.
 struct NumberEntries {
   std::string matrix, positions;
@@ -58,7 +82,7 @@ struct Stage {
   ir::Buffer subject;  // the matrix that it is for
   // Computes the tensors that the work reads, in memory of its own.
   std::optional<ir::Program> prelude;
-  std::variant<FindPattern, NumberEntries, FillTable> work;
+  std::variant<FindPattern, UnitePatterns, ListTiles, NumberEntries, FillTable> work;
 };
 
 // A plain parameter that is part of the argument of a checked one.
@@ -76,10 +100,12 @@ struct Expansion {
   ir::Program program;
   std::vector<Part> parts;  // of the parameters that have blocks or lists; the others keep their names
   std::vector<std::pair<Question, int64_t>> answers;
+  // The program should be compiled as `deterministic`, which leaves it parallel.
+  bool keeps_bits = false;
 };
 
 // The first thing in the program that is not plain, as a clause. Nothing if it needs no expansion.
 std::optional<ir::Note> reason_to_expand(const ir::Program& program);
-Expansion expand(const ir::Program& program, ir::Backend backend, const Oracle& oracle);
+Expansion expand(const ir::Program& program, const ir::Options& options, const Oracle& oracle);
 
 }  // namespace sparloom::passes::coiteration

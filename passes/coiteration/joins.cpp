@@ -281,7 +281,9 @@ class Join {
     const auto& [place, is_entry] = query.atoms[line.atom];
     const bool is_free = ignores_repeats(place, without_atom(query, line.atom));
     Buffer walked = place.pattern;
-    if (goal_.in_stored_order && (is_free || !is_entry) && !has_lines_along(walked, line.axis)) {
+    const bool wants_copy = (goal_.in_stored_order && !has_lines_along(walked, line.axis)) ||
+                            (goal_.outputs_rise && std::ranges::count(goal_.outputs, line.var) > 0);
+    if (wants_copy && (is_free || !is_entry)) {
       walked = joiner_.sorted(walked, line.axis);
     } else if (!is_free && !is_entry) {
       walked = goal_.in_stored_order ? joiner_.sorted(walked, line.axis) : joiner_.sorted(walked);

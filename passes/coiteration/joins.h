@@ -46,6 +46,7 @@ struct Goal {
   ir::Expr value;                // that each point reads, if any
   std::vector<ir::Var> outputs;  // bound first, where that makes no difference
   bool in_stored_order = false;  // a copy serves any walk across a pattern's lines
+  bool outputs_rise = false;     // and any walk that gives an output its values, unless its line is sorted
 };
 
 class Joiner {

@@ -142,6 +142,14 @@ bool is_whole_axis(const Range& bounds) {
          std::ranges::all_of(free_vars(bounds.end), is_size) && Ranges().interval(bounds.end).low >= 0;
 }
 
+bool may_round(const Expr& condition) {
+  bool found = false;
+  visit_exprs(condition, [&](const Expr& expr) {
+    found = found || (is_float(expr->type) && (expr.as<Binary>() != nullptr || expr.as<Reduce>() != nullptr));
+  });
+  return found;
+}
+
 Expr as_addend(const Expr& value, const Buffer& tensor) {
   return value->type == Type::F64 && is_float(tensor->type) ? value : cast(compute_type(tensor->type), value);
 }

@@ -1,6 +1,7 @@
 // Loops and conditions around one store, in any order: index notation, or plain loops that mean the same.
 #pragma once
 
+#include "ir/build.h"
 #include "passes/coiteration/queries.h"
 
 namespace sparloom::passes::coiteration {
@@ -33,6 +34,13 @@ std::optional<Nest> as_nest(const ir::Stmt& root, const Known& known);
 bool is_whole_axis(const ir::Range& bounds);
 // Only a size is known never to be negative.
 inline bool is_size(const ir::Var& var) { return var->range.low == 0; }
+
+inline ir::Var make_size(std::string name) {
+  return ir::make_var({.name = std::move(name), .range = {0, ir::range_of(ir::Type::I64).high}});
+}
+
+// Such a condition could hold in one program of an expansion, and fail when another tests it again.
+bool may_round(const ir::Expr& condition);
 
 // The value in the type in which `+=` brings it to the tensor.
 ir::Expr as_addend(const ir::Expr& value, const ir::Buffer& tensor);

@@ -8,6 +8,7 @@
 #include "passes/analysis/loops.h"
 #include "passes/coiteration/dense_lines.h"
 #include "passes/coiteration/simple_reductions.h"
+#include "passes/coiteration/tiles.h"
 #include "passes/graph/steps.h"
 
 namespace sparloom::passes::coiteration {
@@ -70,15 +71,6 @@ struct Accumulation {
   std::vector<std::pair<const Nest*, Term>> terms;
 };
 
-// Such a condition could hold when the pattern is found, and fail when it is tested again.
-bool may_round(const Expr& condition) {
-  bool found = false;
-  visit_exprs(condition, [&](const Expr& expr) {
-    found = found || (is_float(expr->type) && (expr.as<Binary>() != nullptr || expr.as<Reduce>() != nullptr));
-  });
-  return found;
-}
-
 // Whether it adds to the place that two of its loops give, however many loops there are.
 bool adds_at_its_loops(const Nest& nest) {
   if (nest.store.op != StoreOp::Add || nest.store.indices.size() != 2 || nest.reads_target()) return false;
@@ -117,12 +109,39 @@ std::optional<Accumulation> as_accumulation(const std::vector<Nest>& nests, cons
   return result;
 }
 
+Var line_variable(const Accumulation& sums, const Buffer& matrix) {
+  return make_var(*place_variables(*sums.terms[0].first)[axis_across(stored_axis(matrix))]);
+}
+
+// Loops over the terms of one line, around the update that `target` makes of each one's coordinate.
+Stmt updates_of_line(const Accumulation& sums, const Buffer& matrix, const Var& line, Goal goal,
+                     Joiner& joiner, const std::function<Store(const Expr&)>& target) {
+  const int axis = stored_axis(matrix);
+  std::vector<Stmt> parts;
+  for (const auto& [nest, term] : sums.terms) {
+    const std::array<Var, 2> vars = place_variables(*nest);
+    goal.kind = sums.op == ReduceOp::Sum ? Goal::Kind::Sum : Goal::Kind::Each;
+    goal.value = term.value;
+    goal.outputs = {vars[axis]};
+    const Scope scope =
+        Scope{kDeciding}.inside(vars[axis_across(axis)], range(integer(0), matrix->shape[axis_across(axis)]));
+    const Stmt updates = joiner.loops(term.points, goal, scope, [&](const Scope& inside) {
+      Store node = target(ref(vars[axis]));
+      node.value = cast(sums.type, joiner.value(goal.value, inside));
+      node.op = store_for(sums.op).value_or(StoreOp::Add);
+      return make_stmt(std::move(node), sums.terms[0].first->span);
+    });
+    parts.push_back(substitute(updates, {{vars[axis_across(axis)], ref(line)}}));
+  }
+  return sequence(parts);
+}
+
 Stmt accumulated_by_lines(const Accumulation& sums, const Buffer& matrix, Workers workers, Joiner& joiner) {
   const int axis = stored_axis(matrix);
   const Expr& lines = matrix->shape[axis_across(axis)];
   const Span& span = sums.terms[0].first->span;
   const std::array<Var, 2> names = place_variables(*sums.terms[0].first);
-  const Var line = make_var(*names[axis_across(axis)]);
+  const Var line = line_variable(sums, matrix);
   const Buffer cells = workers.add_array(matrix->name + "_line", sums.type, matrix->shape[axis], false, span);
   // Most lines are too short to fill a vector.
   const auto along_line = [&](const std::function<Stmt(const Expr&)>& body) {
@@ -133,25 +152,37 @@ Stmt accumulated_by_lines(const Accumulation& sums, const Buffer& matrix, Worker
   std::vector<Stmt> steps = {along_line([&](const Expr& at) {
     return store(cells, workers.cell(at), plain_reducer(sums.op, sums.type)->identity[0], span);
   })};
-  for (const auto& [nest, term] : sums.terms) {
-    const std::array<Var, 2> vars = place_variables(*nest);
-    const Goal::Kind kind = sums.op == ReduceOp::Sum ? Goal::Kind::Sum : Goal::Kind::Each;
-    const Scope scope = Scope{kDeciding}.inside(vars[axis_across(axis)], range(integer(0), lines));
-    const Expr& value = term.value;
-    const Stmt updates =
-        joiner.loops(term.points, {kind, value, {vars[axis]}}, scope, [&](const Scope& inside) {
-          return make_stmt(
-              Store{cells, workers.cell(ref(vars[axis])), cast(sums.type, joiner.value(value, inside)),
-                    store_for(sums.op).value_or(StoreOp::Add)},
-              span);
-        });
-    steps.push_back(substitute(updates, {{vars[axis_across(axis)], ref(line)}}));
-  }
+  steps.push_back(updates_of_line(sums, matrix, line, {}, joiner,
+                                  [&](const Expr& at) { return Store{cells, workers.cell(at)}; }));
   steps.push_back(along_line([&](const Expr& at) {
     return store(matrix, place_in({matrix, axis, ref(line)}, at).indices,
                  cast(matrix->type, load(cells, workers.cell(at))), span);
   }));
   return std::move(workers).for_each_line(line, lines, sequence(steps), span);
+}
+
+// ---- On a GPU, warps add up the terms in tiles of the line.
+
+// Whether no operand holds the place itself, as a mask or a summand does. An entry would have to seek far.
+bool has_indirect_term(const Accumulation& sums) {
+  return std::ranges::any_of(sums.terms, [](const auto& entry) {
+    const std::array<Var, 2> vars = place_variables(*entry.first);
+    return entry.second.points.variables.size() > 1 &&
+           std::ranges::none_of(entry.second.points.atoms, [&](const Atom& atom) {
+             return std::ranges::is_permutation(atom.place.indices, vars, {}, as_var);
+           });
+  });
+}
+
+// Null if the loops do not suit.
+Stmt accumulated_by_warps(const Accumulation& sums, const Buffer& matrix, Joiner& joiner, Workbench& bench) {
+  const Var line = line_variable(sums, matrix);
+  const Stmt updates = updates_of_line(
+      sums, matrix, line, {.in_stored_order = true, .outputs_rise = true}, joiner, [&](const Expr& at) {
+        return Store{matrix, place_in({matrix, stored_axis(matrix), ref(line)}, at).indices};
+      });
+  const std::optional<SweptLine> swept = as_sweeps(matrix, line, updates);
+  return swept ? accumulated_by_tiles(*swept, sums.op, sums.type, bench) : Stmt();
 }
 
 // ---- Each term seeks its entry.
@@ -326,6 +357,9 @@ Stmt values_of_new_patterns(const std::set<Buffer>& matrices, const std::vector<
     const std::optional<Accumulation> sums = as_accumulation(nests, matrix);
     if (const int workers = sums ? bench.dense_lines(matrix->shape[stored_axis(matrix)]) : 0; workers > 0)
       return accumulated_by_lines(sums.value(), matrix, Workers(workers, bench), joiner);
+    if (sums && bench.has_warps() && has_indirect_term(*sums)) {
+      if (Stmt tiled = accumulated_by_warps(*sums, matrix, joiner, bench)) return tiled;
+    }
   }
   const NewStores stores = {
       matrices, [&](const Nest& nest, const Scope& scope) { return updates_of(nest, scope, joiner); }};

@@ -6,6 +6,8 @@
 
 namespace sparloom::passes::coiteration {
 
+struct TileTables;
+
 class Workbench : public Sources {
  public:
   // How many threads may each have an array as long as this line. On a GPU, or if it is too long, 0.
@@ -14,6 +16,14 @@ class Workbench : public Sources {
   virtual std::pair<ir::Buffer, ir::Expr> positions_of(const ir::Buffer& pattern) = 0;
   // Has the statement fill the table once the pattern is known.
   virtual void add_table(const ir::Buffer& table, const ir::Buffer& pattern, const ir::Stmt& fill) = 0;
+  // Whether statements may become bound loops, which rely on inferred barriers and take no schedule.
+  virtual bool has_warps() const = 0;
+  virtual int64_t shared_bytes() const = 0;  // of a block
+  // Roughly, or 0 for a pattern that the call does not give.
+  virtual int64_t mean_line_length(const ir::Buffer& pattern) = 0;
+  // Of coordinates below this.
+  virtual ir::Type coordinate_type(const ir::Expr& extent) = 0;
+  virtual void add_tiles(const ir::Buffer& pattern, const TileTables& tables, const ir::Stmt& list) = 0;
   virtual std::string new_name(const std::string& hint) = 0;
 
  protected:

@@ -65,7 +65,7 @@ class Roller {
     Stmt result = map_children(
         stmt, [](const Expr& expr) { return expr; },
         [&](const Stmt& child) { return roll(child, inner_copies); });
-    if (outer == nullptr || is_unrolled) return result;
+    if (outer == nullptr || is_unrolled || outer->kind == LoopKind::Rolled) return result;
     const int64_t loads = unrolled_loads(outer->body);
     if (copies * std::max<int64_t>(loads, 1) >= kEnoughLoads)
       return loop(outer->var, outer->domain, LoopKind::Rolled, result.as<For>()->body, stmt->span);

@@ -7,6 +7,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
 #include "passes/analysis/places.h"
+#include "passes/analysis/ranks.h"
 #include "passes/graph/steps.h"
 #include "passes/sparse/entry_groups.h"
 #include "passes/sparse/level_arrays.h"
@@ -161,6 +162,8 @@ class FormatLowering {
     for (Expr* bound : {window ? &window->lowest : nullptr, window ? &window->beyond : nullptr}) {
       if (bound != nullptr && *bound) *bound = lower(*bound);
     }
+    const std::optional<RankedEntry> ranked = as_ranked_entry(outer);
+    if (ranked) outer.body = ranked->body;
     outer.body =
         sequence({let(coordinate, index, span),
                   lower_inside({walk.pattern, walk.axis, coordinate, ref(position), level}, outer.body)});
@@ -168,7 +171,9 @@ class FormatLowering {
     outer.domain = Range{ref(begin), ref(end), integer(1), level, line};
     return sequence({name_line, let(begin, line_begin(level, walk.pattern, line), span),
                      let(end, line_end(level, walk.pattern, line, ref(begin)), span),
-                     window ? within_window(outer, *window, span) : make_stmt(outer, span)});
+                     ranked   ? without_loop(outer, ranked->countdown, span)
+                     : window ? within_window(outer, *window, span)
+                              : make_stmt(outer, span)});
   }
 
   // With no plan, all the lines of a COO matrix can still be walked at once, in stored order.

@@ -145,13 +145,15 @@ Compiler& Compiler::helper(const std::string& text) {
   return helper(text, [&] { return lang::parse_program(text, "<plan>"); });
 }
 
-Compiler& Compiler::helper(const std::string& name, const std::function<ir::Program()>& make_program) {
+Compiler& Compiler::helper(const std::string& name, const std::function<ir::Program()>& make_program,
+                           bool unchecked) {
   const runtime::ForkSafeLock lock(mutex_);
   std::unique_ptr<Compiler>& helper = helpers_[name];
   if (!helper) {
     // It shares the back end, and with that the allocator and the GPU's context.
-    helper = std::make_unique<Compiler>(make_program(), target_,
-                                        CompileOptions{.on_warning = [](const std::string&) {}}, backend_);
+    helper = std::make_unique<Compiler>(
+        make_program(), target_,
+        CompileOptions{.unchecked = unchecked, .on_warning = [](const std::string&) {}}, backend_);
   }
   return *helper;
 }

@@ -70,7 +70,8 @@ class Compiler {
   // Another program that this one's plans use, made from its text on first use. It never warns.
   Compiler& helper(const std::string& text);
   // The same for a program that no text can express.
-  Compiler& helper(const std::string& name, const std::function<ir::Program()>& make_program);
+  Compiler& helper(const std::string& name, const std::function<ir::Program()>& make_program,
+                   bool unchecked = false);
 
  private:
   struct FactsHash {

@@ -18,11 +18,13 @@ Kernel Expansions::kernel_of(const ir::Program& program, const CompileOptions& o
 }
 
 Expanded Expansions::make(const ir::Program& program, const coiteration::Oracle& oracle) const {
-  const ir::Backend backend = target_.kind == Target::Kind::cpu ? ir::Backend::Cpu : ir::Backend::Cuda;
-  coiteration::Expansion expansion = coiteration::expand(program, backend, oracle);
+  ir::Options described = {.barriers = static_cast<ir::BarrierMode>(options_.barriers)};
+  backend_->describe(described);
+  coiteration::Expansion expansion = coiteration::expand(program, described, oracle);
   // Candidates are sorted afterwards, so their order does not matter.
   CompileOptions listing = options_;
   listing.deterministic = false;
+  listing.barriers = Barriers::automatic;
   listing.on_warning = [](const std::string&) {};
   std::vector<Expanded::Stage> stages;
   for (const coiteration::Stage& stage : expansion.stages) {
@@ -30,11 +32,15 @@ Expanded Expansions::make(const ir::Program& program, const coiteration::Oracle&
     if (stage.prelude) kernels.prelude = kernel_of(*stage.prelude, options_);
     if (const auto* table = std::get_if<coiteration::FillTable>(&stage.work))
       kernels.fill = kernel_of(table->fill, listing);
+    if (const auto* tiles = std::get_if<coiteration::ListTiles>(&stage.work))
+      kernels.fill = kernel_of(tiles->list, listing);
     const auto* pattern = std::get_if<coiteration::FindPattern>(&stage.work);
     if (pattern != nullptr) kernels.fill = kernel_of(pattern->list, listing);
     if (pattern != nullptr && pattern->count) kernels.count = kernel_of(*pattern->count, listing);
   }
-  const Kernel values = kernel_of(expansion.program, options_);
+  CompileOptions computing = options_;
+  computing.deterministic = options_.deterministic || expansion.keeps_bits;
+  const Kernel values = kernel_of(expansion.program, computing);
   return {std::move(expansion), std::move(stages), values};
 }
 

@@ -16,7 +16,7 @@ struct Expanded {
   struct Stage {
     std::optional<Kernel> prelude;
     std::optional<Kernel> count;
-    std::optional<Kernel> fill;  // a pattern's list, or a table
+    std::optional<Kernel> fill;  // a pattern's list, or tables
   };
 
   coiteration::Expansion expansion;

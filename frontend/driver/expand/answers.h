@@ -1,8 +1,6 @@
 // What an expansion asks about a call.
 #pragma once
 
-#include <map>
-
 #include "frontend/driver/call/binding.h"
 #include "frontend/driver/compile/compiler.h"
 
@@ -14,9 +12,6 @@ const Expanded& expansion_for(Compiler& compiler, const Binding& binding, Stream
 // Whether a thread may have an array with a cell for each coordinate, beside the call's own tensors.
 bool affords_dense_line(int64_t extent, const Binding& binding);
 
-// For a kernel of the library's own, which cannot fail. `types` has one for each of its type parameters.
-void run_helper(Compiler& compiler, std::string_view text, const std::map<std::string, Type>& types,
-                Arguments arguments, Stream stream);
 // Throws if the stream is being recorded, since it then cannot be waited for.
 void require_waiting(const Compiler& compiler, Stream stream);
 

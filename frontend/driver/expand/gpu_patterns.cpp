@@ -1,107 +1,146 @@
-// On a GPU, every candidate has a thread, so no line's length matters. The lines of a batch are sorted by
-// merging runs of doubling length, and a scan then numbers the coordinates that differ from the one before.
+// On a GPU: count each line's candidates, scan, list them, drop their repeats, scan, and gather. The counts
+// stay there, and the host waits only for the two totals that it must allocate.
 #include <algorithm>
-#include <numeric>
 
-#include "frontend/driver/expand/answers.h"
-#include "frontend/driver/expand/patterns.h"
+#include "frontend/driver/expand/accumulators.h"
+#include "frontend/driver/expand/helpers.h"
+#include "frontend/driver/expand/prefix_sums.h"
 
 namespace sparloom::driver {
 namespace {
 
-// In candidates, of some 20 bytes each. The simulator's are small, so that its inputs make several.
+// In candidates, each of which has two keys' room. The simulator's are small, so that its inputs make
+// several.
 constexpr int64_t kBatch = 1 << 25;
 constexpr int64_t kSimulatedBatch = 1 << 12;
 
-// Each place of the result finds, by halving, how many of those before it come from the left run.
-constexpr std::string_view kMergeRuns = R"(
-kernel merge_runs<Key, Line>(starts: i64[L + 1], owners: Line[P], keys: Key[P], shift: i64) -> (
-    merged: Key[P]) {
-  for p in 0..P {
-    let first = starts[owners[p]]
-    let past = starts[owners[p] + 1]
-    let left = first + ((p - first) >> (shift + 1) << (shift + 1))
-    let right = min(left + (1 << shift), past)
-    let end = min(right + (1 << shift), past)
-    local low: i64 = max(left, p - (end - right))
-    local high: i64 = min(p, right)
-    while low < high {
-      let middle = (low + high) >> 1
-      if keys[middle] <= keys[right + p - middle - 1] { low = middle + 1 } else { high = middle }
-    }
-    let other = right + p - low
-    merged[p] = keys[select(other == end or (low < right and keys[low] <= keys[other]), low, other)]
+constexpr std::string_view kStartCursors = R"(
+kernel start_cursors(starts: i64[L + 1]) -> (cursors: i64[L]) { cursors[l] = starts[l] - starts[0] }
+)";
+
+constexpr std::string_view kCountAgain = R"(
+kernel count_again(starts: i64[L + 1], cursors: i64[L], inout counts: i64[L], inout differs: i64[1]) {
+  for l in 0..L {
+    let count = cursors[l] - (starts[l] - starts[0])
+    if count != counts[l] { differs[0] max= 1 }
+    counts[l] = count
   }
 }
 )";
 
-constexpr std::string_view kKeepDistinct = R"(
-kernel keep_distinct<Key, Line>(starts: i64[L + 1], owners: Line[P], keys: Key[P], inout distinct: Key[P]) -> (
-    ends: i64[L]) {
-  temp is_new: u8[P]
-  temp kept: i64[P]
-  is_new[p] = p == 0 or owners[p - 1] != owners[p] or keys[p - 1] != keys[p]
-  kept[p] = sum(is_new[q] for q in 0..p + 1)
-  distinct[kept[p] - 1] = keys[p]
-  ends[l] = select(starts[l + 1] > 0, kept[starts[l + 1] - 1], 0)
-}
-)";
+class GpuPattern {
+ public:
+  explicit GpuPattern(const ListJob& job)
+      : job_(job),
+        counts_(job.scratch(Type::i64, job.lines)),
+        starts_(job.scratch(Type::i64, job.lines + 1)),
+        lengths_(job.scratch(Type::i64, job.lines)),
+        total_(job.scratch(Type::i64, 1)) {}
 
-// Turns the counts of candidates into those of distinct ones, and gives these.
-Array distinct_of_batch(const PatternJob& job, int64_t first_line, std::span<int64_t> counts) {
-  backend::Backend& backend = job.compiler.backend();
-  Listed listed = list_candidates(job, first_line, counts);
-  int64_t longest = 0;
-  for (size_t line = 0; line < counts.size(); ++line)
-    longest = std::max(longest, counts[line] = listed.starts[line + 1] - listed.starts[line]);
-  if (longest == 0) return {};
+  Lines find() && {
+    job_.run(job_.kernels.count.value(), {{job_.work.counts, counts_.view()}});
+    job_.until_counts_agree([&] { return try_counts(); });
+    return found_;
+  }
 
-  const Array starts = job.scratch(Type::i64, std::ssize(listed.starts));
-  backend.upload(starts.data(), listed.starts.data(), listed.starts.size() * sizeof(int64_t), job.stream);
-  Array spare = job.scratch(job.key_type(), listed.keys.size());
-  const auto run = [&](std::string_view text, std::vector<Argument> arguments) {
-    arguments.insert(
-        arguments.end(),
-        {{"starts", starts.view()}, {"owners", listed.owners.view()}, {"keys", listed.keys.view()}});
-    run_helper(job.compiler, text, {{"Key", job.key_type()}, {"Line", listed.owners.type()}}, arguments,
-               job.stream);
+ private:
+  struct Batch {
+    int64_t first = 0;
+    int64_t lines = 0;
+    int64_t candidates = 0;
   };
-  for (int64_t shift = 0; (int64_t{1} << shift) < longest; ++shift) {
-    run(kMergeRuns, {{"shift", shift}, {"merged", spare.view()}});
-    std::swap(listed.keys, spare);
+
+  bool try_counts() {
+    prefix_sums(job_, counts_, job_.lines, starts_, total_);
+    const int64_t candidates = job_.read(total_)[0];
+    job_.kernels.count.value().check(job_.stream);
+    const std::vector<Batch> batches = batches_of(candidates);
+    // With one batch that cannot pass 32 bits, the result is made in place.
+    const bool is_whole = batches.size() == 1 && candidates <= INT32_MAX;
+    std::vector<Lines> parts;
+    bool agrees = true;
+    for (const Batch& batch : batches) {
+      const Array offsets = is_whole ? job_.result(job_.offset_type(candidates), batch.lines + 1)
+                                     : job_.scratch(Type::i64, batch.lines + 1);
+      const Listed listed = {batch.lines, batch.candidates, stretch_in(starts_, batch.first, batch.lines + 1),
+                             job_.room(job_.key_type(), batch.candidates)};
+      agrees = list(batch.first, listed) && agrees;
+      if (!agrees) continue;
+      Accumulators accumulators(job_, listed, stretch_in(lengths_, batch.first, batch.lines));
+      const int64_t entries = accumulators.finish(offsets);
+      job_.kernels.fill.value().check(job_.stream);
+      const Array indices = job_.result(job_.key_type(), entries);
+      accumulators.gather(offsets, indices);
+      parts.push_back({is_whole ? offsets : Array(), indices});
+    }
+    if (agrees) found_ = is_whole ? parts[0] : joined(parts);
+    return agrees;
   }
-  const Array ends = job.scratch(Type::i64, std::ssize(counts));
-  run(kKeepDistinct, {{"distinct", spare.view()}, {"ends", ends.view()}});
-  backend.download(counts.data(), ends.data(), counts.size_bytes(), job.stream);
-  const Array distinct = job.scratch(job.key_type(), counts.back());
-  backend.copy(distinct.data(), spare.data(), counts.back() * size_in_bytes(job.key_type()), job.stream);
-  std::adjacent_difference(counts.begin(), counts.end(), counts.begin());
-  return distinct;
-}
+
+  std::vector<Batch> batches_of(int64_t candidates) const {
+    const int64_t most = job_.compiler.target().kind == Target::Kind::sim ? kSimulatedBatch : kBatch;
+    if (candidates <= most || !job_.work.by_lines) return {{0, job_.lines, candidates}};
+    const std::vector<int64_t> starts = job_.read(starts_);
+    std::vector<Batch> batches;
+    for (auto first = starts.begin(); first + 1 != starts.end();) {
+      const auto end = std::upper_bound(first + 2, starts.end(), *first + most) - 1;
+      batches.push_back({first - starts.begin(), end - first, *end - *first});
+      first = end;
+    }
+    return batches;
+  }
+
+  // Gives whether each line had the candidates that were counted. Otherwise it corrects the counts.
+  bool list(int64_t first, const Listed& listed) const {
+    const coiteration::FindPattern& work = job_.work;
+    const bool is_swept = !work.starts.empty();
+    const Array cursors = is_swept ? job_.zeros(listed.lines) : job_.scratch(Type::i64, listed.lines);
+    if (!is_swept)
+      run_helper(job_.compiler, kStartCursors, {}, {{"starts", listed.starts}, {"cursors", cursors.view()}},
+                 job_.stream);
+    if (listed.lines > 0 || !work.by_lines) {
+      job_.run(job_.kernels.fill.value(), {{work.keys, listed.keys.view()},
+                                           {work.starts, listed.starts},
+                                           {work.cursors, cursors.view()},
+                                           {work.first, first}});
+    }
+    if (is_swept) return true;
+    const Array differs = job_.zeros(1);
+    run_helper(job_.compiler, kCountAgain, {},
+               {{"starts", listed.starts},
+                {"cursors", cursors.view()},
+                {"counts", stretch_in(counts_, first, listed.lines)},
+                {"differs", differs.view()}},
+               job_.stream);
+    const bool agrees = job_.read(differs)[0] == 0;
+    job_.kernels.fill.value().check(job_.stream);
+    return agrees;
+  }
+
+  Lines joined(const std::vector<Lines>& parts) const {
+    int64_t entries = 0;
+    for (const Lines& part : parts) entries += part.indices.size();
+    const Lines all = {job_.result(job_.offset_type(entries), job_.lines + 1),
+                       job_.result(job_.key_type(), entries)};
+    prefix_sums(job_, lengths_, job_.lines, all.offsets, total_);
+    char* next = static_cast<char*>(all.indices.data());
+    for (const Lines& part : parts) {
+      const auto bytes = static_cast<size_t>(part.indices.size() * size_in_bytes(job_.key_type()));
+      if (bytes > 0) job_.compiler.backend().copy(next, part.indices.data(), bytes, job_.stream);
+      next += bytes;
+    }
+    return all;
+  }
+
+  const ListJob& job_;
+  Array counts_, starts_;  // of the candidates
+  Array lengths_;
+  Array total_;
+  Lines found_;
+};
 
 }  // namespace
 
-Lines pattern_on_gpu(const PatternJob& job) {
-  std::vector<int64_t> counts = job.count_candidates();
-  const int64_t most = job.compiler.target().kind == Target::Kind::sim ? kSimulatedBatch : kBatch;
-  std::vector<Array> batches;
-  int64_t entries = 0;
-  for (int64_t first = 0, end = 0; first < job.lines; first = end) {
-    int64_t candidates = counts[end++];
-    while (end < job.lines && (!job.work.by_lines || candidates + counts[end] <= most))
-      candidates += counts[end++];
-    entries +=
-        batches.emplace_back(distinct_of_batch(job, first, std::span(counts).subspan(first, end - first)))
-            .size();
-  }
-  const Array indices = job.result(job.key_type(), entries);
-  char* next = static_cast<char*>(indices.data());
-  for (const Array& batch : batches) {
-    const auto bytes = static_cast<size_t>(batch.size() * size_in_bytes(job.key_type()));
-    if (bytes > 0) job.compiler.backend().copy(next, batch.data(), bytes, job.stream);
-    next += bytes;
-  }
-  return {offsets_of_lines(job, counts), indices};
-}
+Lines pattern_on_gpu(const ListJob& job) { return GpuPattern(job).find(); }
 
 }  // namespace sparloom::driver

@@ -1,42 +1,29 @@
 // On a CPU, each thread takes runs of lines, and lists no more of them at once than stays in its cache.
 #include <algorithm>
 #include <mutex>
+#include <numeric>
 
 #include "frontend/driver/call/layout.h"
 #include "frontend/driver/call/transfer.h"
-#include "frontend/driver/expand/patterns.h"
-#include "runtime/inspect/line_merger.h"
+#include "frontend/driver/expand/host_runs.h"
 
 namespace sparloom::driver {
 namespace {
 
 constexpr int64_t kBatch = 1 << 16;  // candidates
 constexpr int64_t kMostLinesInABatch = 1 << 12;
-// So many for each thread, since lines are uneven.
-constexpr int64_t kRunsForAThread = 32;
 
 template <class Key>
 class HostPattern {
  public:
-  explicit HostPattern(const PatternJob& job)
-      : job_(job), backend_(job.compiler.backend()), lengths_(job.lines) {
-    const int64_t wanted = backend_.threads() == 1 ? 1 : backend_.threads() * kRunsForAThread;
-    // A run of a few lines would not repay its call.
-    constexpr int64_t kFewestLines = 16;
-    run_length_ = std::max((job.lines + wanted - 1) / wanted, kFewestLines);
-    runs_.resize((job.lines + run_length_ - 1) / run_length_);
-  }
+  explicit HostPattern(const ListJob& job) : job_(job) {}
 
   Lines find() && {
-    if (!job_.work.by_lines) all_ = list_candidates(job_, 0, job_.count_candidates());
-    backend_.for_each_task(std::ssize(runs_), [&](int64_t run) { find_run(run); });
-    std::vector<int64_t> starts = {0};
-    for (const inspect::Coordinates<Key>& run : runs_) starts.push_back(starts.back() + run.size());
-    const Array indices = job_.result(type_of<Key>(), starts.back());
-    backend_.for_each_task(std::ssize(runs_), [&](int64_t run) {
-      std::move(runs_[run]).move_to(static_cast<Key*>(indices.data()) + starts[run]);
-    });
-    return {offsets_of_lines(job_, lengths_), indices};
+    if (!job_.work.by_lines) list_all();
+    return lines_in_runs<Key>(
+        job_, [&](int64_t first, int64_t end, std::span<int64_t> lengths, inspect::Coordinates<Key>& found) {
+          find_run(first, end, {lengths, found});
+        });
   }
 
  private:
@@ -44,6 +31,28 @@ class HostPattern {
     inspect::LineMerger<Key> merger;
     Array keys, ends;
   };
+
+  struct Run {
+    std::span<int64_t> lengths;
+    inspect::Coordinates<Key>& found;
+  };
+
+  void list_all() {
+    const coiteration::FindPattern& work = job_.work;
+    const Array counts = job_.scratch(Type::i64, job_.lines);
+    job_.run(job_.kernels.count.value(), {{work.counts, counts.view()}});
+    const std::span<int64_t> cells(static_cast<int64_t*>(counts.data()), job_.lines);
+    starts_.resize(job_.lines + 1);
+    job_.until_counts_agree([&] {
+      std::inclusive_scan(cells.begin(), cells.end(), starts_.begin() + 1);
+      keys_ = job_.scratch(job_.key_type(), starts_.back());
+      std::copy_n(starts_.begin(), job_.lines, cells.begin());
+      job_.run(job_.kernels.fill.value(), {{work.keys, keys_.view()}, {work.cursors, counts.view()}});
+      const bool agrees = std::equal(cells.begin(), cells.end(), starts_.begin() + 1);
+      std::transform(cells.begin(), cells.end(), starts_.begin(), cells.begin(), std::minus());
+      return agrees;
+    });
+  }
 
   std::unique_ptr<Scratch> take_scratch() {
     const std::lock_guard lock(mutex_);
@@ -53,14 +62,13 @@ class HostPattern {
     return scratch;
   }
 
-  void find_run(int64_t run) {
+  void find_run(int64_t line, int64_t end, const Run& run) {
     std::unique_ptr<Scratch> scratch = take_scratch();
-    const int64_t end = std::min(job_.lines, (run + 1) * run_length_);
-    for (int64_t line = run * run_length_; line < end;) {
+    while (line < end) {
       if (job_.work.by_lines) {
-        line = take_batch(line, std::min(end, line + kMostLinesInABatch), *scratch, runs_[run]);
+        line = take_batch(line, std::min(end, line + kMostLinesInABatch), *scratch, run);
       } else {
-        merge(line, all_.keys, all_.starts[line], all_.starts[line + 1], *scratch, runs_[run]);
+        merge(line, keys_, starts_[line], starts_[line + 1], *scratch, run);
         ++line;
       }
     }
@@ -68,15 +76,15 @@ class HostPattern {
     idle_.push_back(std::move(scratch));
   }
 
-  void merge(int64_t line, const Array& keys, int64_t begin, int64_t end, Scratch& scratch,
-             inspect::Coordinates<Key>& found) {
+  static void merge(int64_t line, const Array& keys, int64_t begin, int64_t end, Scratch& scratch,
+                    const Run& run) {
     const std::span<const Key> candidates(static_cast<const Key*>(keys.data()) + begin,
                                           static_cast<size_t>(end - begin));
-    lengths_[line] = static_cast<int64_t>(scratch.merger.append_distinct(candidates, found));
+    run.lengths[line] = static_cast<int64_t>(scratch.merger.append_distinct(candidates, run.found));
   }
 
   // Gives the first line that is left.
-  int64_t take_batch(int64_t first, int64_t end, Scratch& scratch, inspect::Coordinates<Key>& found) {
+  int64_t take_batch(int64_t first, int64_t end, Scratch& scratch, const Run& run) {
     // The host's allocator may not be ready for our threads.
     const auto own_memory = [](Type type, int64_t length) {
       return allocate_on_host(row_major(type, {length}, Device::host()));
@@ -99,24 +107,22 @@ class HostPattern {
         scratch.keys = own_memory(type_of<Key>(), 2 * ends[line - first]);
         break;
       }
-      merge(line, scratch.keys, begin, ends[line - first], scratch, found);
+      merge(line, scratch.keys, begin, ends[line - first], scratch, run);
     }
     return line;
   }
 
-  const PatternJob& job_;
-  backend::Backend& backend_;
-  std::vector<int64_t> lengths_;
-  int64_t run_length_ = 0;
-  std::vector<inspect::Coordinates<Key>> runs_;
-  Listed all_;
+  const ListJob& job_;
+  // All the candidates, unless they come by lines.
+  Array keys_;
+  std::vector<int64_t> starts_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Scratch>> idle_;
 };
 
 }  // namespace
 
-Lines pattern_on_host(const PatternJob& job) {
+Lines pattern_on_host(const ListJob& job) {
   return job.key_type() == Type::i32 ? HostPattern<int32_t>(job).find() : HostPattern<int64_t>(job).find();
 }
 

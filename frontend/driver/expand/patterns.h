@@ -1,5 +1,5 @@
-// Makes a pattern of the candidates that a stage lists. Only a batch of them is held at a time, unless they
-// come in no order of lines.
+// Makes a pattern of the candidates that a stage lists, or of others that it unites. Only a batch of
+// candidates is held at a time, unless they come in no order of lines.
 #pragma once
 
 #include "frontend/driver/compile/compiler.h"
@@ -9,9 +9,6 @@ namespace sparloom::driver {
 
 struct PatternJob {
   Compiler& compiler;
-  const coiteration::FindPattern& work;
-  const Expanded::Stage& kernels;
-  const SharedArguments& arguments;
   Stream stream = nullptr;
   int64_t lines = 0;
   int64_t extent = 0;
@@ -19,14 +16,32 @@ struct PatternJob {
   bool affords_dense_line = false;
 
   Type key_type() const { return extent > INT32_MAX ? Type::i64 : Type::i32; }
+  Type offset_type(int64_t entries) const { return entries > INT32_MAX ? Type::i64 : key_type(); }
   // On the target, and not initialised.
   Array scratch(Type type, int64_t length) const;
   Array result(Type type, int64_t length) const;
-  // For each line, on the host.
-  std::vector<int64_t> count_candidates() const;
-  // Waits for it, and throws its faults.
-  void run(const Kernel& kernel, Arguments own) const;
+  // Scratch of at least that length, rounded so that kernels need few variants for it.
+  Array room(Type type, int64_t length) const;
+  // Of i64.
+  Array zeros(int64_t length) const;
+  // For i64. It waits.
+  std::vector<int64_t> read(const DenseView& numbers) const;
 };
+
+struct ListJob : PatternJob {
+  const coiteration::FindPattern& work;
+  const Expanded::Stage& kernels;
+  const SharedArguments& arguments;
+
+  // Neither waits nor throws its faults.
+  void run(const Kernel& kernel, Arguments own) const;
+  // A condition on floats may round otherwise in the list than in the count. The list's own counts then
+  // stand, and `list` is called again. It gives whether they agreed.
+  void until_counts_agree(const std::function<bool()>& list) const;
+};
+
+// Elements of a contiguous view of one axis.
+DenseView stretch_in(DenseView view, int64_t first, int64_t length);
 
 struct Lines {
   Array offsets, indices;
@@ -35,16 +50,9 @@ struct Lines {
 // The offsets of lines with these lengths.
 Array offsets_of_lines(const PatternJob& job, std::span<const int64_t> lengths);
 
-// A batch of candidates, each line's after those of the one before.
-struct Listed {
-  std::vector<int64_t> starts;  // on the host, with one more for the end
-  Array keys;
-  Array owners;  // on a GPU, each candidate's line
-};
-// For a list that takes cursors.
-Listed list_candidates(const PatternJob& job, int64_t first_line, std::span<const int64_t> counts);
-
-Lines pattern_on_host(const PatternJob& job);
-Lines pattern_on_gpu(const PatternJob& job);
+Lines pattern_on_host(const ListJob& job);
+Lines pattern_on_gpu(const ListJob& job);
+// Merges the lines of sorted patterns.
+Lines united(const PatternJob& job, std::span<const SparseView> operands);
 
 }  // namespace sparloom::driver

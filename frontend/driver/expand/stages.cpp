@@ -5,6 +5,7 @@
 #include "frontend/driver/call/layout.h"
 #include "frontend/driver/call/transfer.h"
 #include "frontend/driver/expand/answers.h"
+#include "frontend/driver/expand/helpers.h"
 #include "frontend/driver/expand/patterns.h"
 #include "ir/build.h"
 #include "ir/text/print.h"
@@ -23,14 +24,21 @@ class StageRunner {
     std::optional<SharedArguments> with_prelude;
     if (kernels.prelude) run_with_own_outputs(*kernels.prelude, with_prelude.emplace(arguments_));
     SharedArguments& given = with_prelude ? *with_prelude : arguments_;
-    if (const auto* pattern = std::get_if<coiteration::FindPattern>(&stage.work)) {
-      find_pattern(*pattern, kernels, given);
-    } else if (const auto* numbering = std::get_if<coiteration::NumberEntries>(&stage.work)) {
-      number_entries(*numbering);
-    } else {
+    const auto find = [&](const coiteration::FindPattern& work) {
+      const ListJob job = {job_for(work.matrix), work, kernels, given};
+      hold(work.matrix,
+           compiler_.target().kind == Target::Kind::cpu ? pattern_on_host(job) : pattern_on_gpu(job));
+    };
+    const auto fill = [&](const coiteration::FillTable&) {
       const Parameter& table = kernels.fill.value().parameters().front();
       arguments_.hold(table.name, run_with_own_outputs(kernels.fill.value(), given).front());
-    }
+    };
+    std::visit(ir::Overloaded{find, fill, [&](const coiteration::UnitePatterns& work) { unite(work); },
+                              [&](const coiteration::ListTiles& work) {
+                                list_tiles(work, stage.subject, kernels.fill.value());
+                              },
+                              [&](const coiteration::NumberEntries& work) { number_entries(work); }},
+               stage.work);
   }
 
  private:
@@ -73,29 +81,54 @@ class StageRunner {
                     ir::print(matrix->shape[axis]), extent.value_or(0) < 0 ? "negative" : "too large"));
   }
 
-  void find_pattern(const coiteration::FindPattern& work, const Expanded::Stage& kernels,
-                    const SharedArguments& given) {
-    const ir::Sparse& storage = *ir::sparse_of(work.matrix);
-    SparseMatrix matrix = {static_cast<Format>(storage.format), extent_of(work.matrix, 0),
-                           extent_of(work.matrix, 1)};
-    const bool by_rows = matrix.format == Format::csr;
-    const int64_t extent = by_rows ? matrix.columns : matrix.rows;
-    const bool is_output = compiler_.signature().find_parameter(work.matrix->name) >= 0;
-    const PatternJob job = {compiler_,
-                            work,
-                            kernels,
-                            given,
-                            stream_,
-                            by_rows ? matrix.rows : matrix.columns,
-                            extent,
-                            is_output || lasting_ == Lasting::All,
-                            affords_dense_line(extent, binding_)};
-    const Lines lines =
-        compiler_.target().kind == Target::Kind::cpu ? pattern_on_host(job) : pattern_on_gpu(job);
-    matrix.offsets = lines.offsets;
-    matrix.indices = lines.indices;
-    if (storage.has_values) matrix.values = job.result(public_type(work.matrix->type), lines.indices.size());
-    arguments_.hold(work.matrix->name, matrix);
+  PatternJob job_for(const ir::Buffer& matrix) const {
+    const std::array<int64_t, 2> shape = {extent_of(matrix, 0), extent_of(matrix, 1)};
+    const int axis = ir::sparse_of(matrix)->format == ir::SparseFormat::Csr ? 1 : 0;
+    const bool is_output = compiler_.signature().find_parameter(matrix->name) >= 0;
+    return {compiler_,
+            stream_,
+            shape[1 - axis],
+            shape[axis],
+            is_output || lasting_ == Lasting::All,
+            affords_dense_line(shape[axis], binding_)};
+  }
+
+  void hold(const ir::Buffer& declared, const Lines& lines) {
+    const ir::Sparse& storage = *ir::sparse_of(declared);
+    SparseMatrix matrix = {static_cast<Format>(storage.format), extent_of(declared, 0),
+                           extent_of(declared, 1), lines.offsets, lines.indices};
+    if (storage.has_values)
+      matrix.values = job_for(declared).result(public_type(declared->type), lines.indices.size());
+    arguments_.hold(declared->name, matrix);
+  }
+
+  void unite(const coiteration::UnitePatterns& work) {
+    std::vector<SparseView> operands;
+    operands.reserve(work.operands.size());
+    for (const std::string& name : work.operands) operands.push_back(arguments_.sparse(name));
+    hold(work.matrix, united(job_for(work.matrix), operands));
+  }
+
+  void list_tiles(const coiteration::ListTiles& work, const ir::Buffer& matrix, const Kernel& list) {
+    const PatternJob job = job_for(matrix);
+    const int64_t entries = arguments_.sparse(matrix->name).indices.shape[0];
+    // Lengths are rounded, so that the kernels need few variants.
+    const auto rows_for = [](int64_t tiles) { return (tiles / 512 + 1) * 512; };
+    const Array counts = job.zeros(std::ssize(work.kinds));
+    for (const coiteration::ListTiles::Kind& kind : work.kinds)
+      arguments_.hold(
+          kind.table,
+          scratch(Type::i64, {rows_for(std::min(job.lines, entries) + entries / work.tile_entries), 2}));
+    arguments_.hold(work.counts, counts);
+    list.run(arguments_.of(list), stream_);
+    const std::vector<int64_t> found = job.read(counts);
+    list.check(stream_);
+    for (size_t at = 0; at < found.size(); ++at) {
+      DenseView used = arguments_.dense(work.kinds[at].table);
+      used.shape = {rows_for(found[at]), 2};
+      arguments_.set({work.kinds[at].table, used});
+      arguments_.set({work.kinds[at].count, found[at]});
+    }
   }
 
   void number_entries(const coiteration::NumberEntries& work) {
