@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "bench/gpu/by_hand.h"
+#include "bench/gpu/cusparse_calls.h"
 
 namespace bench {
 namespace {
@@ -13,33 +14,14 @@ constexpr float kOne = 1;
 constexpr float kZero = 0;
 constexpr double kOneDouble = 1;
 constexpr double kZeroDouble = 0;
-constexpr cusparseOperation_t kAsItIs = CUSPARSE_OPERATION_NON_TRANSPOSE;
 constexpr std::array<std::pair<const char*, cusparseSpMVAlg_t>, 2> kSpmvAlgorithms = {
     {{"ALG1", CUSPARSE_SPMV_CSR_ALG1}, {"ALG2", CUSPARSE_SPMV_CSR_ALG2}}};
 
 using bench::require;
-void require(cusparseStatus_t status) {
-  if (status != CUSPARSE_STATUS_SUCCESS) {
-    throw std::runtime_error(fmt::format("cuSPARSE: {}", cusparseGetErrorString(status)));
-  }
-}
 void require(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) {
     throw std::runtime_error(fmt::format("cuBLAS: {}", cublasGetStatusString(status)));
   }
-}
-
-cudaDataType type_of(const sl::DenseView& view) {
-  if (view.type == sl::f16) return CUDA_R_16F;
-  return view.type == sl::f32 ? CUDA_R_32F : CUDA_R_64F;
-}
-
-std::shared_ptr<cusparseSpMatDescr> describe(const sl::SparseView& a) {
-  cusparseSpMatDescr_t descriptor = nullptr;
-  require(cusparseCreateCsr(&descriptor, a.rows, a.columns, a.indices.shape[0], pointer_of(a.offsets),
-                            pointer_of(a.indices), pointer_of(a.values), CUSPARSE_INDEX_32I,
-                            CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, type_of(a.values)));
-  return {descriptor, cusparseDestroySpMat};
 }
 
 std::shared_ptr<cusparseDnMatDescr> describe_matrix(const sl::DenseView& x) {
