@@ -2,6 +2,7 @@
 // It must also have a gradient that can be read back, or a refusal.
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 #include "sparloom/sparloom.h"
 #include "sparloom/tools.h"
@@ -26,7 +27,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     }
     sl::gradient(program, floats);
   } catch (const sl::Error& error) {
-    const std::string_view report = error.what();
+    // Its later lines quote the kernel, which may say anything.
+    const std::string_view report(error.what(), std::strcspn(error.what(), "\n"));
     const bool is_unwritten =
         report.find("error: the gradient cannot be written") != std::string_view::npos &&
         report.find("limit") == std::string_view::npos;
