@@ -83,6 +83,12 @@ Stmt with_idle_lanes_repeating(const Stmt& guard, const TileTest& test) {
   return sequence({let(clamped, minimum(test.position, test.end - test.step)), body});
 }
 
+// Idle lanes take no part in merging pieces, so what that reads is no matter to them.
+Stmt without_merges(const Stmt& root) {
+  return rewrite_stmts(root,
+                       [](const Stmt& stmt) { return stmt.as<Arrive>() != nullptr ? sequence({}) : stmt; });
+}
+
 // Takes the guard from the last tile of the lanes' own split, and from whole tiles inside it.
 Stmt with_padded_team(const Stmt& lanes, const Stmt& nest) {
   const Ranges ranges = ranges_within(nest);
@@ -97,7 +103,7 @@ Stmt with_padded_team(const Stmt& lanes, const Stmt& nest) {
     const auto test = stmt.as<If>() != nullptr ? as_tile_test(*stmt.as<If>(), nest) : std::nullopt;
     if (test && is_whole(*test)) return stmt.as<If>()->then_body;
     if (!test || test->turn != lanes.as<For>()->var || !divides(test->step, *test) ||
-        reads_its_output_early(stmt) || contains_stmt<FetchAdd>(stmt))
+        reads_its_output_early(without_merges(stmt)) || contains_stmt<FetchAdd>(stmt))
       return stmt;
     is_padded = true;
     return with_idle_lanes_repeating(stmt, *test);
