@@ -1,5 +1,6 @@
 """A call under autograd and PyTorch's tracers. These tests skip without PyTorch."""
 
+import gc
 import io
 import re
 import weakref
@@ -221,6 +222,7 @@ def test_autocast_narrows_a_generic_kernel(device, compiles):
 def test_a_training_step_in_a_cuda_graph(attention, device):
     if device != "cuda":
         pytest.skip("only a GPU has graphs")
+    gc.collect()  # PyTorch spoils a capture if an earlier test's graphs are collected during it
     samples = learned(device, 4, 3), learned(device, 4, 3)
     assert_like_dense_attention(torch.cuda.make_graphed_callables(attention, samples), device)
 
