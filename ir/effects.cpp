@@ -13,7 +13,12 @@ void add_access(const Expr& expr, std::vector<Access>& accesses) {
 void add_accesses(const Stmt& stmt, std::vector<Access>& accesses) {
   match(
       stmt, [](const Let&) {}, [](const Allocate&) {}, [](const Prefetch&) {}, [](const For&) {},
-      [](const While&) {}, [](const If&) {}, [](const Block&) {}, [](const Barrier&) {},
+      [](const While&) {}, [](const If&) {}, [](const Block&) {}, [](const Barrier&) {}, [](const Async&) {},
+      [](const Await&) {},
+      [&](const Multiply& product) {
+        for (const Tile* tile : {&product.left, &product.right, &product.sums})
+          accesses.push_back({tile->buffer, tile->indices, true, tile == &product.sums});
+      },
       [&](const Store& store) {
         accesses.push_back({store.buffer, store.indices, store.op != StoreOp::Assign, true});
       },
@@ -76,7 +81,10 @@ Purity purity_of(const Expr& root) {
 }
 
 Purity purity_of(const Stmt& root) {
-  Purity purity = {.collective = contains_stmt<Barrier>(root)};
+  Purity purity;
+  visit_stmts(root, [&](const Stmt& stmt) {
+    purity.collective = purity.collective || stmt.as<Barrier>() != nullptr || stmt.as<Multiply>() != nullptr;
+  });
   visit_exprs(root, [&](const Expr& expr) { add_purity(expr, purity); });
   return purity;
 }

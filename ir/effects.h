@@ -26,7 +26,7 @@ struct Purity {
   bool loads_elements = false;  // by an index, which is in range only where the load stands
   bool is_partial = false;      // likewise for an integer divisor or shift count that is not a constant
   bool may_fault = false;       // holds a Check
-  bool collective = false;      // holds a Barrier, a Shuffle or a Vote
+  bool collective = false;      // holds a Barrier, a Shuffle, a Vote or a Multiply
 
   // Leaving it out hides no fault, and leaves no thread waiting.
   bool may_drop() const { return !may_fault && !collective; }

@@ -100,6 +100,7 @@ struct Options {
   BarrierMode barriers = BarrierMode::Auto;
   bool checked = true;
   bool deterministic = false;
+  bool tf32 = false;  // products of F32 may cut their operands to TF32
   // Whether passes may give a statement other nests or loops than release 0.1 did. A schedule may name those.
   bool reshapes_nests = true;
   // Whether a scatter may be grouped by target only because that seems quicker than atomics.

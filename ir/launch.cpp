@@ -48,13 +48,14 @@ CheckSites check_sites(const Launch& launch) {
 int64_t shared_bytes(const Launch& launch, int64_t alignment) {
   // Far beyond any memory, and far below overflow.
   constexpr int64_t kMostElements = int64_t{1} << 40;
+  const auto round_up = [](int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; };
   int64_t total = 0;
   visit_stmts(launch.body, [&](const Stmt& stmt) {
     const auto* memory = stmt.as<Allocate>();
     if (memory == nullptr || memory->buffer->space != Space::Shared) return;
     const int64_t bytes =
         std::min(element_count(memory->buffer), kMostElements) * size_in_bytes(memory->buffer->type);
-    total += (bytes + alignment - 1) / alignment * alignment;
+    total = round_up(total, memory->buffer->alignment) + round_up(bytes, alignment);
   });
   return total;
 }

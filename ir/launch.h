@@ -30,7 +30,8 @@ struct BarrierDecision {
 // element offset, which may be negative in a strided argument. Loops run over ranges, have no accumulators,
 // and run in order, or on the CPU may be Vector, which do not nest. There is no Reduce.
 // On the CPU grid[0] and block_vars[0] count tasks; with a block_vars[1], the body does all the tasks up to
-// that one at once. A Shared buffer is the worker's scratch, and there is no Barrier, Shuffle, Vote or Copy.
+// that one at once. A Shared buffer is the worker's scratch, and there is no Barrier, Shuffle, Vote, Copy or
+// tile.
 struct Launch {
   std::string name;
   std::vector<std::string> heading;  // the user's statements, for a comment
@@ -38,8 +39,9 @@ struct Launch {
   std::array<int, 3> block = {1, 1, 1};
   std::array<Var, 3> block_vars;  // I64 or I32; null where the extent is 1
   std::array<Var, 3> thread_vars;
-  bool has_threads = false;  // false on a CPU, once thread loops stand in for them
-  int resident_blocks = 0;   // if not 0, registers need leave room for only so many on a multiprocessor
+  bool has_threads = false;     // false on a CPU, once thread loops stand in for them
+  bool needs_barriers = false;  // even under `manual`: a schedule made its threads, so nobody could write any
+  int resident_blocks = 0;      // if not 0, registers need leave room for only so many on a multiprocessor
   Stmt body;
   std::vector<LaunchBuffer> buffers;  // the arguments, in order: global buffers, then scalars
   std::vector<Var> scalars;
@@ -60,7 +62,7 @@ struct CheckSites {
 };
 CheckSites check_sites(const Launch& launch);
 
-// The size of all Shared buffers, each rounded up to `alignment`.
+// The size of all Shared buffers, each at its own alignment and rounded up to `alignment`.
 int64_t shared_bytes(const Launch& launch, int64_t alignment);
 
 }  // namespace sparloom::ir

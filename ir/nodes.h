@@ -59,12 +59,16 @@ struct BufferNode {
   std::vector<Expr> shape;    // constants, unless global
   std::vector<Expr> strides;  // in elements; empty means row-major
   Storage storage;
-  Buffer elements;        // once specialised, the dense array that holds the values of any other storage
-  int alignment = 16;     // in bytes, of the first element
-  Interval offsets;       // bounds the element offset of any access that is in range
-  Interval values;        // bounds the elements of an integer buffer
-  bool coherent = false;  // blocks exchange it through Arrive, so reads bypass private caches
-  bool constant = false;  // the same in every run of a plan
+  Buffer elements;          // once specialised, the dense array that holds the values of any other storage
+  int alignment = 16;       // in bytes, of the first element
+  Interval offsets;         // bounds the element offset of any access that is in range
+  Interval values;          // bounds the elements of an integer buffer
+  int64_t multiple_of = 1;  // divides them
+  // If not 0, a shared buffer's last axis is a line of that many bytes, 32, 64 or 128. Each 16 bytes then lie
+  // at their offset xor (offset / 128 % (swizzle / 16) * 16), so that a column is spread over the banks.
+  int swizzle = 0;
+  bool coherent = false;                  // blocks exchange it through Arrive, so reads bypass private caches
+  bool constant = false;                  // the same in every run of a plan
   std::optional<int64_t> typical_extent;  // set if ragged tensors take their extents from it
   Span span;
   uint64_t serial = 0;
@@ -217,6 +221,8 @@ struct Copy {
   std::vector<Expr> source_indices;
   int count = 1;
   Sharing sharing = Sharing::Unknown;
+  // Only in an Async, and may be null. Where it fails the source is not evaluated, and the target gets zeros.
+  Expr condition;
 };
 // Adds `amount` to an integer cell, atomically, and stores the cell's old value in a cell of the same type
 // that no other thread touches.
@@ -231,6 +237,39 @@ struct FetchAdd {
 struct Prefetch {
   Buffer buffer;
   std::vector<Expr> indices;
+};
+
+// ---- Tiles. tiles.h says where their elements lie.
+
+struct Tile {
+  Buffer buffer;
+  std::vector<Expr> indices;  // of its first element
+  bool transposed = false;    // in shared memory, its lines run across the depth
+};
+// A warp or a warpgroup adds left[r, k] * right[c, k] to sums[r, c] on tensor cores, for 32 bytes of depth k.
+// `sums` is local, `right` shared, and `left` either. An F32 operand is cut to TF32. A warpgroup's has 64
+// rows and stands in an Async.
+struct Multiply {
+  Tile sums, left, right;
+  int rows = 16, columns = 16;
+  int width = kWarpWidth;
+};
+
+// What works on while the threads go on.
+enum class Engine : uint8_t { Copies, Products };
+// The engine's statements in `body` only start here, as one group: each Copy from global to shared memory, or
+// each Multiply. They make their accesses at any time up to an Await. Those on one tile of sums keep their
+// order.
+struct Async {
+  Engine engine = Engine::Copies;
+  Stmt body;
+};
+// Waits until the engine has done all of this thread's groups but the last `pending`.
+struct Await {
+  Engine engine = Engine::Copies;
+  int pending = 0;
+  std::vector<Buffer> sums;  // the locals that it completes
+  std::string reason;
 };
 
 // How the partial states of a reduction merge. Its statements are over its own cells and variables, and
@@ -278,6 +317,7 @@ struct Block {
 struct Barrier {
   int width = kBlockWidth;
   std::string reason;
+  bool publishes_tiles = false;  // a warpgroup's Multiply sees only the shared memory that such a one orders
 };
 // Counts one arrival on an I32 cell, with release and acquire. The arrival that makes `expected` sets
 // the cell back to zero and runs `last`. A Vector loop arrives once, with its first lane's cell.
@@ -289,7 +329,9 @@ struct Arrive {
 };
 
 struct StmtNode {
-  std::variant<Let, Allocate, Store, Copy, FetchAdd, Prefetch, For, While, If, Block, Barrier, Arrive> node;
+  std::variant<Let, Allocate, Store, Copy, FetchAdd, Prefetch, For, While, If, Block, Barrier, Arrive,
+               Multiply, Async, Await>
+      node;
   Span span;
 };
 

@@ -9,7 +9,8 @@ namespace sparloom::ir {
 
 // clang-format off
 enum class UnaryOp : uint8_t {
-  Negate, Not, Abs, Floor, Ceil, Round, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Erf
+  Negate, Not, Abs, Floor, Ceil, Round, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Erf,
+  QuickExp  // of an F32 that is not positive, within 2^-21 of the result; the language does not have it
 };
 // clang-format on
 
@@ -44,7 +45,14 @@ inline constexpr auto kUnaryOps = make_table<UnaryTraits>({
     {UnaryOp::Cos, "cos", UnaryFamily::Transcendental},
     {UnaryOp::Tanh, "tanh", UnaryFamily::Transcendental, true},
     {UnaryOp::Erf, "erf", UnaryFamily::Transcendental, true},
+    {UnaryOp::QuickExp, "quick_exp", UnaryFamily::Root},
 });
+
+// The operator that a kernel's text means by this name.
+constexpr std::optional<UnaryOp> function_named(std::string_view name) {
+  const std::optional<UnaryOp> op = kUnaryOps.named(name);
+  return op == UnaryOp::QuickExp ? std::nullopt : op;
+}
 
 constexpr UnaryFamily family_of(UnaryOp op) { return kUnaryOps[op].family; }
 constexpr bool needs_float(UnaryOp op) { return family_of(op) != UnaryFamily::Exact; }

@@ -45,7 +45,12 @@ void each_slot(Node& node, On&& on) {
     some(node.value);
   } else if constexpr (std::is_same_v<Plain, Copy>) {
     all(node.target_indices);
+    some(node.condition);
     all(node.source_indices);
+  } else if constexpr (std::is_same_v<Plain, Multiply>) {
+    for (auto* tile : {&node.sums, &node.left, &node.right}) all(tile->indices);
+  } else if constexpr (std::is_same_v<Plain, Async>) {
+    some(node.body);
   } else if constexpr (std::is_same_v<Plain, FetchAdd>) {
     all(node.target_indices);
     all(node.indices);
@@ -65,7 +70,7 @@ void each_slot(Node& node, On&& on) {
   } else {
     static_assert(std::is_same_v<Plain, IntConst> || std::is_same_v<Plain, FloatConst> ||
                   std::is_same_v<Plain, VarRef> || std::is_same_v<Plain, Allocate> ||
-                  std::is_same_v<Plain, Barrier>);
+                  std::is_same_v<Plain, Barrier> || std::is_same_v<Plain, Await>);
   }
 }
 
@@ -113,6 +118,12 @@ struct Renaming {
     }
     if constexpr (requires { node.target; }) rename(node.target, buffers);
     if constexpr (requires { node.source; }) rename(node.source, buffers);
+    if constexpr (std::is_same_v<Node, Multiply>) {
+      for (Tile* tile : {&node.sums, &node.left, &node.right}) rename(tile->buffer, buffers);
+    }
+    if constexpr (std::is_same_v<Node, Await>) {
+      for (Buffer& local : node.sums) rename(local, buffers);
+    }
     if constexpr (std::is_same_v<Node, For>) {
       for (Accumulator& accumulator : node.accumulators) {
         for (Buffer& cell : accumulator.state) rename(cell, buffers);

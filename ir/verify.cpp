@@ -9,6 +9,7 @@
 #include "ir/effects.h"
 #include "ir/reducers.h"
 #include "ir/text/print.h"
+#include "ir/tiles.h"
 
 namespace sparloom::ir {
 namespace {
@@ -278,6 +279,14 @@ class Verifier {
     require(!finished_ || node.buffer->space != Space::Global,
             "a finished launch allocates no global buffer");
     if (node.buffer->space == Space::Global) return;
+    if (const int line = node.buffer->swizzle; line != 0) {
+      require(node.buffer->space == Space::Shared && node.buffer->shape.size() >= 2 &&
+                  is_power_of_two(line) && line >= kDepthBytes && line <= kLongestLineBytes &&
+                  as_integer(node.buffer->shape.back()) == line / size_in_bytes(node.buffer->type) &&
+                  panel_bytes(node.buffer) % (line * kSwizzledLines) == 0 &&
+                  node.buffer->alignment >= line * kSwizzledLines,
+              "a swizzled buffer is shared, and has aligned lines of 32, 64 or 128 bytes, in eights");
+    }
     for (const Expr& extent : node.buffer->shape) {
       require(as_integer(extent).value_or(-1) >= 0, "a shared or local buffer has a constant shape");
     }
@@ -303,6 +312,48 @@ class Verifier {
     require(node.sharing != Sharing::Atomic ||
                 (node.count == 4 && node.target->type == Type::F32 && node.target->space == Space::Global),
             "an atomic copy adds four f32 to global memory");
+    if (node.condition) check_condition(node.condition);
+    const bool is_async = engine_ == Engine::Copies;
+    require(is_async || !node.condition, "only an asynchronous copy has a condition");
+    require(!is_async ||
+                (node.source->space == Space::Global && node.target->space == Space::Shared && bytes >= 4),
+            "an asynchronous copy moves 4 bytes or more from global to shared memory");
+  }
+
+  void check_node(const Multiply& node) {
+    require(!on(Backend::Cpu), "a CPU launch has no tiles");
+    const Type type = node.right.buffer->type;
+    for (const Tile* tile : {&node.sums, &node.left, &node.right}) {
+      const Buffer& buffer = tile->buffer;
+      check_access(buffer, tile->indices);
+      require(buffer->type == (tile == &node.sums ? sum_type(type) : type),
+              "a product's tiles suit each other");
+      const bool may_be_local = tile == &node.sums || (tile == &node.left && is_half(type));
+      require(
+          buffer->space == Space::Local ? may_be_local : tile != &node.sums && buffer->swizzle > 0,
+          "a product's sums are local, and its operands swizzled, but for a local one of halves on the left");
+      require(!tile->transposed || (buffer->space == Space::Shared && is_half(type)),
+              "only a shared tile of halves is transposed");
+    }
+    require(suits_tensor_cores(type), "tensor cores take halves, i8 and f32");
+    require(node.columns > 0 && node.columns % kColumnMultiple == 0 && node.columns <= kMostTileColumns,
+            "a product has up to 256 columns, in sixteens");
+    const bool is_async = engine_ == Engine::Products;
+    require(is_async ? node.width == kWarpgroupWidth && node.rows == kWarpgroupRows
+                     : node.width == kWarpWidth && node.rows > 0 && node.rows % kStripRows == 0,
+            "a warp multiplies strips of 16 rows, and a warpgroup 64 rows asynchronously");
+  }
+
+  void check_node(const Async& node) {
+    require(!on(Backend::Cpu) && !engine_, "asynchronous groups are for a GPU, and do not nest");
+    engine_ = node.engine;
+    check_scoped(node.body);
+    engine_.reset();
+  }
+
+  void check_node(const Await& node) {
+    require(!on(Backend::Cpu) && !engine_ && node.pending >= 0, "a wait stands between a GPU's groups");
+    for (const Buffer& local : node.sums) use(local);
   }
 
   void check_node(const FetchAdd& node) {
@@ -382,6 +433,7 @@ class Verifier {
   bool arguments_known_ = false;  // the grid may use sizes that the kernel is not passed
   bool by_axis_ = false, by_offset_ = false;
   bool in_vector_loop_ = false;
+  std::optional<Engine> engine_;  // of the Async around the statement
 };
 
 }  // namespace

@@ -64,6 +64,7 @@ constexpr auto kFunctions = ir::make_table<ir::Word<UnaryOp>>({
     {UnaryOp::Cos, "cos"},
     {UnaryOp::Tanh, "tanh"},
     {UnaryOp::Erf, "erf"},
+    {UnaryOp::QuickExp, ""},
 });
 
 Text library_call(std::string_view function, Type type, const std::string& arguments) {
@@ -257,6 +258,7 @@ Text Expressions::spell(const ir::Unary& node, const Expr& whole) {
                                                      (type == Type::I64 ? "0LL, " : "0, ") + operand.text);
     return is_narrow(type) ? c_cast(type, wide) : wide;
   }
+  if (node.op == UnaryOp::QuickExp) return call(Helper::QuickExp, type, operand.text);
   const std::string function(kFunctions[node.op].word);
   if (node.op == UnaryOp::Negate || node.op == UnaryOp::Not)
     return {function + operand.at(Level::Atom), Level::Prefix};

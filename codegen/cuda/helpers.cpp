@@ -200,6 +200,11 @@ $F bool sl_await_stream() {
   return blocks != 0;
 })";
 
+constexpr std::string_view kQuickExp = R"($F float sl_quick_exp(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+  return x;
+})";
+
 Definition definition_of(Helper helper, Type type) {
   switch (helper) {
     case Helper::Unroll:
@@ -271,6 +276,14 @@ Definition definition_of(Helper helper, Type type) {
       return {"sl_prefetch", kPrefetch};
     case Helper::Await:
       return {"sl_await_stream", kAwait};
+    case Helper::QuickExp:
+      return {"sl_quick_exp", kQuickExp};
+    case Helper::AsyncCopy:
+      return {"sl_start_copy", kAsyncCopyHelpers};
+    case Helper::Tile:
+      return {"sl_tile", kTileHelpers};
+    case Helper::Warpgroup:
+      return {"sl_pin", kWarpgroupHelpers};
   }
   throw ir::InternalError("there is no such helper");
 }
@@ -322,12 +335,18 @@ std::string instantiate(const Definition& definition, Type type, Helpers::Side s
 }  // namespace
 
 std::string Helpers::use(Helper helper, Type type) {
-  if (helper == Helper::Batches) used_.emplace(Helper::Unroll, type);
+  if (helper == Helper::Batches || helper == Helper::Tile || helper == Helper::Warpgroup)
+    used_.emplace(Helper::Unroll, type);
   if (helper == Helper::FromF16 || helper == Helper::ToF16) used_.emplace(Helper::HalfType, Type::F16);
   if (helper == Helper::FromBF16 || helper == Helper::ToBF16) used_.emplace(Helper::HalfType, Type::BF16);
   if (helper == Helper::ToBF16) used_.emplace(helper, Type::F32);
   used_.emplace(helper, type);
   return std::string(definition_of(helper, type).name);
+}
+
+std::string Helpers::use(const ProductHelper& product) {
+  products_.insert({product, {.type = product.type}});
+  return product.name();
 }
 
 std::string Helpers::type(Type type) {
@@ -353,6 +372,8 @@ std::string Helpers::definitions() const {
     text += (runs_on_host ? "__host__ " : "") + definition + "\n\n";
     follows_short = is_short;
   }
+  for (const ProductHelper& product : products_)
+    text += instantiate({"", product.text()}, product.type, side_) + "\n\n";
   return text;
 }
 

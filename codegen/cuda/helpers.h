@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 
+#include "codegen/cuda/tile_helpers.h"
 #include "ir/type.h"
 
 namespace sparloom::codegen::cuda {
@@ -42,6 +43,10 @@ enum class Helper : uint8_t {
   Arrive,
   Prefetch,
   Await,
+  QuickExp,
+  AsyncCopy,
+  Tile,
+  Warpgroup,
 };
 
 // The helpers that one source file uses.
@@ -54,6 +59,7 @@ class Helpers {
 
   // The helper's name. `type` picks an overload.
   std::string use(Helper helper, ir::Type type = ir::Type::I32);
+  std::string use(const ProductHelper& product);
   // The C++ name of a type.
   std::string type(ir::Type type);
 
@@ -66,6 +72,7 @@ class Helpers {
   Side side_;
   int faults_types_ = 0;
   std::set<std::pair<Helper, ir::Type>> used_;
+  std::set<ProductHelper> products_;
 };
 
 }  // namespace sparloom::codegen::cuda

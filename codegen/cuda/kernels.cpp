@@ -45,7 +45,8 @@ class KernelWriter {
     entry.reports_faults = expressions_.reports_faults();
     entry.dynamic_shared_bytes = body_.dynamic_shared_bytes();
     if (entry.dynamic_shared_bytes > 0) {
-      prologue.add(fmt::format("extern __shared__ __align__(16) char sl_shared[];  // {} bytes",
+      prologue.add(fmt::format("extern __shared__ __align__({}) char {}[];  // {} bytes",
+                               body_.dynamic_shared_alignment(), body_.dynamic_shared_name(),
                                entry.dynamic_shared_bytes));
     }
     const std::string attributes = fmt::format(

@@ -6,6 +6,7 @@
 #include "codegen/cuda/phases.h"
 #include "ir/build.h"
 #include "ir/effects.h"
+#include "ir/tiles.h"
 #include "ir/traverse.h"
 
 namespace sparloom::codegen::cuda {
@@ -67,19 +68,33 @@ Expr opposite(const Expr& condition) {
 }  // namespace
 
 Statements::Statements(const ir::Launch& launch, Names& names, Helpers& helpers, Expressions& expressions)
-    : names_(names), helpers_(helpers), expressions_(expressions), phases_(describe_phases(launch.body)) {
+    : names_(names),
+      helpers_(helpers),
+      expressions_(expressions),
+      phases_(describe_phases(launch.body)),
+      thread_(launch.thread_vars[0]) {
   ir::visit_exprs(launch.body, [&](const Expr& expr) {
     if (const ir::Var var = ir::as_var(expr)) used_.insert(var);
   });
   int64_t shared_bytes = 0;
   ir::visit_stmts(launch.body, [&](const Stmt& stmt) {
     if (const auto* copy = stmt.as<ir::Copy>()) copied_.insert({copy->source, copy->target});
+    if (const auto* outer = stmt.as<ir::For>(); outer != nullptr && outer->kind == ir::LoopKind::Unroll)
+      unrolled_.insert(outer->var);
+    if (const auto* product = stmt.as<ir::Multiply>()) {
+      copied_.insert(product->left.buffer);
+      if (product->width == ir::kWarpgroupWidth) {
+        async_sums_.insert(product->sums.buffer);
+        described_.merge(ir::free_vars(stmt));
+      }
+    }
     const auto* memory = stmt.as<ir::Allocate>();
     if (memory != nullptr && memory->buffer->space == ir::Space::Shared) {
       shared_bytes += std::max(padded_bytes(memory->buffer), kWidestAccess);
+      if (memory->buffer->swizzle > 0) shared_alignment_ = ir::kSwizzledLines * ir::kLongestLineBytes;
     }
   });
-  shared_is_dynamic_ = shared_bytes > kMostStaticShared;
+  shared_is_dynamic_ = shared_bytes > kMostStaticShared || shared_alignment_ > kWidestAccess;
 }
 
 void Statements::write_scope(const Stmt& body, bool ends_kernel) {
@@ -161,14 +176,19 @@ void Statements::write_nested(const std::string& head, const Stmt& body) {
 // ---- Definitions
 
 void Statements::write(const ir::Let& node) {
-  const std::string value = expressions_.converted(node.value).text;
+  std::string value = expressions_.converted(node.value).text;
+  if (described_.contains(node.var) && ir::uses(node.value, thread_)) {
+    helpers_.use(Helper::Warpgroup);
+    value = "sl_same_in_warp(" + value + ")";
+  }
   if (node.value.as<ir::Check>() != nullptr && !used_.contains(node.var)) return lines_.add(value + ";");
   lines_.add(fmt::format("const {} {} = {};", helpers_.type(node.var->type), names_.define(node.var), value));
 }
 
 void Statements::write_dynamic(const ir::Buffer& buffer) {
+  dynamic_shared_bytes_ += -dynamic_shared_bytes_ & (buffer->alignment - 1);
   const std::string pointer =
-      fmt::format("({}*)&sl_shared[{}]", helpers_.type(buffer->type), dynamic_shared_bytes_);
+      fmt::format("({}*)&{}[{}]", helpers_.type(buffer->type), dynamic_shared_name(), dynamic_shared_bytes_);
   const bool is_scalar = buffer->shape.empty();
   lines_.add(fmt::format("{}{} {} = {}{};", helpers_.type(buffer->type), is_scalar ? "&" : "* const",
                          names_.define(buffer), is_scalar ? "*" : "", pointer));
@@ -191,6 +211,7 @@ void Statements::write(const ir::Allocate& node) {
   if ((node.zeroed || node.cleared || batches_.cleared.contains(buffer)) && !skips_tail)
     text += buffer->shape.empty() ? " = 0" : " = {}";
   lines_.add(text + ";");
+  if (async_sums_.contains(buffer)) pin(buffer);
   if (skips_tail) {
     const std::string cells = buffer->shape.empty() ? names_[buffer]
                                                     : fmt::format("SL_UNROLL(sl_n, {}) {}[sl_n]",
@@ -259,6 +280,7 @@ void Statements::write(const ir::Store& node) {
 }
 
 void Statements::write(const ir::Copy& node) {
+  if (is_in_async_) return write_async(node);
   if (node.sharing == ir::Sharing::Atomic) {
     return lines_.add_list(helpers_.use(Helper::AtomicAddFour) + "(",
                            {expressions_.address(node.target, node.target_indices),
@@ -371,6 +393,10 @@ void Statements::write(const ir::Block& node) { write_nested("", ir::make_stmt(n
 
 void Statements::write(const ir::Barrier& node) {
   if (node.width == 1) return;
+  if (node.publishes_tiles) {
+    helpers_.use(Helper::Warpgroup);
+    lines_.add("sl_publish_tiles();");
+  }
   const std::string call = node.width > ir::kWarpWidth
                                ? "__syncthreads();"
                                : "__syncwarp(" + expressions_.lane_mask(node.width) + ");";

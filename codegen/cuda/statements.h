@@ -16,8 +16,12 @@ class Statements {
   void write_body(const ir::Stmt& body) { write_scope(body, /*ends_kernel=*/true); }
 
   const std::string& text() const { return lines_.text(); }
-  // What the Shared buffers so far take of `sl_shared`. It is 0 if they are few enough to be static.
+  // What the Shared buffers so far take of dynamic shared memory. It is 0 if they are few enough to be
+  // static.
   int64_t dynamic_shared_bytes() const { return dynamic_shared_bytes_; }
+  // Its name, which says what it is aligned for.
+  std::string_view dynamic_shared_name() const { return shared_alignment_ > 16 ? "sl_tiles" : "sl_shared"; }
+  int dynamic_shared_alignment() const { return shared_alignment_; }
 
  private:
   void write(const ir::Let& node);
@@ -32,6 +36,14 @@ class Statements {
   void write(const ir::Barrier& node);
   void write(const ir::Arrive& node);
   void write(const ir::FetchAdd& node);
+
+  // These are in tile_statements.cpp.
+  void write(const ir::Multiply& node);
+  void write(const ir::Async& node);
+  void write(const ir::Await& node);
+  void write_async(const ir::Copy& node);
+  std::string tile(const ir::Tile& tile);
+  void pin(const ir::Buffer& local);
 
   void write_scope(const ir::Stmt& body, bool ends_kernel = false);
   void write_statements(const ir::Stmt& body, bool ends_kernel);
@@ -51,12 +63,17 @@ class Statements {
   Expressions& expressions_;
   Lines lines_{1};
   std::map<const ir::StmtNode*, std::string> phases_;
-  Batches batches_;  // those whose body is being written
-  std::set<ir::Var> used_;
+  ir::Var thread_;
+  std::set<ir::Var> described_;  // what the places of a warpgroup's tiles are made of
+  Batches batches_;              // those whose body is being written
+  std::set<ir::Var> used_, unrolled_;
   std::set<ir::Buffer> copied_;
+  std::set<ir::Buffer> async_sums_;
+  bool is_in_async_ = false;
   bool shared_is_dynamic_ = false;
 
   int64_t dynamic_shared_bytes_ = 0;
+  int shared_alignment_ = 16;
 };
 
 }  // namespace sparloom::codegen::cuda

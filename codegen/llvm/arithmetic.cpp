@@ -275,6 +275,7 @@ Value* emit_unary(Builder& b, ir::UnaryOp op, Type type, Value* operand) {
       return b.CreateFDiv(ConstantFP::get(operand->getType(), 1),
                           b.CreateUnaryIntrinsic(intrinsic::sqrt, operand));
     case ir::UnaryOp::Exp:
+    case ir::UnaryOp::QuickExp:
       return emit_exp(b, operand);
     case ir::UnaryOp::Expm1:
       return emit_expm1(b, operand);

@@ -47,6 +47,9 @@ void Statements::emit(const Stmt& stmt) {
       },
       [&](const Arrive& node) { arrive(node); },
       [](const Copy&) { throw InternalError("a Copy in a launch for the CPU"); },
+      [](const Multiply&) { throw InternalError("a Multiply in a launch for the CPU"); },
+      [](const Async&) { throw InternalError("an Async in a launch for the CPU"); },
+      [](const Await&) { throw InternalError("an Await in a launch for the CPU"); },
       [&](const FetchAdd& node) { fetch_add(node); },
       [](const Barrier&) { throw InternalError("a Barrier in a launch for the CPU"); });
 }

@@ -37,7 +37,7 @@ Value ExpressionChecker::call(const syntax::Call& call, const ir::Span& span) {
 Value ExpressionChecker::built_in(const std::string& name, const std::vector<Value>& arguments,
                                   const ir::Span& span) {
   const Value& first = arguments[0];
-  if (const std::optional<ir::UnaryOp> op = ir::kUnaryOps.named(name))
+  if (const std::optional<ir::UnaryOp> op = ir::function_named(name))
     return follow_quotients(typing_.unary(*op, first, span), {first}, context_.warnings);
   if (name == "isnan") return typing_.binary(ir::BinaryOp::NotEqual, first, first, span);
   const Value& second = arguments[1];

@@ -18,7 +18,7 @@ constexpr std::pair<std::string_view, size_t> kOtherBuiltIns[] = {
 }  // namespace
 
 std::optional<size_t> built_in_arguments(std::string_view name) {
-  if (ir::type_named(name) || ir::kUnaryOps.named(name)) return 1;
+  if (ir::type_named(name) || ir::function_named(name)) return 1;
   for (const auto& [other, count] : kOtherBuiltIns) {
     if (other == name) return count;
   }
@@ -81,7 +81,9 @@ void Functions::refuse_unknown(const std::string& name, const ir::Span& span) co
   std::vector<std::string> names = {"wrap", "clamp", "fetch_add"};
   for (const syntax::ScalarFunction& function : definitions_) names.push_back(function.name.text);
   for (const auto& function : kOtherBuiltIns) names.emplace_back(function.first);
-  for (const ir::UnaryTraits& function : ir::kUnaryOps) names.emplace_back(function.word);
+  for (const ir::UnaryTraits& function : ir::kUnaryOps) {
+    if (ir::function_named(function.word)) names.emplace_back(function.word);
+  }
   for (const ir::TypeTraits& type : ir::kTypes) names.emplace_back(type.word);
   // Three letters with another first one are another function, as `min` is to `sin`.
   std::erase_if(names, [&](const std::string& other) { return name.size() <= 3 && other[0] != name[0]; });

@@ -78,6 +78,7 @@ double fold_real(UnaryOp op, double x) {
     case UnaryOp::Cos:
       return std::cos(x);
     case UnaryOp::Exp:
+    case UnaryOp::QuickExp:
       return std::exp(x);
     case UnaryOp::Log:
       return std::log(x);

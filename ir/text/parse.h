@@ -11,7 +11,8 @@
 //
 // Declarations  var v: i64 @range(low, high) @multiple(4) @about(estimate) @dynamic @label(name)
 //               buffer B: f32[M, N] @strides(s, 1) @align(4) @offsets(low, high) @values(low, high)
-//                 @coherent @constant @shared @local @typical_extent(n) @elements(E)
+//                 @multiple(8) @swizzle(128) @coherent @constant @shared @local @typical_extent(n)
+//                 @elements(E)
 //                 @csr @csc @coo @pattern @levels(L0, L1) @like(A) @ragged(g) @blocks(L)
 //               level L @lines(M) ...    reducer sum(ours: f32 = 0.0; theirs) { ours += theirs }
 // Statements    let v = e    local a: f32[4] @zeroed    shared s: i32[32]    global t: f32[N]
@@ -21,6 +22,8 @@
 //               while c { }  if c { } else { }          sync block "why"    sync warp    sync 8
 //               copy 4 a[0] = B[i]    prefetch B[i]     arrive count[i] of n { }
 //               fetch rank[i] = count[j] += 1
+//               async copies { copy 8 s[0, i] = B[j] where j < n }    await copies 1 "why"
+//               multiply 16 by 64 in 32 sums[0] += left[0, 0, 0] * right[0, 0, 0] @transposed
 // Expressions   the language's operators and functions; +% -% *% /% %% <<% >>% may wrap
 //               check(value, begin, end, "message", position)    shuffle(v, distance, width)
 //               require(...) and require_argument(...), likewise

@@ -176,6 +176,10 @@ void Parser::buffer_attribute(BufferNode& node, Allocate& flags) {
     node.offsets = interval();
   } else if (accept("values")) {
     node.values = interval();
+  } else if (accept("multiple")) {
+    node.multiple_of = closed(count_after<int64_t>("("));
+  } else if (accept("swizzle")) {
+    node.swizzle = closed(count_after("("));
   } else if (accept("coherent")) {
     node.coherent = true;
   } else if (accept("zeroed")) {
@@ -265,6 +269,7 @@ void Parser::read_launch(Launch& launch, std::string_view close) {
   std::vector<Buffer> streamed;
   if (accept("streams")) read(streamed);
   launch.has_threads = accept("threaded");
+  launch.needs_barriers = accept("needs_barriers");
   if (accept("resident")) launch.resident_blocks = count_after();
   const size_t outer = scope_.size();
   launch.grid.fill(integer(1));
@@ -492,6 +497,9 @@ decltype(StmtNode::node) Parser::statement() {
   if (accept("copy")) return copy_statement();
   if (accept("fetch")) return fetch_statement();
   if (accept("sync")) return barrier();
+  if (accept("multiply")) return multiply_statement();
+  if (accept("async")) return Async{engine(), body()};
+  if (accept("await")) return await_statement();
   if (accept("prefetch")) return Prefetch{use<Buffer>(), indices()};
   if (accept("while")) {
     While loop = {expr()};
@@ -551,6 +559,7 @@ Copy Parser::copy_statement() {
   copy.source = use<Buffer>();
   copy.source_indices = indices();
   copy.count = count;
+  if (accept("where")) copy.condition = expr();
   copy.sharing = sharing();
   return copy;
 }
@@ -568,7 +577,31 @@ Barrier Parser::barrier() {
   Barrier barrier;
   if (!accept("block")) barrier.width = accept("warp") ? kWarpWidth : count_after();
   if (peek().kind == Token::Kind::String) barrier.reason = next().text;
+  barrier.publishes_tiles = accept_attribute("publishes_tiles");
   return barrier;
+}
+
+Tile Parser::tile() { return {use<Buffer>(), indices(), accept_attribute("transposed")}; }
+
+Multiply Parser::multiply_statement() {
+  Multiply product = {.rows = count_after(), .columns = count_after("by"), .width = count_after("in")};
+  product.sums = tile();
+  expect("+=");
+  product.left = tile();
+  expect("*");
+  product.right = tile();
+  return product;
+}
+
+Engine Parser::engine() { return expect_from(spelling::kEngines, "'copies' or 'products'"); }
+
+Await Parser::await_statement() {
+  Await wait = {engine(), count_after()};
+  if (peek().kind == Token::Kind::String) wait.reason = next().text;
+  if (!accept_attribute("sums")) return wait;
+  expect("(");
+  read(wait.sums);
+  return closed(std::move(wait));
 }
 
 }  // namespace sparloom::ir::text

@@ -209,6 +209,10 @@ class Parser {
   Copy copy_statement();
   FetchAdd fetch_statement();
   Barrier barrier();
+  Tile tile();
+  Multiply multiply_statement();
+  Engine engine();
+  Await await_statement();
   std::vector<Token> tokens_;
   size_t position_ = 0;
   std::vector<std::pair<std::string, std::variant<Var, Buffer, Level, Reducer>>> scope_;

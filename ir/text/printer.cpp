@@ -192,6 +192,8 @@ std::string Printer::description(const Buffer& buffer) {
   if (buffer->elements) text += attribute("elements", buffer->elements);
   if (buffer->alignment != BufferNode{}.alignment) text += fmt::format(" @align({})", buffer->alignment);
   text += interval_text("offsets", buffer->offsets) + interval_text("values", buffer->values);
+  if (buffer->multiple_of != 1) text += fmt::format(" @multiple({})", buffer->multiple_of);
+  if (buffer->swizzle != 0) text += fmt::format(" @swizzle({})", buffer->swizzle);
   if (buffer->coherent) text += " @coherent";
   if (buffer->constant) text += " @constant";
   text += attribute("typical_extent", buffer->typical_extent);
@@ -386,8 +388,27 @@ void Printer::write(const Store& node) {
 
 void Printer::write(const Copy& node) {
   const std::string target = access(node.target, node.target_indices);
-  line(fmt::format("copy {} {} = {}{}", node.count, target, access(node.source, node.source_indices),
-                   sharing_text(node.sharing)));
+  const std::string source = access(node.source, node.source_indices);
+  line(fmt::format("copy {} {} = {}{}{}", node.count, target, source,
+                   node.condition ? " where " + expr(node.condition) : "", sharing_text(node.sharing)));
+}
+
+void Printer::write(const Multiply& node) {
+  std::vector<std::string> tiles;
+  for (const Tile* tile : {&node.sums, &node.left, &node.right})
+    tiles.push_back(access(tile->buffer, tile->indices) + (tile->transposed ? " @transposed" : ""));
+  line(fmt::format("multiply {} by {} in {} {} += {} * {}", node.rows, node.columns, node.width, tiles[0],
+                   tiles[1], tiles[2]));
+}
+
+void Printer::write(const Async& node) {
+  write_nested(fmt::format("async {} ", spelling::kEngines[node.engine].word), node.body);
+}
+
+void Printer::write(const Await& node) {
+  line(fmt::format("await {} {}{}{}", spelling::kEngines[node.engine].word, node.pending,
+                   node.reason.empty() ? "" : " " + in_quotes(node.reason),
+                   node.sums.empty() ? "" : attribute("sums", node.sums)));
 }
 
 void Printer::write(const FetchAdd& node) {
@@ -422,7 +443,8 @@ void Printer::write(const Barrier& node) {
   std::string text = std::to_string(node.width);
   if (node.width == kBlockWidth) text = "block";
   if (node.width == kWarpWidth) text = "warp";
-  line("sync " + text + (node.reason.empty() ? "" : " " + in_quotes(node.reason)));
+  line("sync " + text + (node.reason.empty() ? "" : " " + in_quotes(node.reason)) +
+       (node.publishes_tiles ? " @publishes_tiles" : ""));
 }
 
 void Printer::write(const Arrive& node) {
@@ -454,6 +476,7 @@ void Printer::write_launch(const Launch& launch) {
   for (const BarrierDecision& decision : launch.barriers) line("decision" + attributes(decision));
   if (!streamed.empty()) line("streams " + value(streamed));
   if (launch.has_threads) line("threaded");
+  if (launch.needs_barriers) line("needs_barriers");
   if (launch.resident_blocks > 0) line(fmt::format("resident {}", launch.resident_blocks));
   const size_t outer = scope_.size();
   for (int axis = 0; axis < 3; ++axis)

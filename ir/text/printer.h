@@ -157,6 +157,9 @@ class Printer {
   void write(const If& node);
   void write(const Barrier& node);
   void write(const Arrive& node);
+  void write(const Multiply& node);
+  void write(const Async& node);
+  void write(const Await& node);
   void write(const FetchAdd& node);
   void write(const Prefetch& node);
   void write(const While& node);

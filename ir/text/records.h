@@ -65,8 +65,8 @@ SPARLOOM_RECORD(GpuRates, "", far_bytes, near_bytes, shared_bytes, tile_terms, t
 SPARLOOM_RECORD(GpuMachine, "", multiprocessors, shared_bytes, l2_bytes, architecture, name, resident_threads,
                 rates);
 SPARLOOM_RECORD(CpuMachine, "", vector_bytes, vector_registers, l1_bytes, l2_bytes);
-SPARLOOM_RECORD(Options, "options", backend, barriers, checked, deterministic, reshapes_nests, groups_by_cost,
-                verify_passes, gpu, cpu);
+SPARLOOM_RECORD(Options, "options", backend, barriers, checked, deterministic, tf32, reshapes_nests,
+                groups_by_cost, verify_passes, gpu, cpu);
 
 #undef SPARLOOM_RECORD
 

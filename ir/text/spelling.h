@@ -62,6 +62,8 @@ inline constexpr auto kDemands = make_table<Word<Demand>>(
     {{Demand::Guard, "check"}, {Demand::Data, "require"}, {Demand::Argument, "require_argument"}});
 inline constexpr auto kSpaces =
     make_table<Word<Space>>({{Space::Global, "global"}, {Space::Shared, "shared"}, {Space::Local, "local"}});
+inline constexpr auto kEngines =
+    make_table<Word<Engine>>({{Engine::Copies, "copies"}, {Engine::Products, "products"}});
 inline constexpr auto kTails =
     make_table<Word<Tail>>({{Tail::None, ""}, {Tail::InOrder, "tail"}, {Tail::Independent, "free_tail"}});
 
@@ -73,9 +75,9 @@ constexpr auto kKeywords = std::to_array<std::string_view>(
      "inf_bf16", "inf_f32", "inf_f64", "nan_f16", "nan_bf16", "nan_f32", "nan_f64"});
 
 // Nor under these, which the digests of tuning files did not know.
-constexpr auto kLaterKeywords =
-    std::to_array<std::string_view>({"level", "reducer", "located", "source", "streams", "threaded",
-                                     "resident", "remark", "decision", "fetch"});
+constexpr auto kLaterKeywords = std::to_array<std::string_view>(
+    {"level", "reducer", "located", "source", "streams", "threaded", "needs_barriers", "resident", "remark",
+     "decision", "fetch", "multiply", "async", "await", "where"});
 
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr bool is_word(char c) {

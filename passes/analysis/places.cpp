@@ -31,6 +31,11 @@ Stmt with_places_changed(const Stmt& stmt, const std::function<void(Buffer&, std
         change(node.counter, node.indices);
         return make_stmt(std::move(node), stmt->span);
       },
+      [&](Multiply node) {
+        for (Tile* tile : {&node.sums, &node.left, &node.right}) change(tile->buffer, tile->indices);
+        return make_stmt(std::move(node), stmt->span);
+      },
+      [&](const Async&) { return stmt; }, [&](const Await&) { return stmt; },
       [&](const Let&) { return stmt; }, [&](const Allocate&) { return stmt; },
       [&](const For&) { return stmt; }, [&](const While&) { return stmt; }, [&](const If&) { return stmt; },
       [&](const Block&) { return stmt; }, [&](const Barrier&) { return stmt; });

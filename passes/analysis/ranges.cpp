@@ -86,6 +86,7 @@ struct Ranges::Knowledge {
     if (const auto value = as_integer(expr))
       return *value == range_of(Type::I64).low ? 1 : bounded(std::abs(*value));
     if (const Var var = as_var(expr)) return variable(var).divisor;
+    if (const auto* node = expr.as<Load>()) return node->buffer->multiple_of;
     if (const auto* node = expr.as<Cast>();
         node != nullptr && is_integer(node->operand->type) && is_integer(expr->type)) {
       const int64_t inner = divisor(node->operand);

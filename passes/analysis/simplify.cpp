@@ -195,6 +195,8 @@ class Sweeper {
     });
     visit_stmts(root, [&](const Stmt& stmt) {
       if (const auto* copy = stmt.as<Copy>()) needed_.insert({copy->source, copy->target});
+      if (const auto* product = stmt.as<Multiply>())
+        needed_.insert({product->sums.buffer, product->left.buffer});
       if (const auto* fetch = stmt.as<FetchAdd>()) needed_.insert({fetch->counter, fetch->target});
       if (const auto* node = stmt.as<Store>()) {
         if (must_run(node->value) || std::ranges::any_of(node->indices, must_run))

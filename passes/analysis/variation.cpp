@@ -47,6 +47,9 @@ void Variation::scan(const Stmt& stmt, Control& control) {
   } else if (const auto* copy = stmt.as<Copy>()) {
     read(copy->source);
     write(copy->target, operands, control);
+  } else if (const auto* product = stmt.as<Multiply>()) {
+    operands.insert(control.around.begin(), control.around.end());
+    write(product->sums.buffer, operands, control);
   } else if (const auto* fetch = stmt.as<FetchAdd>()) {
     // Every iteration gets another value.
     operands.insert(control.around.begin(), control.around.end());

@@ -5,8 +5,9 @@
 
 namespace sparloom::passes {
 
-// Places, legalises and verifies barriers, and makes the reductions that threads share atomic.
-// Runs before buffers are flattened. First expands the Unroll loops whose copies need barriers of their own.
+// Places the waits for asynchronous work. Places, legalises and verifies barriers, and makes the reductions
+// that threads share atomic. Runs before buffers are flattened. First expands the Unroll loops whose copies
+// need barriers of their own.
 ir::Launch place_barriers(ir::Launch launch, const ir::Options& options);
 
 }  // namespace sparloom::passes

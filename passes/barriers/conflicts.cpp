@@ -239,6 +239,17 @@ Conflict widest_conflict(const Access& first, const Access& second, const Timing
   return {};
 }
 
+bool may_meet(const Access& first, const Access& second, const Timing& timing) {
+  const auto axes = match_axes(first, second, timing, kBlockWidth);
+  for (int thread = 0; axes && thread < kBlockWidth; ++thread) {
+    if (!first.threads[thread]) continue;
+    Threads partners = second.threads;
+    for (const AxisMatch& axis : *axes) partners &= axis.partners_of(thread);
+    if (partners.any()) return true;
+  }
+  return false;
+}
+
 bool blocks_may_conflict(const Outline& outline, const Access& first, const Access& second) {
   if (never_meet(first, second)) return false;
   const auto& first_block = outline.arm_of(first.node).guard.block;

@@ -21,6 +21,9 @@ struct Conflict {
 // Any width over a warp's is given as the block's.
 Conflict widest_conflict(const Access& first, const Access& second, const Timing& timing, int excluded = 1);
 
+// Whether any two threads may touch one cell, or one thread twice. Errs towards yes.
+bool may_meet(const Access& first, const Access& second, const Timing& timing);
+
 // Whether two different blocks may touch one cell. Errs towards yes.
 bool blocks_may_conflict(const Outline& outline, const Access& first, const Access& second);
 

@@ -207,7 +207,24 @@ class Walker {
     };
     std::vector<Value> target = cells(copy.target, copy.target_indices);
     const Value value = read(copy.source, cells(copy.source, copy.source_indices), guard.threads, {});
-    write({.buffer = copy.target, .indices = std::move(target), .sharing = copy.sharing}, value, guard);
+    if (copy.condition) evaluate(copy.condition, guard.threads);
+    write({.buffer = copy.target, .indices = std::move(target), .sharing = copy.sharing, .group = group_},
+          value, guard);
+  }
+
+  // Any thread is taken to touch any part of the panels that hold a tile.
+  void walk_product(const Multiply& product, const Guard& guard) {
+    constexpr size_t kAxesOfPanels = 3;
+    const auto cells = [&](const Tile& tile) {
+      std::vector<Value> indices = evaluate_all(tile.indices, guard.threads);
+      const size_t known = indices.size() - std::min(indices.size(), kAxesOfPanels);
+      for (size_t axis = known; axis < indices.size(); ++axis) indices[axis] = changing(Type::I64, 1);
+      return Access{
+          .buffer = tile.buffer, .indices = std::move(indices), .threads = guard.threads, .group = group_};
+    };
+    note(cells(product.left));
+    note(cells(product.right));
+    write(cells(product.sums), changing(product.sums.buffer->type, 1), guard);
   }
 
   void assume(Guard& guard, const Value& condition, bool truth) {
@@ -318,7 +335,20 @@ class Walker {
           assume(inside, changing(Type::Bool, 1), true);
           walk_arm(arrive.last, node, depth_, inside);
         },
-        [](const Allocate&) {}, [](const Barrier&) {}, [](const Block&) {});
+        [&](const Multiply& product) { walk_product(product, guard); },
+        [&](const Async& async) {
+          group_ = node;
+          walk_arm(async.body, node, depth_, guard);
+          group_ = kNone;
+        },
+        [&](const Allocate& memory) {
+          if (!memory.zeroed || !request_.watched.contains(memory.buffer)) return;
+          note({.buffer = memory.buffer,
+                .indices = std::vector(memory.buffer->shape.size(), changing(Type::I64, 1)),
+                .threads = guard.threads,
+                .writes = true});
+        },
+        [](const Await&) {}, [](const Barrier&) {}, [](const Block&) {});
   }
 
   void walk_statements(const Stmt& body, int arm, const Guard& guard) {
@@ -353,6 +383,7 @@ class Walker {
   std::set<Buffer> loaded_;
   bool stale_ = false;
   int depth_ = 0;
+  int group_ = kNone;
 };
 
 Stmt rebuild_arm(const Outline& outline, int arm, const std::function<Stmt(int, const Stmt&)>& rewrite) {

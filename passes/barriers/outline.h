@@ -49,6 +49,7 @@ struct Access {
   ir::StoreOp op = ir::StoreOp::Assign;
   ir::Sharing sharing = ir::Sharing::Unknown;
   bool fetches = false;  // it also takes the value that the cell had
+  int group = kNone;     // the Async whose engine makes it
   ir::Span span;
 };
 
@@ -70,7 +71,7 @@ struct OutlineRequest {
   std::map<ir::Buffer, int> local_widths;            // known already
 };
 
-// A watched buffer may be read only by a Let, a Store, a Copy or a Prefetch.
+// A watched buffer may be read only by a Let, a Store, a Copy, a Multiply or a Prefetch.
 Outline outline_of(const ir::Launch& launch, const OutlineRequest& request, Values& values);
 
 // The body again, children first. `rewrite` gets each node's statement with its arms already rebuilt.

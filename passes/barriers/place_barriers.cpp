@@ -9,6 +9,7 @@
 #include "passes/barriers/reasons.h"
 #include "passes/barriers/sharing.h"
 #include "passes/barriers/verify.h"
+#include "passes/barriers/waits.h"
 
 namespace sparloom::passes {
 namespace {
@@ -52,19 +53,22 @@ class BarrierPass {
         values_(launch.threads()) {}
 
   void run() {
-    adopt(separate_control_loads(launch_.body, request_.watched));
+    launch_.body = separate_control_loads(launch_.body, request_.watched);
+    adopt(place_waits(launch_));
     adopt(expand_unrolled_hazards(outline_));
     refuse_certain_races(launch_, outline_, request_);
     adopt(make_shared_updates_atomic(outline_, options_.deterministic, launch_.remarks));
-    if (options_.barriers == BarrierMode::Manual) refuse_divergent_barriers(launch_, outline_);
+    const bool is_manual = options_.barriers == BarrierMode::Manual && !launch_.needs_barriers;
+    if (is_manual) refuse_divergent_barriers(launch_, outline_);
     // A CPU has no way to show a race, so it never goes without the barriers that the kernel needs.
-    const BarrierMode mode = options_.backend == Backend::Cpu ? BarrierMode::Auto : options_.barriers;
-    if (mode == BarrierMode::Manual) {
+    const bool on_gpu = options_.backend == Backend::Cuda;
+    if (is_manual && on_gpu) {
       keep_written();
     } else {
       adopt(separate_loads_from_stores(outline_));
-      place(mode == BarrierMode::Block);
+      place(on_gpu && options_.barriers == BarrierMode::Block);
     }
+    launch_.body = publish_tiles(launch_.body);
     drop_repeated(launch_.remarks);
   }
 

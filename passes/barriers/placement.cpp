@@ -55,7 +55,7 @@ class Placer {
     Cost cost{.loops = arm.depth};
     for (int node = arm.owner; node != kNone; node = outline_.arm_of(node).owner) {
       const Node& around = outline_.nodes[node];
-      if (around.stmt.as<Arrive>()) return std::nullopt;
+      if (around.stmt.as<Arrive>() || around.stmt.as<Async>()) return std::nullopt;
       ++cost.nesting;
       if (cover().is_opened(node) || outline_.arms[around.arms[0]].guard.width >= width) continue;
       ++(around.is_loop() ? cost.votes : cost.splits);
@@ -65,7 +65,7 @@ class Placer {
 
   void place(size_t index, int width) {
     std::optional<std::pair<Cost, int>> best;
-    for (const Stretch& stretch : path_of(outline_, hazards_[index])) {
+    for (const Stretch& stretch : ordering_path_of(outline_, hazards_[index])) {
       const Arm& arm = outline_.arms[stretch.arm];
       std::optional<Cost> cost = cost_in(arm, width);
       for (int position = stretch.begin; cost && position <= stretch.end; ++position) {

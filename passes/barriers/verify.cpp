@@ -48,6 +48,7 @@ std::vector<Note> point_at_cause(const Outline& outline, int barrier, int width)
 // The width of the barrier or the vote that a statement is, or 1.
 int collective_width(const Stmt& stmt) {
   if (const auto* barrier = stmt.as<Barrier>()) return barrier->width;
+  if (const auto* product = stmt.as<Multiply>()) return product->width;
   const auto* loop = stmt.as<While>();
   const auto* vote = loop ? loop->condition.as<Vote>() : nullptr;
   return vote ? vote->width : 1;

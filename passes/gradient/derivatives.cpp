@@ -25,6 +25,7 @@ Expr weight_of_operand(UnaryOp op, const Expr& x, const Expr& y, const Expr& wei
     case UnaryOp::Rsqrt:
       return over(times(-0.5, times(weight, y)), x);
     case UnaryOp::Exp:
+    case UnaryOp::QuickExp:
       return times(weight, y);
     case UnaryOp::Expm1:
       return times(weight, call(UnaryOp::Exp, x));

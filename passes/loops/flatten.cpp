@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "ir/build.h"
+#include "ir/tiles.h"
 #include "ir/traverse.h"
+#include "passes/analysis/linear.h"
 #include "passes/analysis/places.h"
 #include "passes/analysis/ranges.h"
 #include "passes/loops/loops.h"
@@ -22,6 +24,22 @@ Expr narrow_stride(const Expr& stride) {
   return narrow_stride(product->left) * narrow_stride(product->right);
 }
 
+// The place in its line of an element of a swizzled buffer.
+Expr swizzled(const Buffer& buffer, const Expr& line, const Expr& place) {
+  const Type type = place->type;
+  // Lines that are a whole pattern apart share the arithmetic.
+  Linear within = linear_form(line);
+  std::erase_if(within.terms, [](const Linear::Term& term) {
+    return term.factor > 0 && term.factor % kSwizzledLines == 0;
+  });
+  const bool is_simple =
+      !within.overflowed && within.constant == 0 && within.terms.size() == 1 && within.terms[0].factor == 1;
+  const Expr turn = cast(type, is_simple ? within.terms[0].atom : line) /
+                    integer(kLongestLineBytes / buffer->swizzle, type) %
+                    integer(buffer->swizzle / kSwizzleBytes, type);
+  return binary(BinaryOp::BitXor, place, turn * integer(kSwizzleBytes / size_in_bytes(buffer->type), type));
+}
+
 std::vector<Expr> offset_of(const Buffer& buffer, const std::vector<Expr>& indices, bool in_range = true) {
   const bool small = in_range && has_small_offsets(buffer) &&
                      std::ranges::all_of(indices, [](const Expr& index) { return index->type == Type::I32; });
@@ -33,6 +51,14 @@ std::vector<Expr> offset_of(const Buffer& buffer, const std::vector<Expr>& indic
              cast(type, indices[axis]) * (small ? narrow_stride(strides[axis]) : cast(type, strides[axis]));
   }
   return {offset};
+}
+
+std::vector<Expr> stored_offset(const Buffer& buffer, const std::vector<Expr>& indices,
+                                bool in_range = true) {
+  if (buffer->swizzle == 0) return offset_of(buffer, indices, in_range);
+  std::vector<Expr> stored = indices;
+  stored.back() = swizzled(buffer, indices[indices.size() - 2], indices.back());
+  return offset_of(buffer, stored, in_range);
 }
 
 // Maps the index lists of a statement or a load. `map` also learns whether the access is in range.
@@ -158,9 +184,13 @@ class Narrower {
 Launch flatten_accesses(Launch launch) {
   launch.body = rewrite_exprs(launch.body, [](const Expr& expr) {
     const auto* node = expr.as<Load>();
-    return node != nullptr ? load(node->buffer, offset_of(node->buffer, node->indices), expr->span) : expr;
+    return node != nullptr ? load(node->buffer, stored_offset(node->buffer, node->indices), expr->span)
+                           : expr;
   });
-  launch.body = rewrite_stmts(launch.body, [](const Stmt& stmt) { return map_indices(stmt, offset_of); });
+  // Tensor cores swizzle for themselves.
+  launch.body = rewrite_stmts(launch.body, [](const Stmt& stmt) {
+    return map_indices(stmt, stmt.as<Multiply>() != nullptr ? offset_of : stored_offset);
+  });
   return launch;
 }
 

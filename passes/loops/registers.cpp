@@ -108,7 +108,7 @@ Launch guide_gpu_compiler(Launch launch) {
                   1);
   // Unless told that one block is enough, NVRTC saves registers by making the loads that it unrolls wait in
   // turn.
-  if (roller.leaves_loads_to_unroll) launch.resident_blocks = 1;
+  if (roller.leaves_loads_to_unroll) launch.resident_blocks = std::max(launch.resident_blocks, 1);
   return launch;
 }
 

@@ -100,6 +100,8 @@ class Binder {
     for (size_t other = 0; other < 3; ++other) {
       if (other != axis && !loops_.by_axis[other].empty()) return kBlindBlocksBesideOthers;
     }
+    // Blocks that fill a multiprocessor between them are costly to start, and may as well all stay.
+    if (launch_.resident_blocks > 0) return int64_t{launch_.resident_blocks} * options_.gpu.multiprocessors;
     return kBlindBlocks;
   }
 

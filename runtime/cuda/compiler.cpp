@@ -17,6 +17,7 @@ constexpr std::array<const char*, 2> kOptions = {"--std=c++17", "--disable-warni
 constexpr int kFirstWithSafeLineInfo = 12020;
 constexpr int kFirstWithMinimalHeader = 12040;
 constexpr int kFirstWithOwnCache = 12090;
+constexpr int kWithWgmma = 90;
 
 // Keeps the host's locale, on this thread, from changing how literals are read.
 class PlainLocale {
@@ -43,9 +44,10 @@ class Program {
   Program& operator=(const Program&) = delete;
   ~Program() { api_.destroy(&handle_); }
 
-  // `kind` is "sm" for a CUBIN, or "compute" for PTX.
-  const Program& compile(std::string_view kind, int architecture) const {
-    const std::string target = fmt::format("--gpu-architecture={}_{}", kind, architecture);
+  // `kind` is "sm" for a CUBIN, or "compute" for PTX. `is_exact` allows what only that architecture has.
+  const Program& compile(std::string_view kind, int architecture, bool is_exact = true) const {
+    const std::string target = fmt::format("--gpu-architecture={}_{}{}", kind, architecture,
+                                           is_exact && architecture == kWithWgmma ? "a" : "");
     std::vector<const char*> options(kOptions.begin(), kOptions.end());
     options.push_back(target.c_str());
     if (version_ >= kFirstWithSafeLineInfo) options.push_back("--generate-line-info");
@@ -109,7 +111,9 @@ std::string compile_ptx(const Compilation& compilation) {
   // The newest architecture that NVRTC knows and that this GPU can run.
   const int nearest =
       *std::prev(std::ranges::upper_bound(nvrtc.architectures, compilation.destination.architecture));
-  return Program(nvrtc, compilation).compile("compute", nearest).ptx();
+  return Program(nvrtc, compilation)
+      .compile("compute", nearest, nearest == compilation.destination.architecture)
+      .ptx();
 }
 
 std::string compile_image(const Compilation& compilation) {

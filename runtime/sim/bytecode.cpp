@@ -2,23 +2,21 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 #include <unordered_map>
 
 #include "ir/build.h"
+#include "ir/effects.h"
 #include "ir/traverse.h"
+#include "runtime/sim/tiles.h"
 
 namespace sparloom::sim {
 namespace {
 
-bool waits_for_others(const ir::Stmt& stmt) {
-  return ir::contains_stmt<ir::Barrier>(stmt) || ir::contains_expr<ir::Shuffle>(stmt) ||
-         ir::contains_expr<ir::Vote>(stmt);
-}
-
 // Registers are a stack: an expression's temporaries go when it has its value, variables with their scope.
 class Assembler {
  public:
-  explicit Assembler(const ir::Launch& launch) : span_(launch.span) {
+  explicit Assembler(const ir::Launch& launch) : launch_(launch), span_(launch.span) {
     code_.block = launch.block;
     for (const ir::Var& var : launch.block_vars) variables_[var.get()] = push();
     for (const ir::Var& var : launch.thread_vars) variables_[var.get()] = push();
@@ -50,6 +48,8 @@ class Assembler {
 
   int32_t emit(const Instruction& instruction) {
     code_.instructions.push_back(instruction);
+    const bool accesses = instruction.opcode == Opcode::Load || instruction.opcode == Opcode::Store;
+    if (accesses && engines_arrays_.contains(instruction.array)) code_.instructions.back().engine = engine_;
     code_.sites.push_back({span_});
     return here() - 1;
   }
@@ -228,7 +228,7 @@ class Assembler {
   Register begin_counting(const ir::Stmt& loop) {
     constexpr int64_t kMixer = 0x2545F4914F6CDD1D;
     const Register outer = iteration_;
-    if (waits_for_others(loop)) {
+    if (ir::purity_of(loop).collective) {
       iteration_ =
           produce(top_, arithmetic(ir::BinaryOp::Mul, ir::Type::I64, true, {outer, constant(kMixer)}));
     }
@@ -269,9 +269,19 @@ class Assembler {
   }
   void assemble(const ir::Copy& node) {
     const Register to = offset(node.target_indices);
-    const Register from = offset(node.source_indices);
     emit({.opcode = Opcode::Aligned, .a = to, .array = array(node.target), .count = node.count});
-    emit({.opcode = Opcode::Aligned, .a = from, .array = array(node.source), .count = node.count});
+    if (!node.condition) return copy(node, to, /*reads=*/true);
+    const int32_t absent = jump_if(node.condition, false);
+    copy(node, to, /*reads=*/true);
+    const int32_t done = emit({.opcode = Opcode::Jump});
+    land(absent);
+    copy(node, to, /*reads=*/false);
+    land(done);
+  }
+  void copy(const ir::Copy& node, Register to, bool reads) {
+    const Register from = reads ? offset(node.source_indices) : constant(0);
+    if (reads) emit({.opcode = Opcode::Aligned, .a = from, .array = array(node.source), .count = node.count});
+    engines_arrays_ = {array(node.target)};
     const auto nth = [&](Register first, int k) {
       return k == 0 ? first
                     : produce(top_, arithmetic(ir::BinaryOp::Add, ir::Type::I64, true, {first, constant(k)}));
@@ -280,7 +290,8 @@ class Assembler {
     const Register base = top_;
     for (int k = 0; k < node.count; ++k, top_ = base) {
       const Register element =
-          produce(base, {.opcode = Opcode::Load, .a = nth(from, k), .array = array(node.source)});
+          reads ? produce(base, {.opcode = Opcode::Load, .a = nth(from, k), .array = array(node.source)})
+                : constant(0);
       emit({.opcode = Opcode::Store,
             .op = static_cast<uint8_t>(node.sharing == ir::Sharing::Atomic ? ir::StoreOp::Add
                                                                            : ir::StoreOp::Assign),
@@ -289,6 +300,21 @@ class Assembler {
             .b = element,
             .array = written_array(node.target)});
     }
+    engines_arrays_.clear();
+  }
+  void assemble(const ir::Multiply& node) {
+    engines_arrays_ = {array(node.sums.buffer), array(node.left.buffer), array(node.right.buffer)};
+    scope(meaning_of(node, launch_));
+    engines_arrays_.clear();
+  }
+  void assemble(const ir::Async& node) {
+    engine_ = node.engine;
+    scope(node.body);
+    engine_.reset();
+    emit({.opcode = Opcode::Commit, .op = static_cast<uint8_t>(node.engine)});
+  }
+  void assemble(const ir::Await& node) {
+    emit({.opcode = Opcode::Await, .op = static_cast<uint8_t>(node.engine), .count = node.pending});
   }
   void assemble(const ir::FetchAdd& node) {
     const Register to = offset(node.target_indices);
@@ -368,6 +394,9 @@ class Assembler {
     land(not_last);
   }
 
+  const ir::Launch& launch_;
+  std::optional<ir::Engine> engine_;  // of the Async around the statement
+  std::set<int32_t> engines_arrays_;  // those that it accesses, within one of its statements
   Bytecode code_;
   std::unordered_map<const ir::VarNode*, Register> variables_;
   std::unordered_map<const ir::BufferNode*, int32_t> arrays_;

@@ -30,6 +30,8 @@ enum class Opcode : uint8_t {
   Step,          // result += a; jump if result < b
   Repeat,        // a While loop's jump back
   Arrive,        // at array[a], expecting b; jump unless this arrival is the last
+  Commit,        // closes a group of the engine `op`
+  Await,         // finishes all of that engine's groups but the last `count`
   Barrier,       // these three wait for the group of `count` threads, which must agree on c
   Shuffle,       // result = a in the thread whose id differs by `target`
   Vote,          // result = whether a holds anywhere in the group
@@ -45,6 +47,7 @@ struct Instruction {
   int32_t array = 0;
   int32_t count = 0;
   int32_t target = 0;
+  std::optional<ir::Engine> engine;  // that makes a Load or a Store, at any time up to an Await
 };
 
 struct Site {

@@ -7,6 +7,7 @@
 #include "ir/build.h"
 #include "ir/evaluate.h"
 #include "runtime/sim/reports.h"
+#include "runtime/sim/tiles.h"
 #include "runtime/sim/values.h"
 
 namespace sparloom::sim {
@@ -217,11 +218,13 @@ class Lockstep {
   }
   void execute(const ir::Copy& node, const Threads& threads) {
     const Values to = offsets(node.target_indices, threads);
-    const Values from = offsets(node.source_indices, threads);
+    const Values reads = node.condition ? evaluate(node.condition, threads) : uniform({1});
+    const Values from = offsets(node.source_indices, where(threads, reads, true));
     Values loaded;
     for (const int thread : threads) {
       for (int k = 0; k < node.count; ++k)
-        loaded.push_back(read(node.source, from[thread].integer + k, thread));
+        loaded.push_back(reads[thread].integer != 0 ? read(node.source, from[thread].integer + k, thread)
+                                                    : Value());
     }
     auto next = loaded.begin();
     for (const int thread : threads) {
@@ -278,6 +281,13 @@ class Lockstep {
   void execute(const ir::Block& node, const Threads& threads) {
     for (const ir::Stmt& statement : node.statements) run(statement, threads);
   }
+  void execute(const ir::Multiply& node, const Threads& threads) {
+    const auto [known, is_new] = meanings_.try_emplace(&node);
+    if (is_new) known->second = meaning_of(node, launch_);
+    run(known->second, threads);
+  }
+  void execute(const ir::Async& node, const Threads& threads) { run(node.body, threads); }
+  static void execute(const ir::Await&, const Threads&) {}
   static void execute(const ir::Barrier&, const Threads&) {}
   void execute(const ir::Arrive& node, const Threads& threads) {
     const Values at = offsets(node.indices, threads);
@@ -296,6 +306,7 @@ class Lockstep {
   Threads everyone_;
   std::unordered_map<const ir::VarNode*, Values> variables_;
   std::unordered_map<const ir::BufferNode*, Memory> memory_;
+  std::unordered_map<const ir::Multiply*, ir::Stmt> meanings_;
   int64_t block_ = 0;
   int64_t while_iterations_ = 0;
   ir::Span span_;

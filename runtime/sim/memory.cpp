@@ -29,7 +29,22 @@ Memory::Memory(const Bytecode& code, const Invocation& call, const Reporter& rep
   }
 }
 
-void Memory::begin_block(int64_t block) { block_ = block; }
+void Memory::begin_block(int64_t block) {
+  block_ = block;
+  groups_.assign(code_.threads(), {Groups(1), Groups(1)});
+}
+
+void Memory::commit(int thread, ir::Engine engine) { groups_of(thread, engine).emplace_back(); }
+
+void Memory::await(int thread, ir::Engine engine, int pending) {
+  Groups& groups = groups_of(thread, engine);
+  for (; std::ssize(groups) > pending + 1; groups.erase(groups.begin())) {
+    for (const auto& [at, offset] : groups.front()) {
+      Slot& slot = record(arrays_[at->array], thread, *at, offset);
+      --(at->opcode == Opcode::Load ? slot.open_reads : slot.open_writes);
+    }
+  }
+}
 
 Witness Memory::witness(const Access& access) const {
   constexpr std::array<std::string_view, 3> kVerbs = {"reads", "writes", "atomically updates"};
@@ -49,6 +64,20 @@ Memory::Array& Memory::array_for(int thread, const Instruction& at, int64_t offs
 
 // Also records the access, and throws if it races.
 Memory::Slot& Memory::slot_for(Array& array, int thread, const Instruction& at, int64_t offset) {
+  Slot& slot = record(array, thread, at, offset);
+  const bool reads = at.opcode == Opcode::Load;
+  const bool adds_in_turn = at.engine == ir::Engine::Products && !reads;
+  if ((slot.open_writes > 0 && !adds_in_turn) || (slot.open_reads > 0 && !reads))
+    throw reporter_.unawaited(code_.arrays[at.array].buffer, offset,
+                              witness(clocks_.now(thread, number_of(at))));
+  if (at.engine) {
+    ++(reads ? slot.open_reads : slot.open_writes);
+    groups_of(thread, *at.engine).back().push_back({&at, offset});
+  }
+  return slot;
+}
+
+Memory::Slot& Memory::record(Array& array, int thread, const Instruction& at, int64_t offset) {
   if (array.space == ir::Space::Local) return locals_[thread * code_.local_cells + array.start + offset];
   const int64_t place = offset - array.bounds.low;
   const bool shared = array.space == ir::Space::Shared;
@@ -73,7 +102,11 @@ Value Memory::contents(const Slot& slot, int thread, const Instruction& at, int6
 
 void Memory::allocate_local(int thread, const Instruction& at) {
   const ArrayLayout& layout = code_.arrays[at.array];
-  std::fill_n(locals_.begin() + thread * code_.local_cells + layout.start, layout.count, Slot{{}, at.flag});
+  // What an engine has started on the earlier local stays open, unless that was another block's.
+  const bool is_idle =
+      std::ranges::all_of(groups_of(thread, ir::Engine::Products), &Groups::value_type::empty);
+  for (Slot& slot : std::span(locals_).subspan(thread * code_.local_cells + layout.start, layout.count))
+    slot = {{}, at.flag, is_idle ? 0 : slot.open_reads, is_idle ? 0 : slot.open_writes};
 }
 
 Value Memory::load(int thread, const Instruction& at, int64_t offset) {
@@ -91,7 +124,8 @@ Value Memory::update(int thread, const Instruction& at, int64_t offset, Value op
   if (array.space != ir::Space::Global) {
     if (op != ir::StoreOp::Assign)
       operand = combine(op, array.type, contents(slot, thread, at, offset), operand);
-    slot = {operand, true};
+    slot.value = operand;
+    slot.written = true;
     return operand;
   }
   const Value old = read_element(array.type, array.global, offset);

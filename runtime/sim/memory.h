@@ -25,6 +25,11 @@ class Memory {
   bool arrive(int thread, const Instruction& at, int64_t offset, int64_t expected);
   void require_aligned(const Instruction& at, int64_t offset) const;
 
+  // An engine's access counts as made both when it starts and when it is awaited. Any other that meets it in
+  // between is an error.
+  void commit(int thread, ir::Engine engine);
+  void await(int thread, ir::Engine engine, int pending);
+
   // The first read of a cell that nothing had written. It gave zero and the run went on, because a write
   // that nothing orders after it makes it a race instead.
   const std::optional<ir::UserError>& unwritten_read() const { return unwritten_read_; }
@@ -36,7 +41,14 @@ class Memory {
   struct Slot {
     Value value;
     bool written = false;
+    int32_t open_reads = 0, open_writes = 0;  // that an engine has started
   };
+  struct OpenAccess {
+    const Instruction* at = nullptr;
+    int64_t offset = 0;
+  };
+  // The groups of one thread and engine, oldest first. The last is not yet committed.
+  using Groups = std::vector<std::vector<OpenAccess>>;
   // A shared cell holds its value; a global one, the value before the first write.
   struct Cell : Slot {
     int64_t block = -1;  // that last used a shared cell
@@ -58,6 +70,8 @@ class Memory {
 
   Array& array_for(int thread, const Instruction& at, int64_t offset);
   Slot& slot_for(Array& array, int thread, const Instruction& at, int64_t offset);
+  Slot& record(Array& array, int thread, const Instruction& at, int64_t offset);
+  Groups& groups_of(int thread, ir::Engine engine) { return groups_[thread][static_cast<size_t>(engine)]; }
   Value contents(const Slot& slot, int thread, const Instruction& at, int64_t offset);
   Value update(int thread, const Instruction& at, int64_t offset, Value operand);
   int32_t number_of(const Instruction& at) const {
@@ -70,6 +84,7 @@ class Memory {
   const Clocks& clocks_;
   std::vector<Array> arrays_;
   std::vector<Slot> locals_;
+  std::vector<std::array<Groups, 2>> groups_;
   int64_t block_ = 0;
   std::optional<ir::UserError> unwritten_read_;
 };

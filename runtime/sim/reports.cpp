@@ -75,6 +75,12 @@ ir::UserError Reporter::unwritten(const ir::Buffer& buffer, int64_t offset, cons
                       cell_text(buffer, offset))};
 }
 
+ir::UserError Reporter::unawaited(const ir::Buffer& buffer, int64_t offset, const Witness& access) const {
+  return {ir::ErrorKind::Kernel, access.span,
+          fmt::format("race: {} {} {}, on which an asynchronous copy or product may still be at work",
+                      name_of(access.who), access.verb, cell_text(buffer, offset))};
+}
+
 ir::UserError Reporter::divergent(std::string_view what, int width, const Witness& waiting,
                                   const Witness& absent) const {
   const std::string group = width > ir::kWarpWidth ? "its block" : fmt::format("its group of {}", width);

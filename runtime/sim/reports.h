@@ -31,6 +31,7 @@ class Reporter {
   ir::UserError out_of_bounds(const ir::Buffer& buffer, int64_t offset, const ir::Interval& bounds,
                               const Witness& access) const;
   ir::UserError unwritten(const ir::Buffer& buffer, int64_t offset, const Witness& read) const;
+  ir::UserError unawaited(const ir::Buffer& buffer, int64_t offset, const Witness& access) const;
   // `what` is "barrier", "shuffle" or "vote", and `absent.verb` says what that thread does instead.
   ir::UserError divergent(std::string_view what, int width, const Witness& waiting,
                           const Witness& absent) const;

@@ -151,6 +151,8 @@ class Machine {
           jumps = true;
           break;
         case Opcode::Arrive: jumps = !arrive(thread, at, a.integer, b.integer); break;
+        case Opcode::Commit: memory_.commit(thread, static_cast<ir::Engine>(at.op)); break;
+        case Opcode::Await: memory_.await(thread, static_cast<ir::Engine>(at.op), at.count); break;
         case Opcode::Barrier:
         case Opcode::Shuffle:
         case Opcode::Vote:

@@ -160,6 +160,7 @@ Value apply(ir::UnaryOp op, Type type, Value operand) {
     case ir::UnaryOp::Round: return {.real = std::rint(operand.real)};
     case ir::UnaryOp::Sqrt: return {.real = rounded(type, std::sqrt(operand.real))};
     case ir::UnaryOp::Rsqrt: return {.real = rounded(type, 1 / std::sqrt(operand.real))};
+    case ir::UnaryOp::QuickExp:
     case ir::UnaryOp::Exp: return {.real = rounded(type, std::exp(operand.real))};
     case ir::UnaryOp::Expm1: return {.real = rounded(type, std::expm1(operand.real))};
     case ir::UnaryOp::Log: return {.real = rounded(type, std::log(operand.real))};

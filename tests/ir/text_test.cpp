@@ -61,6 +61,26 @@ if t == 0 {
 }
 )";
 
+constexpr std::string_view kEveryTileNode = R"(launch product
+buffer x: f16[4096]
+thread.x t: i32 < 128
+shared tile: f16[64, 16] @align(256) @swizzle(32)
+local sums: f32[8] @zeroed
+async copies {
+  copy 8 tile[t / 2, t % 2 * 8] = x[t * 8] where t < 100 @disjoint
+}
+await copies 0 "tile"
+async products {
+  multiply 64 by 16 in 128 sums[0] += tile[0, 0] * tile[16, 0] @transposed
+}
+)";
+
+TEST(IrText, TileNodesRoundTripAndVerify) {
+  const Launch launch = parse_launch(kEveryTileNode);
+  EXPECT_EQ(print(launch), kEveryTileNode);
+  verify(launch);
+}
+
 TEST(IrText, EveryNodeRoundTripsAndVerifies) {
   const Stmt tree = parse_stmt(kEveryTreeNode);
   EXPECT_EQ(print(tree), kEveryTreeNode);

@@ -82,6 +82,20 @@ TEST_F(Sim, ARaceNamesTheCellBothThreadsAndBothLines) {
                     HasSubstr("k.loom:2:1: note: thread 0 of block 0 reads S[1]")));
 }
 
+TEST_F(Sim, AnAsynchronousCopyNeedsAWaitAndThenABarrier) {
+  const auto start = [&](int64_t first) {
+    return make_stmt(Async{Engine::Copies, make_stmt(Copy{shared, {t + first}, out, {t + 64}}, line(1))});
+  };
+  const auto wait = [](int pending) { return make_stmt(Await{Engine::Copies, pending}); };
+  const auto unawaited = HasSubstr("an asynchronous copy or product may still be at work");
+  EXPECT_THAT(report(32, {start(0), sync(32), fetch(t)}), unawaited);
+  EXPECT_THAT(report(32, {start(0), start(32), wait(1), fetch(t + 32)}), unawaited);
+  EXPECT_EQ(report(32, {start(0), start(32), wait(1), fetch(t), wait(0)}), "");
+  EXPECT_THAT(report(32, {start(0), wait(0), fetch(t_xor(1))}), HasSubstr("race"));
+  EXPECT_THAT(report(32, {start(0), sync(32), wait(0), fetch(t_xor(1))}), HasSubstr("race"));
+  EXPECT_EQ(report(32, {start(0), wait(0), sync(32), fetch(t_xor(1))}), "");
+}
+
 TEST_F(Sim, ABarrierOrdersItsOwnGroupAndNoMore) {
   for (const int distance : {1, 2, 4, 8, 16, 32}) {
     const int width = distance == 32 ? kBlockWidth : 2 * distance;
