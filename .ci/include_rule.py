@@ -22,7 +22,7 @@ ALLOWED = {
 }
 # Inside these, a folder may include only those before it, and the files beside the folders come last.
 ORDERS = {
-    "passes": "analysis graph coiteration gradient sparse schedule strategy loops threads barriers",
+    "passes": "analysis graph coiteration gradient sparse schedule tiles strategy loops threads barriers",
     "frontend": "include errors lang derive dsl io backend driver c cli python",
     "frontend/driver": "call compile run tune expand plan tools",
 }

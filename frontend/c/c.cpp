@@ -199,6 +199,7 @@ CompileOptions options_of(const sparloom_compile_options& from) {
     };
   }
   if (from.arch != nullptr) options.arch = from.arch;
+  options.tf32 = from.tf32 != 0;
   if (from.on_warning != nullptr) {
     options.on_warning = [from](const std::string& report) { from.on_warning(from.context, report.c_str()); };
   }

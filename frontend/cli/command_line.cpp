@@ -114,6 +114,7 @@ class Grammar {
     app.add_flag("--unchecked", request_.compile.unchecked, "Do not check indices");
     app.add_flag("--deterministic", request_.compile.deterministic,
                  "Give the same bits on every run, or refuse");
+    app.add_flag("--tf32", request_.compile.tf32, "Let products of f32 round their operands to TF32");
     return app;
   }
 

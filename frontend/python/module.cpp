@@ -134,9 +134,11 @@ auto gradient_texts(const Program& program, const std::vector<std::string>& with
 }
 
 Kernel compile_for(const Program& program, int kind, int ordinal, int barriers, bool unchecked,
-                   bool deterministic, int threads, const std::string& arch, const NamedTypes& types) {
+                   bool deterministic, bool tf32, int threads, const std::string& arch,
+                   const NamedTypes& types) {
   CompileOptions options = {static_cast<Barriers>(barriers), unchecked, deterministic, threads};
   options.arch = arch;
+  options.tf32 = tf32;
   options.types = types_from(types);
   options.on_warning = [](const std::string& report) { warnings_of_thread().push_back(report); };
   return without_gil([&] { return compile(program, {static_cast<Target::Kind>(kind), ordinal}, options); });

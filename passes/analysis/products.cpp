@@ -76,6 +76,8 @@ Expr multiply(Expr first, const std::vector<Factor>& factors, Type type) {
   return first ? first : number(1, type);
 }
 
+Expr is_finite(const Expr& value) { return less(unary(UnaryOp::Abs, value), number(INFINITY, value->type)); }
+
 int sign_of(const Expr& expr) {
   // Within this, no partial product leaves the normal numbers of f32.
   constexpr double kMostBits = 120;

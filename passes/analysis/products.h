@@ -16,6 +16,8 @@ std::vector<Factor> factors_of(const ir::Expr& expr);
 // `first` times the factors. It may be null, for 1.
 ir::Expr multiply(ir::Expr first, const std::vector<Factor>& factors, ir::Type type);
 
+ir::Expr is_finite(const ir::Expr& value);
+
 // 1 or -1 if the expression is finite and has that sign whatever the sizes are, else 0.
 int sign_of(const ir::Expr& expr);
 

@@ -43,7 +43,11 @@ double TripCounts::count(const For& loop) const {
   }
   // Ranges that start in different places are taken to share the axis out.
   double ranges = 1;
-  for (const Var& outer : variation_.loops_of(bounds.begin)) ranges *= std::max(trips_.at(outer), 1.0);
+  // A begin that is checked only where its range has terms seems to vary with the end too.
+  const auto* checked = bounds.begin.as<Select>();
+  const bool is_checked = checked != nullptr && checked->if_true.as<Check>() != nullptr;
+  for (const Var& outer : variation_.loops_of(is_checked ? checked->if_true : bounds.begin))
+    ranges *= std::max(trips_.at(outer), 1.0);
   return *extent / ranges;
 }
 

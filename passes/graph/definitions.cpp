@@ -7,6 +7,7 @@
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/speculation.h"
+#include "passes/graph/chained_products.h"
 #include "passes/graph/steps.h"
 
 namespace sparloom::passes {
@@ -223,7 +224,11 @@ Nest StoredDefinition::nest_that_stores(const std::vector<For>& loops, const Exp
 
 void move_definitions(Module& module, const Options& options, const MoveOut& move_out, Reach reach) {
   const auto replace = options.reshapes_nests ? replace_nests_under_conditions : replace_nests;
-  replace(module, [&](Nest nest) { move_from(std::move(nest), module, move_out, reach); });
+  const auto unless_held = [&](const Definition& definition, const std::vector<Definition>& all, Nest& nest) {
+    return stays_in_registers(definition, all, options) ? std::vector<Nest>()
+                                                        : move_out(definition, all, nest);
+  };
+  replace(module, [&](Nest nest) { move_from(std::move(nest), module, unless_held, reach); });
 }
 
 }  // namespace sparloom::passes

@@ -84,7 +84,8 @@ class Guards {
   explicit Guards(const Options& options) : reshapes_(options.reshapes_nests) {}
 
   Stmt guard(const Stmt& stmt) {
-    checked_ranges_.clear();
+    checked_ranges_.resize(ranges_of_lets_);
+    if (stmt.as<Block>() != nullptr && reshapes_) return guard_block(stmt);
     if (const auto* inner = stmt.as<For>()) {
       For result = *inner;
       std::vector<Expr> always;
@@ -111,6 +112,27 @@ class Guards {
   }
 
  private:
+  // A range that a let has checked is checked alike after it, so that their reductions can still share a
+  // loop.
+  Stmt guard_block(const Stmt& block) {
+    const size_t outer = ranges_of_lets_;
+    const auto may_change = [&](const CheckedRange& known) {
+      const std::set<Buffer> written = effects_of(block).writes;
+      return std::ranges::any_of(effects_of(known.written.end - known.written.begin).reads,
+                                 [&](const Buffer& read) { return written.contains(read); });
+    };
+    Stmt result = map_children(
+        block, [](const Expr& expr) { return expr; },
+        [&](const Stmt& child) {
+          Stmt guarded = guard(child);
+          if (child.as<Let>() != nullptr && std::ranges::none_of(checked_ranges_, may_change))
+            ranges_of_lets_ = checked_ranges_.size();
+          return guarded;
+        });
+    ranges_of_lets_ = outer;
+    return result;
+  }
+
   // Guards a domain and makes its variable known. `always` is evaluated in every iteration.
   Domain enter(const Var& var, Domain domain, const std::vector<Expr>& always, const Span& span) {
     if (auto* walk = std::get_if<Walk>(&domain)) {
@@ -257,6 +279,7 @@ class Guards {
   };
 
   bool reshapes_;
+  size_t ranges_of_lets_ = 0;  // the first so many of these hold for the rest of their block
   std::vector<CheckedRange> checked_ranges_;
   Ranges ranges_;
   std::map<Var, Expr> within_;  // variables from 0 to below an expression

@@ -9,6 +9,7 @@
 #include "passes/analysis/products.h"
 #include "passes/analysis/searches.h"
 #include "passes/analysis/speculation.h"
+#include "passes/graph/chained_products.h"
 #include "passes/graph/graph.h"
 
 namespace sparloom::passes {
@@ -46,8 +47,6 @@ struct Fold {
 bool uses_any(const Expr& expr, const std::set<Var>& vars) {
   return expr && std::ranges::any_of(free_vars(expr), [&](const Var& var) { return vars.contains(var); });
 }
-
-Expr is_finite(const Expr& value) { return less(unary(UnaryOp::Abs, value), number(INFINITY, value->type)); }
 
 bool is_walk_length(const Expr& expr) {
   const auto* node = expr.as<Reduce>();
@@ -94,12 +93,16 @@ bool adds_no_check(const Expr& expr, const Expr& earlier) {
   return is_safe;
 }
 
-Stmt lower(const Stmt& stmt, const Options& options);
+struct Rules : Options {
+  bool joins_softmax = true;
+};
+
+Stmt lower(const Stmt& stmt, const Rules& options);
 
 // Takes the reductions out of expressions that are evaluated together, and makes the statements before them.
 class Extractor {
  public:
-  explicit Extractor(const Options& options) : options_(&options) {}
+  explicit Extractor(const Rules& options) : options_(&options) {}
 
   Expr extract(const Expr& expr) {
     if (!needs_loop(expr)) return expr;
@@ -404,7 +407,7 @@ class Extractor {
     Expr result;
     if (!uses_any(value, fold_->results)) {
       result = accumulate(pending, filter, value);
-    } else if (pending.node.op == ReduceOp::Sum && is_float(value->type)) {
+    } else if (pending.node.op == ReduceOp::Sum && is_float(value->type) && options_->joins_softmax) {
       result = join_softmax(filter, value);
     }
     const bool is_mean = pending.node.op == ReduceOp::Mean;
@@ -464,7 +467,7 @@ class Extractor {
     done_.insert(done_.end(), fold.finish.begin(), fold.finish.end());
   }
 
-  const Options* options_;
+  const Rules* options_;
   std::vector<Stmt> done_;
   std::optional<Fold> fold_;
   std::vector<std::pair<Expr, Var>> named_;
@@ -472,7 +475,7 @@ class Extractor {
 
 // Neighbouring stores share their loops as long as none reads what an earlier one wrote. So do lets that
 // name reductions.
-Stmt lower(const Stmt& stmt, const Options& options) {
+Stmt lower(const Stmt& stmt, const Rules& options) {
   std::vector<Stmt> result;
   Extractor extractor(options);
   std::vector<Stmt> waiting;
@@ -509,6 +512,12 @@ Stmt lower(const Stmt& stmt, const Options& options) {
 
 }  // namespace
 
-Stmt lower_reductions(const Stmt& root, const Options& options) { return lower(root, options); }
+Stmt lower_reductions(const Stmt& root, const Options& options) {
+  // A sum of rounded weights takes a walk of its own after the maximum. So a running softmax would save no
+  // walk, and would hide the other sums from the tiles.
+  const bool is_for_tiles =
+      options.backend == Backend::Cuda && options.reshapes_nests && rounds_weights(root);
+  return lower(root, {options, !is_for_tiles});
+}
 
 }  // namespace sparloom::passes

@@ -6,6 +6,7 @@
 #include "ir/effects.h"
 #include "ir/traverse.h"
 #include "passes/analysis/estimates.h"
+#include "passes/analysis/ranges.h"
 #include "passes/analysis/simplify.h"
 #include "passes/graph/graph.h"
 #include "passes/graph/steps.h"
@@ -140,10 +141,13 @@ class Specialiser {
   }
 
   Level bind_blocks(const BufferNode& node, const Expr& entries, const TensorFacts& facts) {
+    BufferNode starts = *make_table(node.name + "_starts", {node.shape[0] + 1}, entries);
+    starts.multiple_of =
+        std::max<int64_t>(Ranges().divisor(product_of({node.shape.begin() + 1, node.shape.end()})), 1);
     LevelNode blocks = {.name = node.name + "_blocks",
                         .lines = node.shape[0],
                         .entries = entries,
-                        .offsets = make_table(node.name + "_starts", {node.shape[0] + 1}, entries),
+                        .offsets = make_buffer(std::move(starts)),
                         .trust = facts_.planned ? Trust::Inspected : Trust::Built};
     // Only the longest block is known, so the blocks are taken to be uneven.
     if (facts.largest_extents.size() == 2)

@@ -24,6 +24,13 @@ struct Draft {
   std::vector<ir::Nest> before;     // what must run just before it
   std::set<ir::Buffer> full_tiles;  // staged tiles that may be read at any of their loops' points
   std::set<ir::Buffer> streamed;
+  std::map<ir::Buffer, ir::Expr> dense_copies;  // of matrices, each with its number of entries
+  // Set if the nest multiplies tiles.
+  struct TileBlocks {
+    int resident = 1;   // on one multiprocessor
+    int64_t cells = 1;  // of one thread
+  };
+  std::optional<TileBlocks> tile_blocks;
   // Set if the nest does a run of neighbouring tasks at a time, from `first` to `last`.
   struct TaskRun {
     ir::Var first, last;

@@ -6,6 +6,11 @@
 
 namespace sparloom::passes::rewrite {
 
+// What multiplies tiles: threads, a warp's tensor cores, or a warpgroup's.
+enum class Unit : uint8_t { Fma, Mma, Wgmma };
+inline constexpr auto kUnits =
+    ir::make_table<ir::Word<Unit>>({{Unit::Fma, "fma"}, {Unit::Mma, "mma"}, {Unit::Wgmma, "wgmma"}});
+
 using ir::Buffer;
 using ir::Var;
 
@@ -29,7 +34,9 @@ struct LanesY     { Var reduction; int64_t count = 2; Var lane; };
 struct Gangs      { Var reduction; int64_t terms = 1, limit = 1; Var gang; };
 struct Share      { Var reduction, lanes; };
 struct Parts      { Var reduction; int64_t count = 2; Var part; };
-struct Densify    { Var reduction; };
+struct Densify    { Var reduction; bool is_narrow = false; };
+struct Tiles      { Var row, column; Unit unit = {}; int64_t row_groups = 1, column_groups = 1, depth = 16,
+                    stages = 2, ahead = 1, copy_warps = 0; bool packs_left = false; };
 struct Panels     { Buffer tensor; Var lanes; };
 struct Strip      { Buffer tensor; Var loop, lanes; };
 struct Blocks     { Var reduction; int64_t coordinates = 1, lines = 1; Var band; };
@@ -43,7 +50,7 @@ struct Owners     { Var loop; int64_t count = 2; };
 // clang-format on
 
 using Any = std::variant<Split, Fuse, Reorder, Bind, Parallel, Unroll, Vector, Lanes, Pieces, Stage, Pack,
-                         Align, FuseAcross, LanesY, Gangs, Share, Parts, Densify, Panels, Strip, Blocks,
-                         Slices, Prefetch, Stream, Sink, Phases, Defer, Owners>;
+                         Align, FuseAcross, LanesY, Gangs, Share, Parts, Densify, Tiles, Panels, Strip,
+                         Blocks, Slices, Prefetch, Stream, Sink, Phases, Defer, Owners>;
 
 }  // namespace sparloom::passes::rewrite

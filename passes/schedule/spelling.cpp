@@ -44,7 +44,11 @@ auto all_syntax() {
       {"experimental.gangs", "reduction, terms, limit, gang", 4, 4, rewrite::Gangs()},
       {"experimental.share", "reduction, lanes", 2, 2, rewrite::Share()},
       {"experimental.parts", "reduction, count, part", 3, 3, rewrite::Parts()},
-      {"experimental.densify", "reduction", 1, 1, rewrite::Densify()},
+      {"experimental.densify", "reduction[, narrow]", 1, 2, rewrite::Densify()},
+      {"experimental.tiles",
+       "rows, columns, fma or mma or wgmma, row groups, column groups, depth, stages, ahead, copy warps[, "
+       "packed]",
+       9, 10, rewrite::Tiles()},
       {"experimental.panels", "tensor, lanes", 2, 2, rewrite::Panels()},
       {"experimental.strip", "tensor, loop, lanes", 3, 3, rewrite::Strip()},
       {"experimental.blocks", "reduction, coordinates, lines, band", 4, 4, rewrite::Blocks()},
@@ -95,7 +99,19 @@ void visit_arguments(rewrite::Any& any, Text& text) {
           },
           [&](Share& it) { text.loop(0, it.reduction).loop(1, it.lanes); },
           [&](Parts& it) { text.loop(0, it.reduction).number(1, it.count, 2, 1024).new_loop(2, it.part); },
-          [&](Densify& it) { text.loop(0, it.reduction); },
+          [&](Densify& it) { text.loop(0, it.reduction).flag(1, it.is_narrow, "narrow"); },
+          [&](Tiles& it) {
+            text.loop(0, it.row)
+                .loop(1, it.column)
+                .unit(2, it.unit)
+                .number(3, it.row_groups, 1, 32)
+                .number(4, it.column_groups, 1, 32);
+            text.number(5, it.depth, 8, 512)
+                .number(6, it.stages, 2, 8)
+                .number(7, it.ahead, 1, 7)
+                .number(8, it.copy_warps, 0, 16)
+                .flag(9, it.packs_left, "packed");
+          },
           [&](Panels& it) { text.tensor(0, it.tensor).loop(1, it.lanes); },
           [&](Strip& it) { text.loop(1, it.loop).loop(2, it.lanes).tensor(0, it.tensor, it.loop); },
           [&](Blocks& it) {
@@ -206,6 +222,20 @@ class Reader {
     return *this;
   }
 
+  Reader& unit(size_t at, rewrite::Unit& unit) {
+    const auto named = rewrite::kUnits.named(word(at));
+    if (!named) refuse("tiles are multiplied by fma, mma or wgmma");
+    unit = *named;
+    return *this;
+  }
+
+  // A last argument that may be left out.
+  Reader& flag(size_t at, bool& is_set, std::string_view name) {
+    is_set = at < size();
+    if (is_set && word(at) != name) refuse(fmt::format("argument {} can only be '{}'", at + 1, name));
+    return *this;
+  }
+
   Reader& space(size_t at, Space& space) {
     space = spelling::kSpaces.named(word(at)).value_or(Space::Global);
     if (space == Space::Global) refuse("a tensor is staged in shared or in local memory");
@@ -235,6 +265,11 @@ class Speller {
   }
   Speller& axis(size_t at, LoopKind kind) { return put(at, std::string(kLoopKinds[kind].word)); }
   Speller& space(size_t at, Space space) { return put(at, std::string(spelling::kSpaces[space].word)); }
+
+  Speller& unit(size_t at, rewrite::Unit unit) { return put(at, std::string(rewrite::kUnits[unit].word)); }
+  Speller& flag(size_t at, bool is_set, std::string_view name) {
+    return is_set ? put(at, std::string(name)) : *this;
+  }
 
   Speller& loops(const std::vector<Var>& vars, size_t) {
     for (const Var& var : vars) loop(size(), var);

@@ -80,6 +80,8 @@ void CostWarnings::judge(const Draft& blank, const Draft& scheduled, bool by_use
     loop_.is_told = loop_.is_told || work.warning || is_asked_for;
     add_to_loop(work.pace, blank.nest.span);
   }
+  // A tile computes a score once for all its columns.
+  if (scheduled.tile_blocks) return;
   if (const auto repeated = repeated_work_in(blank, scheduled, trips, open_))
     module_.warnings.push_back(*repeated);
 }

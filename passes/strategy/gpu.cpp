@@ -6,6 +6,7 @@
 #include "ir/build.h"
 #include "passes/analysis/estimates.h"
 #include "passes/strategy/gpu_costs.h"
+#include "passes/strategy/gpu_pipelines.h"
 #include "passes/strategy/gpu_ranges.h"
 #include "passes/strategy/strategies.h"
 
@@ -41,11 +42,13 @@ class GpuStrategies {
     if (shape_.is_mostly_idle) return mapped(blank_, shape_);
     const size_t dependent = std::ranges::find(shape_.free, false, &Axis::is_static) - shape_.free.begin();
     const bool is_box = dependent == shape_.free.size();
-    propose_tiles(blank_, shape_, "");
+    const bool has_tiles = propose_tiles(blank_, shape_, "");
+    propose_pipelines(blank_, shape_, !has_tiles || !shape_.nested.empty(), "");
     if (is_box) {
       propose_panel();
       propose_mapping();
       propose_dense_copy();
+      propose_narrow_copy();
     } else if (dependent > 0) {
       // Nothing says how these compare with tiles, which have won wherever both apply.
       proposals_.push_back({INFINITY, [&] {
@@ -75,9 +78,9 @@ class GpuStrategies {
   }
 
   // `shape` must outlive the proposal.
-  void propose_tiles(const ScheduleWriter& writer, const Shape& shape, const std::string& preface) {
+  bool propose_tiles(const ScheduleWriter& writer, const Shape& shape, const std::string& preface) {
     const std::optional<Contraction> contraction = contraction_to_tile(shape);
-    if (!contraction) return;
+    if (!contraction) return false;
     const auto cycles = [&](const Tiling& tiling) {
       return cycles_of(tiling, *contraction, shape, machine_);
     };
@@ -94,6 +97,34 @@ class GpuStrategies {
                             for (Choice& choice : found) choice.reason.insert(0, preface);
                             return found;
                           }});
+    return true;
+  }
+
+  void propose_pipelines(const ScheduleWriter& writer, const Shape& shape, bool by_threads_too,
+                         const std::string& preface) {
+    const std::vector<Pipeline> pipelines = pipelines_for(writer.draft(), shape, by_threads_too);
+    if (pipelines.empty()) return;
+    proposals_.push_back({pipelines[0].cycles, [=, this] {
+                            Choices found = write_all(pipelines, [&](const Pipeline& pipeline) {
+                              return write_pipeline(writer, shape, pipeline);
+                            });
+                            for (Choice& choice : found) choice.reason.insert(0, preface);
+                            return found;
+                          }});
+  }
+
+  // Tensor cores repay far more zeros, as far as memory allows.
+  void propose_narrow_copy() {
+    constexpr double kMostCellsForAnEntry = 32;
+    if (!shape_.is_linear || !may_use_tensor_cores(blank_.draft(), shape_)) return;
+    const Level& walk = shape_.reduction->walk;
+    if (estimated_count(walk->lines) * estimated_count(walk->extent) >
+        kMostCellsForAnEntry * estimated_count(walk->entries))
+      return;
+    ScheduleWriter writer = blank_;
+    writer.apply(rewrite::Densify{shape_.reduction->var, /*is_narrow=*/true});
+    if (const auto dense = writer.shape())
+      propose_pipelines(writer, *dense, false, "the matrix is barely sparse; ");
   }
 
   // Multiplying a matrix's zeros too may be quicker than skipping them.

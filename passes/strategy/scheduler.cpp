@@ -140,6 +140,8 @@ class Scheduler {
                      .grid = {integer(1), integer(1), integer(1)},
                      .body = finished_body(draft),
                      .span = nest.span};
+    launch.needs_barriers = options_.barriers == BarrierMode::Manual && !draft.hand_bound;
+    if (draft.tile_blocks) launch.resident_blocks = draft.tile_blocks->resident;
     if (draft.task_run) {
       launch.grid[0] = launch.grid[1] = integer(draft.task_run->tasks);
       launch.block_vars = {draft.task_run->first, draft.task_run->last};

@@ -21,6 +21,9 @@ using namespace ir;
 constexpr double kLongForGpuThread = 4096;
 // With fewer threads than this on each multiprocessor, nothing hides the wait for memory.
 constexpr double kFewestBusyThreads = 256;
+// A block of tiles does at least the work of so many such multiprocessors, and waits once for so many terms.
+constexpr double kTermsInAStep = 32;
+constexpr double kBlocksForOneOfTiles = 16;
 // A core takes some milliseconds over this many iterations.
 constexpr double kLongForCore = 1 << 22;
 
@@ -55,10 +58,16 @@ class SerialWorkFinder {
       : blank_(blank),
         trips_(trips),
         sharing_(scheduled),
+        is_tiled_(scheduled.tile_blocks.has_value()),
         threads_(scheduled.task_run
                      ? INFINITY
                      : width_of(scheduled.nest.body, blank.on_gpu() ? is_bound_loop : is_task)),
         lanes_(blank.on_gpu() ? width_of(scheduled.nest.body, is_jammed) : 1) {
+    // A block of tiles keeps a multiprocessor busy, and its threads take many terms at once.
+    if (scheduled.tile_blocks) {
+      threads_ = width_of(scheduled.nest.body, is_block_loop) * kFewestBusyThreads * kBlocksForOneOfTiles;
+      lanes_ = static_cast<double>(scheduled.tile_blocks->cells);
+    }
     visit_stmts(scheduled.nest.body, [&](const Stmt& stmt) {
       if (stmt.as<For>() != nullptr && is_unmapped(stmt.as<For>()->kind))
         unspread_.insert(stmt.as<For>()->var);
@@ -82,6 +91,7 @@ class SerialWorkFinder {
   // The iterations of the loop that one thread runs, if there are threads enough.
   double turns_of(const For& loop, double count) const {
     if (!blank_.on_gpu()) return runs_in_order(loop.kind) ? count : 1;
+    if (!loop.accumulators.empty() && is_tiled_) return std::max(count / kTermsInAStep, 1.0);
     if (!loop.accumulators.empty())
       return sharing_.is_cut(loop) ? 1 : std::max(count / sharing_.lanes(loop) / sharing_.team(loop), 1.0);
     return runs_in_order(loop.kind) || unspread_.contains(loop.var) ? count : 1;
@@ -147,6 +157,7 @@ class SerialWorkFinder {
   const Draft& blank_;
   const TripCounts& trips_;
   ReductionSharing sharing_;
+  bool is_tiled_;
   double threads_;  // or a CPU's tasks
   double lanes_;    // that a GPU's thread runs side by side
   std::set<Var> unspread_;

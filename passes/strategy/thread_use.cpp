@@ -45,7 +45,7 @@ void remark_on_thread_use(const Draft& draft, std::vector<Note>& remarks) {
                  (update != nullptr && update->sharing == Sharing::Atomic && is_float(update->buffer->type));
     const auto* lanes = stmt.as<For>();
     any_thread_loop = any_thread_loop || (lanes != nullptr && is_thread_loop(lanes->kind));
-    if (lanes == nullptr || lanes->kind != LoopKind::ThreadX) return;
+    if (lanes == nullptr || lanes->kind != LoopKind::ThreadX || draft.tile_blocks) return;
     for (const Access& access : accesses_of(lanes->body)) {
       if (access.buffer->space == Space::Global && !access.buffer->coherent &&
           is_uncoalesced(access.buffer, access.indices, lanes->var, variation))

@@ -41,6 +41,9 @@ class ScheduleWriter {
   // Also of a loop that is gone.
   std::string name_of(const ir::Var& loop) const;
 
+  // Only while no rewrite was refused.
+  const Draft& draft() const { return draft_.value(); }
+
   // These give nothing if a rewrite was refused.
   ir::Stmt body() const;
   std::optional<Shape> shape() const;

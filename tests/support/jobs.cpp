@@ -49,7 +49,10 @@ ir::Module compiled_for(const std::string& kernel, const Job& job, std::string_v
   for (const ir::Parameter& parameter : program.parameters)
     facts.tensors.push_back(tensor_facts(parameter.tensor, job));
   return passes::compile(program, facts,
-                         {.backend = job.backend, .deterministic = job.deterministic, .verify_passes = true},
+                         {.backend = job.backend,
+                          .deterministic = job.deterministic,
+                          .verify_passes = true,
+                          .gpu = {.architecture = job.architecture}},
                          last);
 }
 
@@ -63,7 +66,7 @@ std::string strategy_for(const std::string& kernel, const Job& job) {
     for (ir::Rewrite& rewrite : schedule.rewrites) {
       for (ir::Rewrite::Argument& argument : rewrite.arguments) {
         auto* word = std::get_if<std::string>(&argument);
-        if (word != nullptr && word->find('.') == std::string::npos) *word = "_";
+        if (word != nullptr && word->find('.') == std::string::npos) word->assign(1, '_');
       }
     }
   }

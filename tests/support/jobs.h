@@ -18,6 +18,7 @@ struct Job {
   ir::Backend backend = ir::Backend::Cuda;
   std::set<std::string> constant;  // besides
   bool deterministic = false;
+  int architecture = 90;
 };
 
 // The kernel after the stage `last`, for an H100 or a CPU with AVX2.

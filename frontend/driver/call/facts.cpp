@@ -97,7 +97,21 @@ class FactFinder {
     const bool sparse = signature_.is_sparse_dimension[size];
     const std::optional<int64_t>& value = binding_.sizes[size];
     if (!value) return sparse ? kTypicalSparseDimension : kTypicalSize;
-    return sparse ? irregular_count(*value, detail_) : dense_size(*value, detail_);
+    if (!sparse) return dense_size(*value, detail_);
+    ir::CountFacts facts = irregular_count(*value, detail_);
+    // Tensor cores may take a plan's matrix of halves as a dense one, whose rows are copied in chunks.
+    if (detail_ == Detail::Exact && *value > 1 && has_matrix_of_halves())
+      facts.multiple_of = power_of_two_in(*value, 8);
+    return facts;
+  }
+
+  bool has_matrix_of_halves() const {
+    for (int at = 0; at < signature_.count(); ++at) {
+      if (signature_.is_matrix(at) && signature_.has_values(at) &&
+          ir::is_half(ir_type(signature_.parameters[at].type)))
+        return true;
+    }
+    return false;
   }
 
   int64_t estimate_of(const ir::Expr& extent, int64_t otherwise) const {

@@ -66,6 +66,7 @@ Compiler::Compiler(ir::Program program, Target target, const CompileOptions& opt
       ir_options_{.barriers = static_cast<ir::BarrierMode>(options.barriers),
                   .checked = !options.unchecked,
                   .deterministic = options.deterministic,
+                  .tf32 = options.tf32,
                   .verify_passes = std::getenv("SPARLOOM_VERIFY") != nullptr},
       warnings_(options.on_warning) {
   backend_->describe(ir_options_);

@@ -136,10 +136,17 @@ std::string tuning_key(const Compiler& compiler, const ir::Facts& facts) {
   const ir::Options& options = compiler.ir_options();
   std::string text = fmt::format("{} {} {} {}", static_cast<int>(compiler.target().kind),
                                  static_cast<int>(options.barriers), options.checked, options.deterministic);
+  if (options.tf32) text += " tf32";
   for (const Parameter& parameter : compiler.signature().parameters) {
     text += fmt::format(" {}:{}", parameter.name, static_cast<int>(parameter.role));
   }
-  for (const ir::CountFacts& size : facts.sizes) text += describe(size);
+  for (size_t at = 0; at < facts.sizes.size(); ++at) {
+    ir::CountFacts size = facts.sizes[at];
+    // The keys of version 1 know no divisor of a matrix's side.
+    if (compiler.signature().is_sparse_dimension[at] && !size.dynamic && size.range.low != size.range.high)
+      size.multiple_of = 1;
+    text += describe(size);
+  }
   for (const ir::TensorFacts& tensor : facts.tensors) text += describe(tensor);
   return runtime::CacheKey("plan",
                            {ir::print(compiler.signature().program.body, {.as_first_release = true}), text})

@@ -120,6 +120,8 @@ typedef struct {
   void (*on_warning)(void* context, const char* report);
   /* The kernel to take, if the text holds several. */
   const char* name;
+  /* Lets a GPU's tensor cores multiply f32 too, with 10 bits of each operand's fraction. */
+  int32_t tf32;
 } sparloom_compile_options;
 
 typedef struct {

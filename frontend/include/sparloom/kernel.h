@@ -58,6 +58,8 @@ struct CompileOptions {
   std::function<void(const std::string& report)> on_warning = {};
   // Fixes type parameters of a generic kernel, such as {{"T", f64}}. The others are taken from the arguments.
   std::vector<std::pair<std::string, Type>> types = {};
+  // Lets a GPU's tensor cores multiply f32 too, with 10 bits of each operand's fraction.
+  bool tf32 = false;
 };
 
 struct PlanOptions {

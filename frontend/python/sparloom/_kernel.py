@@ -64,12 +64,13 @@ class Kernel(Runner):
         threads: int,
         types: Mapping[str, str] | None = None,
         edge_lists: Sequence[str] = (),
+        tf32: bool = False,
     ) -> None:
         """`edge_lists` names the matrices that are COO, whatever the text declares."""
         self._program = program.with_edge_lists(edge_lists) if edge_lists else program
         self._types = _pairs_of_types(types or {})
         barrier_mode = _choice("barriers", barriers, _BARRIERS)
-        self._options = (barrier_mode, bool(unchecked), bool(deterministic), threads)
+        self._options = (barrier_mode, bool(unchecked), bool(deterministic), bool(tf32), threads)
         self._compiled: dict[tuple[str, int], _native.Kernel] = {}
         self._compiled_by_library: dict[Library, _native.Kernel] = {}  # for those that it has run with
         self._warnings = Warnings()
@@ -87,6 +88,7 @@ class Kernel(Runner):
             "barriers": barriers,
             "unchecked": bool(unchecked),
             "deterministic": bool(deterministic),
+            "tf32": bool(tf32),
             "threads": int(threads),
             "types": dict(self._types),
             "edge_lists": list(edge_lists),
@@ -293,15 +295,15 @@ def compile(
     barriers: Barriers = "auto",
     unchecked: bool = False,
     deterministic: bool = False,
+    tf32: bool = False,
     threads: int = 0,
 ) -> Kernel:
     """Checks the kernel's text now. Code is generated when it is first called or planned.
 
     `name` chooses among several kernels. `types` fixes type parameters, which arguments otherwise do.
     """
-    return Kernel(
-        _native.parse(text, "<kernel>", name or ""), barriers, unchecked, deterministic, threads, types
-    )
+    program = _native.parse(text, "<kernel>", name or "")
+    return Kernel(program, barriers, unchecked, deterministic, threads, types, tf32=tf32)
 
 
 def load(
@@ -312,9 +314,9 @@ def load(
     barriers: Barriers = "auto",
     unchecked: bool = False,
     deterministic: bool = False,
+    tf32: bool = False,
     threads: int = 0,
 ) -> Kernel:
     """As `compile`, from a .loom file."""
-    return Kernel(
-        _native.load(os.fspath(path), name or ""), barriers, unchecked, deterministic, threads, types
-    )
+    program = _native.load(os.fspath(path), name or "")
+    return Kernel(program, barriers, unchecked, deterministic, threads, types, tf32=tf32)

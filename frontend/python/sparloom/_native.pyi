@@ -65,6 +65,7 @@ class Program:
         barriers: int,
         unchecked: bool,
         deterministic: bool,
+        tf32: bool,
         threads: int,
         arch: str,
         types: Sequence[tuple[str, str]],

@@ -246,7 +246,8 @@ TEST(LargeLoopShapes, SegmentsAreSharedOutOnceTheirOffsetsAreSeenToRise) {
   const std::string experts = R"(kernel k(at: i64[E + 1], X: f32[P, D], W: f32[E, D, D]) -> (Y: f32[P, D]) {
     for e in 0..E { for p in at[e]..at[e + 1] { Y[p, f] = sum(X[p, d] * W[e, d, f] for d) } }
   })";
-  EXPECT_THAT(parallel_launches(experts, {{{"E", 8}, {"P", 8192}, {"D", 256}}}), HasSubstr("fuse(e, p"));
+  EXPECT_THAT(parallel_launches(experts, {{{"E", 8}, {"P", 8192}, {"D", 256}}}),
+              AllOf(HasSubstr("at_disorder"), HasSubstr("experimental.tiles")));
 }
 
 constexpr const char* kFewDotProducts = R"(kernel k(V: f64[B, N], w: f64[N], n: i64) -> (h: f64[B]) {

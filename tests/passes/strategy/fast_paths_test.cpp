@@ -26,11 +26,15 @@ TEST(FastPaths, ABarelySparseProductIsTiledWhateverScalesIt) {
   for (const std::string& kernel :
        {plain_product(), product("2 * A[i, j] * B[j, k]"), product("-A[i, j] * B[j, k]"),
         product("B[j, k] * A[i, j] / 3"), product("A[i, j] * B[j, k] * s[j]"),
-        product("A[i, j] * B[j, k]", "f16")}) {
+        product("A[i, j] * B[j, k] * s[j]", "f16")}) {
     EXPECT_THAT(schedule_for(kernel, layer(0.5)),
                 AllOf(HasSubstr("densify(j)"), HasSubstr("stage(B, shared"), HasSubstr("_dense, shared")))
         << kernel;
   }
+  for (const char* term : {"A[i, j] * B[j, k]", "-2 * B[j, k] * A[i, j]"})
+    EXPECT_THAT(schedule_for(product(term, "f16"), layer(0.5)),
+                AllOf(HasSubstr("narrow"), HasSubstr("wgmma")))
+        << term;
 }
 
 TEST(FastPaths, AnOperandMayHaveTheNameOfAMatrixsArray) {
