@@ -11,6 +11,45 @@
 #include "ir/traverse.h"
 
 namespace sparloom::driver {
+namespace {
+
+// A ragged tensor without the axes that are the same in every block, and the product of their extents.
+struct UnevenPart {
+  ir::BufferNode tensor;
+  int64_t factor = 1;
+};
+
+std::optional<UnevenPart> uneven_part(const ir::BufferNode& tensor, const ir::Environment& known) {
+  const auto* ragged = std::get_if<ir::Ragged>(&tensor.storage);
+  if (ragged == nullptr) return {};
+  UnevenPart part = {tensor};
+  part.tensor.shape.resize(1);
+  for (const ir::Expr& extent : std::span(tensor.shape).subspan(1)) {
+    if (ir::uses(extent, ragged->group) || !ir::effects_of(extent).reads.empty() ||
+        !is_known(extent, known)) {
+      part.tensor.shape.push_back(extent);
+    } else if (__builtin_mul_overflow(part.factor, ir::evaluate(extent, known), &part.factor) ||
+               part.factor <= 0) {
+      return {};
+    }
+  }
+  return part;
+}
+
+// The length of a ragged tensor, if that of another implies it. The run checks both against the extents.
+std::optional<int64_t> implied_length(const ir::BufferNode& wanted, const ir::BufferNode& given,
+                                      int64_t length, const ir::Environment& known) {
+  if (ir::have_same_blocks(wanted, given)) return length;
+  const auto ours = uneven_part(wanted, known);
+  const auto theirs = uneven_part(given, known);
+  if (!ours || !theirs || !ir::have_same_blocks(ours->tensor, theirs->tensor) ||
+      length % theirs->factor != 0 || __builtin_mul_overflow(length / theirs->factor, ours->factor, &length))
+    return {};
+  return layout_fault({.type = public_type(wanted.type), .shape = {length}}).empty() ? std::optional(length)
+                                                                                     : std::nullopt;
+}
+
+}  // namespace
 
 inspect::Integers Survey::fetch_integers(const DenseView& view) {
   const Array array = fetch(backend_, view, stream_);
@@ -148,9 +187,10 @@ Extents Survey::shape_of(int parameter) {
   for (int other = 0; other < signature_.count(); ++other) {
     const Bound& bound = binding_.parameters[other];
     const ir::Buffer& tensor = signature_.program.parameters[other].tensor;
-    if (other != parameter && bound.given && tensor &&
-        ir::have_same_blocks(*tensor, *signature_.program.parameters[parameter].tensor))
-      return bound.values.shape;
+    if (other == parameter || !bound.given || signature_.parameters[other].kind != kind) continue;
+    if (const auto length = implied_length(*signature_.program.parameters[parameter].tensor, *tensor,
+                                           bound.values.shape[0], binding_.environment))
+      return {*length};
   }
   const inspect::Integers& offsets = blocks(parameter).offsets;
   return {offsets[offsets.size() - 1]};

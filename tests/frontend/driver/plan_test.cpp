@@ -88,6 +88,32 @@ TEST(Arguments, EachFaultIsNamed) {
   call.expect({});
 }
 
+TEST(Arguments, ARaggedInputImpliesTheLengthOfAnOutputWithItsUnevenAxes) {
+  const Kernel kernel = compile(parse(R"(kernel k(m: i64[G], x: f32[g: G, 2, m[g]]) -> (
+      y: f32[g: G, m[g], N], z: f32[g: G, m[g], m[g]]) { y[g, i, n] = x[g, 0, i]; z[g, i, j] = x[g, 1, j] })"),
+                                Target::sim());
+  const std::vector<int64_t> extents = {1, 3};
+  const Array x(f32, {8});
+  EXPECT_EQ(kernel.shape_of("y", {{"x", x.view()}, {"G", 2}, {"N", 5}}), Extents{20});
+  EXPECT_EQ(kernel.shape_of("z", {{"m", view(extents)}, {"x", x.view()}, {"N", 5}}), Extents{10});
+  EXPECT_EQ(kernel.shape_of("y", {{"m", view(extents)}, {"x", Array(f32, {7}).view()}, {"N", 5}}),
+            Extents{20});
+}
+
+TEST(Options, ManualBarriersStillOrderTheThreadsOfASchedule) {
+  const Program product = parse(R"(kernel k(A: f32[8, 8], B: f32[8, 8]) -> (C: f32[8, 8]) {
+    C[i, j] = A[i, l] * B[l, j]
+    schedule cuda {
+      split(i, 8, tile, row); bind(tile, block.x); bind(row, thread.y); bind(j, thread.x); stage(B, shared, tile)
+    }
+  })");
+  const Dense twos = {f32, {8, 8}, Numbers(64, 2)};
+  const Call call(compile(product, Target::sim(), {.barriers = Barriers::manual}),
+                  {{"A", twos}, {"B", twos}});
+  call.run(Mode::Direct);
+  call.expect({{"C", Numbers(64, 32)}});
+}
+
 TEST(Arguments, SizesAreSolvedFromShapes) {
   const Kernel kernel = compile(
       parse("kernel k(x: f32[2 * M + 1]) -> (y: f32[M, N * N]) { y[i, j] = x[2 * i] }"), Target::sim());
