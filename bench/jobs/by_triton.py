@@ -108,3 +108,58 @@ def paged_decode(q: Tensor, k: Tensor, v: Tensor, table: Tensor, length: Tensor)
     o = torch.empty_like(q)
     _paged_decode[(q.shape[0] * q.shape[1],)](q, k, v, table, length, o, table.shape[1], *q.shape[1:])
     return o
+
+
+@tuned((128, 4), (256, 4), (512, 8), stages=3)
+@triton.jit
+def _block_sparse(
+    offsets: tl.tensor,
+    columns: tl.tensor,
+    W: tl.tensor,
+    X: tl.tensor,
+    Y: tl.tensor,
+    T: tl.tensor,
+    B: tl.constexpr,
+    STEP: tl.constexpr,
+) -> None:
+    i, a, t = tl.program_id(0), tl.arange(0, B), tl.program_id(1) * STEP + tl.arange(0, STEP)
+    out = tl.zeros((B, STEP), tl.float32)
+    for p in range(tl.load(offsets + i), tl.load(offsets + i + 1)):
+        x = tl.load(X + (tl.load(columns + p) * B + a[:, None]) * T + t, t < T)
+        out = tl.dot(tl.load(W + (p * B + a[:, None]) * B + a), x, out)
+    tl.store(Y + (i * B + a[:, None]) * T + t, out, t < T)
+
+
+def block_sparse(a: Tensor, blocks: Tensor, x: Tensor) -> Tensor:
+    y = torch.empty_like(x)
+    rows, block, tokens = x.shape
+    launch = _block_sparse[lambda chosen: (rows, triton.cdiv(tokens, chosen["STEP"]))]
+    launch(a.crow_indices(), a.col_indices(), blocks, x, y, tokens, block)
+    return y
+
+
+@tuned((64, 4), (128, 4), (128, 8), (256, 8), stages=3)
+@triton.jit
+def _convolution(
+    near: tl.tensor,
+    X: tl.tensor,
+    W: tl.tensor,
+    Y: tl.tensor,
+    P: tl.tensor,
+    T: tl.constexpr,
+    C: tl.constexpr,
+    STEP: tl.constexpr,
+) -> None:
+    p, c = (tl.program_id(0) * STEP + tl.arange(0, STEP))[:, None], tl.arange(0, C)
+    out = tl.zeros((STEP, C), tl.float32)
+    for t in range(T):
+        j = tl.load(near + p * T + t, p < P, -1)
+        out = tl.dot(tl.load(X + j * C + c, j >= 0, 0), tl.load(W + (t * C + c[:, None]) * C + c), out)
+    tl.store(Y + p * C + c, out, p < P)
+
+
+def convolution(near: Tensor, x: Tensor, w: Tensor) -> Tensor:
+    y = torch.empty_like(x)
+    launch = _convolution[lambda chosen: (triton.cdiv(len(x), chosen["STEP"]),)]
+    launch(near, x, w, y, len(x), *w.shape[:2])
+    return y

@@ -26,7 +26,7 @@ import torch
 from contest import OURS, Result, Time, contend
 from job import GROUPS, LEARNED, Maker
 
-for group in ("core", "gnn", "attention", "recommender", "simulation"):
+for group in ("core", "gnn", "attention", "recommender", "simulation", "products"):
     importlib.import_module(group)
 JOBS = {name: make for jobs in GROUPS.values() for name, make in jobs.items()}
 TRAINED = [name for name, make in JOBS.items() if make in LEARNED]
