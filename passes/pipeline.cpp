@@ -10,6 +10,7 @@
 #include "passes/analysis/simplify.h"
 #include "passes/barriers/barriers.h"
 #include "passes/coiteration/slices.h"
+#include "passes/graph/dense_products.h"
 #include "passes/graph/entry_values.h"
 #include "passes/graph/graph.h"
 #include "passes/graph/repeated_nests.h"
@@ -143,6 +144,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"stage", reshape<place_scans>},
     {"stage", reshape<store_entry_values>},
     {"stage", run<place_definitions>},
+    {"stage", reshape<place_dense_products>},
     {"stage", reshape<place_long_reductions>},
     {"stage", reshape<drop_repeated_nests>},
     {"stage", run<scatter_cross_walks>},

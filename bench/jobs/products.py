@@ -50,7 +50,7 @@ def block_sparse_linear(n: Scale) -> Job:
 
 
 def routed(tokens: int) -> tuple[Tensor, Tensor]:
-    """Sends each token to two experts, some more popular than others. Gives their counts, and their tokens."""
+    """Sends each token to two experts of uneven popularity. Gives their counts and their tokens."""
     expert = (torch.rand(2 * tokens) ** 1.5 * EXPERTS).long()
     return expert.bincount(minlength=EXPERTS), expert.argsort() // 2
 
@@ -81,8 +81,8 @@ def experts(n: Scale) -> Job:
 def gated_experts(n: Scale) -> Job:
     """The first half of SwiGLU experts, by offsets, with both weights as PyTorch keeps them."""
     text = """
-    kernel gated_experts(at: i32[G + 1], token: i32[R], X: bf16[T, K], U: bf16[G, N, K], V: bf16[G, N, K]) -> (
-        Y: bf16[R, N]) {
+    kernel gated_experts(at: i32[G + 1], token: i32[R], X: bf16[T, K], U: bf16[G, N, K], V: bf16[G, N, K])
+        -> (Y: bf16[R, N]) {
       for g in 0..G {
         for r in at[g]..at[g + 1] {
           let gate[j] = sum(U[g, j, l] * X[token[r], l] for l)
@@ -146,8 +146,8 @@ def sparse_convolution(n: Scale) -> Job:
 @job
 def block_attention(n: Scale) -> Job:
     text = """
-    kernel block_attention(A: csr[N, N], Q: bf16[H, N, 128, D], K: bf16[H, N, 128, D], V: bf16[H, N, 128, D]) -> (
-        O: bf16[H, N, 128, D]) {
+    kernel block_attention(A: csr[N, N], Q: bf16[H, N, 128, D], K: bf16[H, N, 128, D],
+                           V: bf16[H, N, 128, D]) -> (O: bf16[H, N, 128, D]) {
       let score[h, i, a, j, b] = sum(Q[h, i, a, c] * K[h, j, b, c] for c)
       let peak[h, i, a] = max(max(score[h, i, a, j, b] for b in 0..128) for j in A[i, :])
       let weight[h, i, a, j, b] = exp(score[h, i, a, j, b] - peak[h, i, a])
@@ -207,7 +207,10 @@ def causal_attention(n: Scale) -> Job:
         forward = torch.ops.aten._flash_attention_forward
         return forward(q, k, v, at, at, longest, longest, 0.0, True, False, scale=0.088)[0]
 
-    peers: Peers = {"SDPA on each sequence": each_sequence, **({"FlashAttention": flash} if q.is_cuda else {})}
+    peers: Peers = {
+        "SDPA on each sequence": each_sequence,
+        **({"FlashAttention": flash} if q.is_cuda else {}),
+    }
     return Job(text, {"at": at, "Q": q, "K": k, "V": v}, peers, None, BF16_TOLERANCE)
 
 

@@ -59,13 +59,19 @@ bool is_second_product(const Definition& definition) {
   return has_rows && columns > 1 && columns <= kMostTileColumns;
 }
 
+bool suits_a_chain(const Definition& definition) {
+  if (is_score(definition.value)) return definition.nested;
+  const ReduceOp op = definition.node().op;
+  return op == ReduceOp::Sum || op == ReduceOp::Max || !find_in(definition.value, is_score);
+}
+
 }  // namespace
 
 bool stays_in_registers(const Definition& definition, const std::vector<Definition>& all,
                         const Options& options) {
   return options.backend == Backend::Cuda && options.reshapes_nests &&
          options.gpu.architecture >= kFirstWithTiles && find_in(definition.value, is_score) &&
-         std::ranges::any_of(all, is_second_product);
+         std::ranges::any_of(all, is_second_product) && std::ranges::all_of(all, suits_a_chain);
 }
 
 bool rounds_weights(const Stmt& root) {

@@ -1,0 +1,148 @@
+#include "passes/graph/dense_products.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/build.h"
+#include "ir/traverse.h"
+#include "passes/analysis/estimates.h"
+#include "passes/analysis/products.h"
+#include "passes/graph/graph.h"
+#include "passes/graph/steps.h"
+#include "passes/graph/storing.h"
+
+namespace sparloom::passes {
+namespace {
+
+using namespace ir;
+
+constexpr double kShortestAxis = 32;
+constexpr double kFewestTerms = 1 << 26;  // that repay another launch
+// Storing a product that only a reduction reads may take more memory than its tensors do, but no more than
+// this.
+constexpr double kMostStoredCells = 1 << 27;
+
+bool is_long_range(const Domain& domain) {
+  const auto* bounds = std::get_if<Range>(&domain);
+  return bounds != nullptr && is_static(*bounds) && estimated_trips(domain) >= kShortestAxis;
+}
+
+bool is_dense_product(const Definition& definition) {
+  const Reduce& sum = definition.node();
+  if ((sum.op != ReduceOp::Sum && sum.op != ReduceOp::Mean) || !is_long_range(sum.domain)) return false;
+  bool has_inner_sums = false;
+  visit_exprs(sum.value, [&](const Expr& part) {
+    has_inner_sums = has_inner_sums || (part.as<Reduce>() != nullptr && uses(part, sum.var));
+  });
+  std::vector<Factor> operands = factors_of(sum.value);
+  std::erase_if(operands, [&](const Factor& factor) { return !uses(factor.value, sum.var); });
+  std::vector<Var> axes;
+  double terms = estimated_trips(sum.domain);
+  for (const Binder& binder : definition.around) {
+    if (!uses(sum.value, binder.var)) continue;
+    terms *= estimated_trips(binder.domain);
+    if (is_long_range(binder.domain)) axes.push_back(binder.var);
+  }
+  const auto are_apart = [&](const Var& row, const Var& column) {
+    return row != column && std::ranges::none_of(operands, [&](const Factor& operand) {
+             return uses(operand.value, row) && uses(operand.value, column);
+           });
+  };
+  return !has_inner_sums && operands.size() > 1 && terms >= kFewestTerms &&
+         std::ranges::any_of(axes, [&](const Var& row) {
+           return std::ranges::any_of(axes, [&](const Var& column) { return are_apart(row, column); });
+         });
+}
+
+// Tiles take sums of such a factor as one sum.
+bool is_factor_of_a_sum(const Definition& product, const std::vector<Definition>& all) {
+  return std::ranges::any_of(all, [&](const Definition& outer) {
+    return outer.node().op == ReduceOp::Sum &&
+           std::ranges::any_of(factors_of(outer.node().value), [&](const Factor& factor) {
+             return !factor.divides && same_expr(factor.value, product.value);
+           });
+  });
+}
+
+bool is_in_the_way(const Definition& definition, const std::vector<For>& box,
+                   const std::vector<Definition>& all) {
+  const auto any_other = [&](const auto& test) {
+    return std::ranges::any_of(all, [&](const Definition& other) {
+      return !same_expr(other.value, definition.value) && test(other);
+    });
+  };
+  // A row's norm, say, is cheap beside the product only as long as one thread does all of a result.
+  if (visits_of(definition) >= kShortestAxis * points_of(box) && any_other(is_dense_product)) return true;
+  if (!is_dense_product(definition)) return false;
+  if (definition.nested) return !is_factor_of_a_sum(definition, all);
+  return any_other([&](const Definition& other) {
+    return !other.nested && !same_domain(other.node().domain, definition.node().domain) &&
+           std::ranges::all_of(box, [&](const For& axis) { return uses(other.value, axis.var); });
+  });
+}
+
+// 1 if its tiles fill the GPU as they are.
+int64_t pieces_for(const Definition& product, const std::vector<For>& box, const GpuMachine& gpu) {
+  constexpr double kCellsOfATile = 128 * 128;
+  constexpr double kShortestPiece = 512;
+  constexpr double kFewestPieces = 4;
+  const Reduce& sum = product.node();
+  const double pieces = std::floor(std::min(gpu.multiprocessors * kCellsOfATile / points_of(box),
+                                            estimated_trips(sum.domain) / kShortestPiece));
+  const bool can_cut =
+      sum.op == ReduceOp::Sum && !product.nested && as_integer(std::get<Range>(sum.domain).step) == 1;
+  return can_cut && pieces >= kFewestPieces ? std::llround(pieces) : 1;
+}
+
+Nest stored_in_pieces(const Definition& product, std::vector<For> box, int64_t pieces, Nest& nest,
+                      Module& module) {
+  constexpr int64_t kWholeSteps = 64;  // a piece then starts as aligned as the sum does
+  const Var piece = make_var("piece");
+  box.insert(box.begin(),
+             For{.var = piece, .domain = range(integer(0), integer(pieces)), .kind = LoopKind::Free});
+  std::vector<Expr> shape;
+  std::vector<Expr> indices;
+  for (const For& axis : box) {
+    shape.push_back(trip_count(std::get<Range>(axis.domain)));
+    indices.push_back(ref(axis.var) - std::get<Range>(axis.domain).begin);
+  }
+  const Type type = product.value->type;
+  const Span& span = product.value->span;
+  const Buffer sums = add_workspace(
+      module.setup, {.name = nest.name + "_pieces", .type = type, .shape = shape, .span = span});
+  replace_definition(
+      product,
+      make_expr(Reduce{ReduceOp::Sum, piece, box[0].domain, {}, load(sums, indices, span)}, type, span),
+      nest);
+
+  Reduce part = product.node();
+  const Range whole = std::get<Range>(part.domain);
+  const Expr length = ceil_div(trip_count(whole), pieces * kWholeSteps) * kWholeSteps;
+  const Expr begin = whole.begin + ref(piece) * length;
+  part.domain = range(begin, minimum(begin + length, whole.end));
+  const Stmt fill = store(sums, indices, make_expr(std::move(part), type, span), span);
+  return helper_nest(sums->name, fresh_copy(StoreNest{box, fill}.around(fill)), source_line(span), span);
+}
+
+}  // namespace
+
+void place_dense_products(Module& module, const Options& options) {
+  if (options.backend != Backend::Cuda) return;
+  const size_t steps = module.run.size();
+  move_definitions(
+      module, options, [&](const Definition& definition, const std::vector<Definition>& all, Nest& nest) {
+        const bool has_product =
+            nest.origin != Nest::Origin::Fallback && std::ranges::any_of(all, is_dense_product);
+        const auto box = has_product ? box_worth_storing(definition) : std::nullopt;
+        if (!box || (points_of(*box) > kMostStoredCells && !is_modest(*box, nest)))
+          return std::vector<Nest>();
+        if (is_in_the_way(definition, *box, all)) return stored_over(*box, definition, nest, module);
+        const int64_t pieces = is_dense_product(definition) ? pieces_for(definition, *box, options.gpu) : 1;
+        return pieces > 1 ? std::vector{stored_in_pieces(definition, *box, pieces, nest, module)}
+                          : std::vector<Nest>();
+      });
+  // A reduction that rode along with a product is now on its own.
+  if (module.run.size() > steps) place_definitions(module, options);
+}
+
+}  // namespace sparloom::passes
