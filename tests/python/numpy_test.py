@@ -1,5 +1,6 @@
 """The Python package with NumPy, SciPy and plain DLPack objects."""
 
+import pickle
 import threading
 from pathlib import Path
 from typing import Any
@@ -210,3 +211,11 @@ def test_a_run_releases_the_gil() -> None:
     run_until_refused()
     other.join()
     assert "another thread" in refusals[0]
+
+
+def test_tf32_is_asked_for_and_survives_pickling():
+    text = "kernel k(A: f32[M, K], B: f32[K, N]) -> (C: f32[M, N]) { C[i, j] = A[i, l] * B[l, j] }"
+    square = np.zeros((1024, 1024), "f4")
+    rounded = pickle.loads(pickle.dumps(sparloom.compile(text, tf32=True)))
+    assert "on tensor cores" in rounded.explain("sm_90", A=square, B=square)
+    assert "on tensor cores" not in sparloom.compile(text).explain("sm_90", A=square, B=square)
