@@ -205,15 +205,16 @@ constexpr std::string_view kQuickExp = R"($F float sl_quick_exp(float x) {
   return x;
 })";
 
+constexpr std::string_view kHalving =
+    R"(#define SL_HALVING(n, first, last) _Pragma("unroll") for (int n = first; n >= last; n /= 2))";
+
 Definition definition_of(Helper helper, Type type) {
   switch (helper) {
     case Helper::Unroll:
       return {"SL_UNROLL",
               R"(#define SL_UNROLL(n, count) _Pragma("unroll") for (int n = 0; n < count; ++n))"};
     case Helper::Halving:
-      return {
-          "SL_HALVING",
-          R"(#define SL_HALVING(n, first, last) _Pragma("unroll") for (int n = first; n >= last; n /= 2))"};
+      return {"SL_HALVING", kHalving};
     case Helper::Batches:
       return {"SL_BATCHES", kBatches};
     case Helper::HalfType:

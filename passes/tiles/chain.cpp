@@ -66,6 +66,7 @@ Chain::Chain(const Work& work, const Team& team, const Steps& steps, Var key, Re
 
 Stmt Chain::start() const {
   std::vector<Stmt> steps;
+  steps.reserve(results_.rows.size());
   for (const auto& [result, held] : results_.rows) steps.push_back(allocate(held, /*zeroed=*/true));
   if (work_.peak) {
     steps.push_back(unrolled("row", own_rows_, [&](const Expr& row) {
@@ -220,6 +221,7 @@ Stmt Chain::weigh(const std::vector<Buffer>& scores, const std::vector<Buffer>& 
 Stmt Chain::finish() const {
   const Stmt rows = unrolled("row", own_rows_, [&](const Expr& row) {
     std::vector<Stmt> steps;
+    steps.reserve(work_.row_sums.size());
     for (const RowSum& sum : work_.row_sums)
       steps.push_back(merge_row(results_.rows.at(sum.result), row, StoreOp::Add));
     if (!work_.peak) return sequence(steps);

@@ -50,6 +50,7 @@ class EpilogueWriter {
 
   Epilogue write() const {
     std::vector<Stmt> memory;
+    memory.reserve(patches_.size());
     for (const auto& [result, patch] : patches_) memory.push_back(allocate(patch));
     const Stmt patches = unrolled(
         "patch", strips_ * patches_in_a_strip_,
@@ -65,6 +66,7 @@ class EpilogueWriter {
 
   Stmt park_rows() const {
     std::vector<Stmt> stores;
+    stores.reserve(results_.rows.size());
     for (const auto& [result, held] : results_.rows) {
       stores.push_back(unrolled("row", strips_ * 2, [&](const Expr& own) {
         return store(patches_.at(result), {team_.warp(), own / 2, row_of_cell(own * 2, team_.lane())},

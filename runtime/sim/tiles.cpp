@@ -1,5 +1,6 @@
 #include "runtime/sim/tiles.h"
 
+#include <cmath>
 #include <functional>
 
 #include "ir/build.h"
@@ -20,7 +21,7 @@ Stmt repeat(int64_t count, const std::function<Stmt(const Expr&)>& body) {
 Expr as_tf32(const Expr& value) {
   const Expr wide = cast(Type::F64, value);
   const Expr large = wide * number(0x1p42 + 1, Type::F64);
-  const Expr is_finite = equal(wide - wide, number(0, Type::F64));
+  const Expr is_finite = less(unary(UnaryOp::Abs, wide), number(INFINITY, Type::F64));
   return select(is_finite, cast(Type::F32, large - (large - wide)), value);
 }
 
