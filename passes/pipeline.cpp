@@ -16,6 +16,7 @@
 #include "passes/graph/repeated_nests.h"
 #include "passes/loops/loops.h"
 #include "passes/sparse/sparse.h"
+#include "passes/strategy/held_scores.h"
 #include "passes/threads/threads.h"
 
 namespace sparloom::passes {
@@ -145,6 +146,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"stage", reshape<store_entry_values>},
     {"stage", run<place_definitions>},
     {"stage", reshape<place_dense_products>},
+    {"stage", reshape<store_unheld_scores>},
     {"stage", reshape<place_long_reductions>},
     {"stage", reshape<drop_repeated_nests>},
     {"stage", run<scatter_cross_walks>},

@@ -36,7 +36,9 @@ std::vector<Expr> halves_in(const Expr& sum) {
 }
 
 bool is_score(const Expr& expr) {
-  return halves_in(expr).size() == 2 && !contains_expr<Reduce>(expr.as<Reduce>()->value) &&
+  const std::vector<Expr> halves = halves_in(expr);
+  return halves.size() == 2 && free_vars(halves[0]) != free_vars(halves[1]) &&
+         !contains_expr<Reduce>(expr.as<Reduce>()->value) &&
          estimated_trips(expr.as<Reduce>()->domain) <= kMostTileColumns;
 }
 

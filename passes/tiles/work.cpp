@@ -358,6 +358,13 @@ class Finder {
     if (const auto* conversion = term.as<Cast>();
         conversion != nullptr && is_float(conversion->operand->type))
       return cast(term->type, weighted(conversion->operand, scale, weights));
+    if (const auto* choice = term.as<Select>(); choice != nullptr && !uses_any(choice->condition, results_) &&
+                                                same_expr(choice->if_false, number(0, term->type))) {
+      // A factor that was moved out would also scale the zeros, and it may be infinite.
+      std::vector<Factor> moved;
+      const Expr chosen = weighted(choice->if_true, moved, weights);
+      if (moved.empty()) return select(choice->condition, chosen, choice->if_false);
+    }
     std::vector<Factor> kept;
     for (const Factor& factor : factors_of(term)) {
       if (!uses_any(factor.value, results_)) {

@@ -336,6 +336,10 @@ TEST_P(Tiles, ChainTwoProductsAroundARunningSoftmax) {
                      kOnTensorCores, kOfRoundedWeights);
   expect_as_on_cpu(attention("0..S", kScore, "sum(V[j, d] * bf16(weight[i, j] / total[i]) for j in {})"),
                    for_attention(), {kByWarps}, kOfRoundedWeights);
+  expect_as_on_cpu(
+      attention("0..S", kScore,
+                "sum(bf16(select(bias[i, j] > 0, weight[i, j], 0)) * V[j, d] for j in {}) / total[i]"),
+      for_attention(), {kByWarpgroup}, kOfRoundedWeights);
 }
 
 TEST_P(Tiles, GiveARunningSoftmaxsInfinitiesAsWritten) {

@@ -59,6 +59,24 @@ TEST(GpuPipelines, PackAPrunedMatrixOnlyForFewTokens) {
   EXPECT_THAT(schedule(4096, 0.001), Not(HasSubstr("densify")));
 }
 
+TEST(GpuPipelines, HoldScoresOnlyIfTheyCan) {
+  const auto nests = [](const std::string& score, const std::string& rate) {
+    const std::string text =
+        fmt::format(R"(kernel k(Q: f16[N, D], K: f16[N, D], V: f16[N, D], t: f32) -> (O: f32[N, D]) {{
+      let s[i, j] = sum(Q[i, c] * K[j, c] for c) * {}
+      let peak[i] = max(s[i, j] for j)
+      O[i, d] = sum(f16(exp((s[i, j] - peak[i]) * {})) * V[j, d] for j)
+    }})",
+                    score, rate);
+    const Job job = {.sizes = {{"N", 4096}, {"D", 64}}};
+    EXPECT_THAT(schedule_for(text, job), HasSubstr("wgmma")) << text;
+    return compiled_for(text, job).schedules.size();
+  };
+  EXPECT_EQ(nests("t", "2"), 1);
+  EXPECT_EQ(nests("sum(K[j, c] * K[j, c] for c)", "2"), 2);
+  EXPECT_GT(nests("2", "t"), 2);
+}
+
 TEST(GpuPipelines, ServeAFilteredProductOfF32ByThreads) {
   EXPECT_THAT(schedule_for(R"(kernel k(near: i32[P, T], X: f32[P, C], W: f32[T, C, O]) -> (Y: f32[P, O]) {
     Y[p, o] = sum(sum(X[near[p, t], c] * W[t, c, o] for c) for t if near[p, t] >= 0) })",
