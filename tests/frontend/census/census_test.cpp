@@ -49,10 +49,13 @@ void take_census(Call (*make_call)(uint64_t), uint64_t usual_count) {
   const uint64_t first = test::setting("SPARLOOM_CENSUS_SEED", 1);
   std::vector<Entry> entries(test::setting("SPARLOOM_CENSUS_COUNT", usual_count));
   driver::in_parallel(entries.size(), [&](size_t at) {
+    std::string text;
     try {
-      entries[at] = entry_for(make_call(first + at));
+      const Call call = make_call(first + at);
+      text = call.text;
+      entries[at] = entry_for(call);
     } catch (const std::exception& error) {
-      entries[at].failures = error.what();
+      entries[at] = {.failures = fmt::format("{}\n", error.what()), .call = text};
     }
   });
   std::array<int, 3> warned_of = {};
