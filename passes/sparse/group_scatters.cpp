@@ -242,7 +242,9 @@ std::vector<SharedGrouping> groupings_to_share(const Module& module, const Optio
   }
   for (const Nest& nest : steps_of<Nest>(module.run)) {
     const std::optional<Scatter> scatter = as_scatter(nest);
-    if (scatter && scatter->node().op != StoreOp::Assign && scatter->has_targets_from(unchanged) &&
+    if (scatter && scatter->node().op != StoreOp::Assign &&
+        std::holds_alternative<Dense>(scatter->node().buffer->storage) &&
+        scatter->has_targets_from(unchanged) &&
         (options.deterministic ? !scatter->is_exact() : is_quicker_than_atomics(*scatter, options.gpu)))
       found.push_back({*scatter});
   }

@@ -269,6 +269,14 @@ TEST(LargeDeviceTables, AScheduleForTheAtomicsKeepsThem) {
               Not(HasSubstr("fetch ")));
 }
 
+TEST(LargeDeviceTables, AScatterIntoARaggedTensorIsNotGrouped) {
+  const std::string text = R"(kernel k(m: i32[G], at: i64[P], x: f32[P, F]) -> (y: f32[g: G, m[g], F]) {
+    y[0, at[p], f] += x[p, f]
+  })";
+  const Job job = {.sizes = {{"G", 8}, {"P", 4'000'000}, {"F", 128}}, .planned = false};
+  EXPECT_THAT(ir::print(compiled_for(text, job)), HasSubstr("@atomic"));
+}
+
 TEST(LargeDeviceTables, NothingRunsInOrder) {
   for (const bool planned : {false, true}) {
     const auto expect_parallel = [&](const std::string& text, Job job) {
