@@ -46,8 +46,10 @@ double TripCounts::count(const For& loop) const {
   // A begin that is checked only where its range has terms seems to vary with the end too.
   const auto* checked = bounds.begin.as<Select>();
   const bool is_checked = checked != nullptr && checked->if_true.as<Check>() != nullptr;
-  for (const Var& outer : variation_.loops_of(is_checked ? checked->if_true : bounds.begin))
-    ranges *= std::max(trips_.at(outer), 1.0);
+  for (const Var& outer : variation_.loops_of(is_checked ? checked->if_true : bounds.begin)) {
+    // A begin that is read from a local also varies with later loops that write it.
+    if (const auto known = trips_.find(outer); known != trips_.end()) ranges *= std::max(known->second, 1.0);
+  }
   return *extent / ranges;
 }
 

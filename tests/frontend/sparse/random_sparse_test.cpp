@@ -162,8 +162,10 @@ TEST_P(RandomSparse, KernelsGiveTheirMeaningAndItsPattern) {
 
 TEST_P(RandomSparse, SoDoThoseThatAreRarelyDrawn) {
   // Two loops over one variable's lines, or its blocks; presence through a stored sum; argmax over a union; a
-  // walk that is fused inside another loop; a list of which a stage needs only the length.
-  for (const int64_t seed : {100023, 101445, 100027, 100445, 100847, 102759, 101538, 200337, 3000145})
+  // walk that is fused inside another loop; a list of which a stage needs only the length; a range that
+  // begins at a local.
+  for (const int64_t seed :
+       {100023, 101445, 100027, 100445, 100847, 102759, 101538, 200337, 3000145, 6000902, 7000045})
     expect_meaning(seed, target());
 }
 
