@@ -14,6 +14,10 @@
 
 namespace sparloom::ir {
 
+// Architectures, as in sm_80.
+constexpr int kFirstWithTiles = 80;
+constexpr int kWithWarpgroups = 90;
+
 constexpr int kWarpgroupWidth = 128;
 constexpr int kStripRows = 16;
 constexpr int kWarpgroupRows = kStripRows * kWarpgroupWidth / kWarpWidth;

@@ -12,8 +12,6 @@ namespace {
 
 using namespace ir;
 
-constexpr int kFirstWithTiles = 80;
-
 template <class Root>
 Expr find_in(const Root& root, const std::function<bool(const Expr&)>& is_wanted) {
   Expr found;

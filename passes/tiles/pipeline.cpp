@@ -20,8 +20,6 @@ namespace {
 
 using namespace ir;
 
-constexpr int kFirstWithAsyncCopies = 80;
-constexpr int kWithWarpgroups = 90;
 constexpr int64_t kRegistersOfABlock = 65536;
 constexpr int64_t kMostRegisters = 255;
 constexpr int64_t kOtherRegisters = 30;  // for addresses and counters, at least
@@ -216,7 +214,7 @@ Stmt root_of(const rewrite::Tiles& how, const Draft& draft) {
 
 // Empty if there is none.
 std::string_view obstacle_to(const Work& work, const Tiling& tiling, const GpuMachine& machine) {
-  if (machine.architecture < kFirstWithAsyncCopies) return "it needs sm_80 or later";
+  if (machine.architecture < kFirstWithTiles) return "it needs sm_80 or later";
   if (tiling.unit == Unit::Wgmma && machine.architecture != kWithWarpgroups) return "only sm_90 has wgmma";
   if (tiling.rows % (tiling.row_groups * tiling.width() / 2) != 0 ||
       tiling.columns % (tiling.column_groups * kColumnMultiple) != 0 ||

@@ -7,6 +7,7 @@
 #include <new>
 
 #include "ir/diagnostics.h"
+#include "ir/tiles.h"
 #include "runtime/process/fork.h"
 
 namespace sparloom::runtime::cuda {
@@ -17,7 +18,6 @@ constexpr std::array<const char*, 2> kOptions = {"--std=c++17", "--disable-warni
 constexpr int kFirstWithSafeLineInfo = 12020;
 constexpr int kFirstWithMinimalHeader = 12040;
 constexpr int kFirstWithOwnCache = 12090;
-constexpr int kWithWgmma = 90;
 
 // Keeps the host's locale, on this thread, from changing how literals are read.
 class PlainLocale {
@@ -47,7 +47,7 @@ class Program {
   // `kind` is "sm" for a CUBIN, or "compute" for PTX. `is_exact` allows what only that architecture has.
   const Program& compile(std::string_view kind, int architecture, bool is_exact = true) const {
     const std::string target = fmt::format("--gpu-architecture={}_{}{}", kind, architecture,
-                                           is_exact && architecture == kWithWgmma ? "a" : "");
+                                           is_exact && architecture == ir::kWithWarpgroups ? "a" : "");
     std::vector<const char*> options(kOptions.begin(), kOptions.end());
     options.push_back(target.c_str());
     if (version_ >= kFirstWithSafeLineInfo) options.push_back("--generate-line-info");
