@@ -46,12 +46,17 @@ inline constexpr auto kFormats = make_table<FormatTraits>({
 // The axis that numbers a matrix's lines along `axis`.
 constexpr int axis_across(int axis) { return 1 - axis; }
 
+// How many neighbouring lines may be walked together, as a band.
+inline constexpr std::array<int64_t, 2> kBandHeights = {4, 8};
+
 // The lengths of a pattern's rows, or of its columns.
 struct LineStatistics {
   int64_t longest = 0;
   int64_t empty = 0;
   double deviation = 0;
   bool cover_all = false;  // no position of the arrays lies before the first line or after the last
+  // For each of kBandHeights, the entries for each distinct coordinate of a band.
+  std::array<double, kBandHeights.size()> reuse = {1, 1};
 
   bool operator==(const LineStatistics&) const = default;
 };

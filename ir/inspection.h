@@ -67,6 +67,19 @@ struct ListPoints {
   Var count;
 };
 
-using Inspection = std::variant<GroupEntries, GroupTargets, SumExtents, CutLines, ExpandLines, ListPoints>;
+// Merges each `height` neighbouring lines into a band. A step of a band is a coordinate, and at most one
+// entry of each of its lines.
+struct MergeLines {
+  Buffer offsets, coordinates;  // earlier tables
+  int64_t height = 0;
+  Buffer band_offsets;      // [bands + 1]
+  Buffer band_coordinates;  // [step_count]
+  Buffer members;           // [step_count]: a bit for each line that has an entry in the step
+  Buffer cells;  // [entries]: the step times `height` plus that bit's number, or -1 outside the lines
+  Var step_count;
+};
+
+using Inspection =
+    std::variant<GroupEntries, GroupTargets, SumExtents, CutLines, ExpandLines, ListPoints, MergeLines>;
 
 }  // namespace sparloom::ir

@@ -126,6 +126,11 @@ class Parser {
       field = count_after<T>();
     } else if constexpr (Optional<T>) {
       read(field.emplace());
+    } else if constexpr (List<T> && requires { std::tuple_size<T>::value; }) {
+      for (auto& element : field) {
+        if (&element != field.data()) expect(",");
+        read(element);
+      }
     } else if constexpr (List<T>) {
       if (peek().is(")")) return;
       do read(field.emplace_back());

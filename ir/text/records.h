@@ -34,7 +34,7 @@ constexpr std::string_view take_name(std::string_view& names) {
 
 SPARLOOM_RECORD(Interval, "", low, high);
 SPARLOOM_RECORD(Note, "", span, message);
-SPARLOOM_RECORD(LineStatistics, "", longest, empty, deviation, cover_all);
+SPARLOOM_RECORD(LineStatistics, "", longest, empty, deviation, cover_all, reuse);
 SPARLOOM_RECORD(LevelNode, "level", name, lines, entries, offsets, coordinates, extent, stored_at, trust,
                 statistics, parameter, axis, serial);
 SPARLOOM_RECORD(BarrierDecision, "decision", outcome, width, buffer, source, sink, reason);
@@ -52,6 +52,8 @@ SPARLOOM_RECORD(CutLines, "cut_lines", offsets, limit, sort_window, lane_terms, 
                 slot_count);
 SPARLOOM_RECORD(ExpandLines, "expand_lines", offsets, lines);
 SPARLOOM_RECORD(ListPoints, "list_points", vars, extents, cost, points, count);
+SPARLOOM_RECORD(MergeLines, "merge_lines", offsets, coordinates, height, band_offsets, band_coordinates,
+                members, cells, step_count);
 SPARLOOM_RECORD(Repeat, "repeat", var, begin, end, step, flag);
 SPARLOOM_RECORD(Nest, "nest", name, span, heading, origin, any_order, body);
 

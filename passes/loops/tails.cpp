@@ -93,7 +93,9 @@ bool predicates_cheaply(const For& tile, const Stmt& term, const Range& bounds, 
   // The last piece to arrive merges alone, while all else waits.
   const bool merges_pieces =
       std::ranges::any_of(effects_of(term).reads, [](const Buffer& read) { return read->coherent; });
-  return work.back().as<If>() != nullptr || (!is_static(bounds) && !has_copies && !merges_pieces);
+  const auto is_branch = [](const Stmt& part) { return part.as<If>() != nullptr; };
+  const bool is_filtered = is_branch(work.back()) && std::ranges::count_if(work, is_branch) == 1;
+  return is_filtered || (!is_static(bounds) && !has_copies && !merges_pieces);
 }
 
 // `has_copies` is whether the launch has loops that will repeat each term for several outputs.

@@ -78,7 +78,8 @@ void carry_out(const rewrite::Gangs& how, Draft& draft) {
   fold.domain = Range{ref(begin), ref(end), maximum(ref(width), integer(1))};
   const Span& span = site.target->span;
   Stmt ending = site.finish;
-  if (!level->statistics || level->statistics->longest > how.limit) {
+  // Only a matrix's own lines have been measured.
+  if (level->parameter < 0 || !level->statistics || level->statistics->longest > how.limit) {
     const Cut cut = with_listed_siblings({.slot = ref(slot)}, list, walk);
     const PartialStates states(fold, cut, {}, PartialStates::Merger::LastToArrive, draft);
     ending =

@@ -104,6 +104,7 @@ Points points_inside(std::span<const Layer> inner, const Var& line, int64_t band
 }  // namespace
 
 void carry_out(const rewrite::Blocks& how, Draft& draft) {
+  require_cpu(draft);
   const LineReduction reduction = line_reduction_of(draft, how.reduction);
   const Var& whole_line = reduction.lines.loop()->var;
   const Segments segments = segments_for(how, draft, reduction.level);

@@ -106,6 +106,7 @@ Stmt lay_out(const Slices& slices, const RegroupedArrays& arrays) {
 }  // namespace
 
 void carry_out(const rewrite::Slices& how, Draft& draft) {
+  require_cpu(draft);
   const LineReduction reduction = line_reduction_of(draft, how.reduction);
   if (!reduction.between.empty()) refuse("the loop over the lines must be directly around it");
   const Var& line = reduction.lines.loop()->var;

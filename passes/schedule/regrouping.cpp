@@ -10,7 +10,6 @@ namespace sparloom::passes {
 using namespace ir;
 
 LineReduction line_reduction_of(const Draft& draft, const Var& reduction) {
-  require_cpu(draft);
   const Stmt target = draft.plain_loop(reduction);
   const For& fold = *target.as<For>();
   const auto& walk = std::get<Range>(fold.domain);

@@ -1,4 +1,4 @@
-// What the rewrites that have a plan store a matrix's entries in another order have in common.
+// Shared by the rewrites under which a plan stores a matrix's entries in another order.
 #pragma once
 
 #include "passes/analysis/loop_tree.h"

@@ -34,6 +34,7 @@ struct LanesY     { Var reduction; int64_t count = 2; Var lane; };
 struct Gangs      { Var reduction; int64_t terms = 1, limit = 1; Var gang; };
 struct Share      { Var reduction, lanes; };
 struct Parts      { Var reduction; int64_t count = 2; Var part; };
+struct Bands      { Var reduction; int64_t height = 4; Var band; };
 struct Densify    { Var reduction; bool is_narrow = false; };
 struct Tiles      { Var row, column; Unit unit = {}; int64_t row_groups = 1, column_groups = 1, depth = 16,
                     stages = 2, ahead = 1, copy_warps = 0; bool packs_left = false; };
@@ -50,7 +51,7 @@ struct Owners     { Var loop; int64_t count = 2; };
 // clang-format on
 
 using Any = std::variant<Split, Fuse, Reorder, Bind, Parallel, Unroll, Vector, Lanes, Pieces, Stage, Pack,
-                         Align, FuseAcross, LanesY, Gangs, Share, Parts, Densify, Tiles, Panels, Strip,
+                         Align, FuseAcross, LanesY, Gangs, Share, Parts, Bands, Densify, Tiles, Panels, Strip,
                          Blocks, Slices, Prefetch, Stream, Sink, Phases, Defer, Owners>;
 
 }  // namespace sparloom::passes::rewrite

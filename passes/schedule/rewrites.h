@@ -23,6 +23,7 @@ void carry_out(const rewrite::LanesY& how, Draft& draft);
 void carry_out(const rewrite::Gangs& how, Draft& draft);
 void carry_out(const rewrite::Share& how, Draft& draft);
 void carry_out(const rewrite::Parts& how, Draft& draft);
+void carry_out(const rewrite::Bands& how, Draft& draft);
 void carry_out(const rewrite::Densify& how, Draft& draft);
 void carry_out(const rewrite::Tiles& how, Draft& draft);  // in tiles/
 void carry_out(const rewrite::Panels& how, Draft& draft);

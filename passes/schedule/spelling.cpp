@@ -44,6 +44,7 @@ auto all_syntax() {
       {"experimental.gangs", "reduction, terms, limit, gang", 4, 4, rewrite::Gangs()},
       {"experimental.share", "reduction, lanes", 2, 2, rewrite::Share()},
       {"experimental.parts", "reduction, count, part", 3, 3, rewrite::Parts()},
+      {"experimental.bands", "reduction, height, band", 3, 3, rewrite::Bands()},
       {"experimental.densify", "reduction[, narrow]", 1, 2, rewrite::Densify()},
       {"experimental.tiles",
        "rows, columns, fma or mma or wgmma, row groups, column groups, depth, stages, ahead, copy warps[, "
@@ -99,6 +100,11 @@ void visit_arguments(rewrite::Any& any, Text& text) {
           },
           [&](Share& it) { text.loop(0, it.reduction).loop(1, it.lanes); },
           [&](Parts& it) { text.loop(0, it.reduction).number(1, it.count, 2, 1024).new_loop(2, it.part); },
+          [&](Bands& it) {
+            text.loop(0, it.reduction)
+                .number(1, it.height, kBandHeights.front(), kBandHeights.back())
+                .new_loop(2, it.band);
+          },
           [&](Densify& it) { text.loop(0, it.reduction).flag(1, it.is_narrow, "narrow"); },
           [&](Tiles& it) {
             text.loop(0, it.row)

@@ -1,10 +1,13 @@
 // Each GPU strategy that suits the shape of a nest makes a proposal, and the cost model ranks them.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
 
 #include "ir/build.h"
 #include "passes/analysis/estimates.h"
+#include "passes/strategy/gpu_bands.h"
 #include "passes/strategy/gpu_costs.h"
 #include "passes/strategy/gpu_pipelines.h"
 #include "passes/strategy/gpu_ranges.h"
@@ -23,6 +26,11 @@ struct Proposal {
   double cycles = 0;
   std::function<Choices()> write;
 };
+
+Choices with_preface(Choices choices, const std::string& preface) {
+  for (Choice& choice : choices) choice.reason.insert(0, preface);
+  return choices;
+}
 
 class GpuStrategies {
  public:
@@ -47,6 +55,7 @@ class GpuStrategies {
     if (is_box) {
       propose_panel();
       propose_mapping();
+      propose_bands();
       propose_dense_copy();
       propose_narrow_copy();
     } else if (dependent > 0) {
@@ -91,11 +100,10 @@ class GpuStrategies {
       return is_ragged ? static_cast<double>(tiling.rows * tiling.columns) : cycles(tiling);
     });
     proposals_.push_back({cycles(tilings[0]), [=, this, &shape] {
-                            Choices found = write_all(tilings, [&](const Tiling& tiling) {
+                            const auto write = [&](const Tiling& tiling) {
                               return write_tiles(writer, shape, *contraction, tiling);
-                            });
-                            for (Choice& choice : found) choice.reason.insert(0, preface);
-                            return found;
+                            };
+                            return with_preface(write_all(tilings, write), preface);
                           }});
     return true;
   }
@@ -105,11 +113,10 @@ class GpuStrategies {
     const std::vector<Pipeline> pipelines = pipelines_for(writer.draft(), shape, by_threads_too);
     if (pipelines.empty()) return;
     proposals_.push_back({pipelines[0].cycles, [=, this] {
-                            Choices found = write_all(pipelines, [&](const Pipeline& pipeline) {
+                            const auto write = [&](const Pipeline& pipeline) {
                               return write_pipeline(writer, shape, pipeline);
-                            });
-                            for (Choice& choice : found) choice.reason.insert(0, preface);
-                            return found;
+                            };
+                            return with_preface(write_all(pipelines, write), preface);
                           }});
   }
 
@@ -174,8 +181,25 @@ class GpuStrategies {
     }
   }
 
+  // Neighbouring lines that share their coordinates can load what those gather once.
+  void propose_bands() {
+    for (const int64_t height : band_heights_for(shape_)) {
+      ScheduleWriter writer = blank_;
+      writer.apply(rewrite::Bands{shape_.reduction->var, height, writer.fresh("band")});
+      const std::optional<Shape> banded = writer.shape();
+      if (!banded) continue;
+      const GpuMapping mapping = band_mapping(*banded, machine_);
+      const std::string preface = fmt::format("each {} lines share what they gather; ", height);
+      proposals_.push_back({band_cycles(mapping, *banded, height, machine_),
+                            [=, this] { return with_preface(mapped(writer, *banded, mapping), preface); }});
+    }
+  }
+
   Choices mapped(const ScheduleWriter& writer, const Shape& shape) const {
-    GpuMapping best = choose_mapping(shape, machine_);
+    return mapped(writer, shape, choose_mapping(shape, machine_));
+  }
+
+  Choices mapped(const ScheduleWriter& writer, const Shape& shape, GpuMapping best) const {
     const auto write = [&] {
       return write_all(alternatives_ ? nearby_mappings(best, shape) : std::vector{best},
                        [&](const GpuMapping& mapping) { return write_mapping(writer, shape, mapping); });

@@ -253,12 +253,16 @@ class Binder {
     const Expr inside = same_expr(found.extent, extents_[axis]) ? boolean(true) : less(index, found.extent);
     std::vector<Stmt> parts = {branch(inside, at_iteration(loop, index, body), {}, stmt->span)};
     if (is_thread_loop(loop.kind) && found.extents.high > 1) {
+      std::vector<Stmt> collections;
       for (const Accumulator& accumulator : loop.accumulators) {
-        parts.push_back(
+        const LaneMerge merge =
             loop.kind == LoopKind::ThreadX
                 ? merge_lanes(accumulator, launch_, slot_, stmt->span)
-                : merge_lanes_along_y(accumulator, launch_, slot_, all_columns_reach(loop), stmt->span));
+                : merge_lanes_along_y(accumulator, launch_, slot_, all_columns_reach(loop), stmt->span);
+        parts.push_back(merge.publish);
+        collections.push_back(merge.collect);
       }
+      parts.push_back(sequence(collections));
     }
     return sequence(parts);
   }

@@ -12,8 +12,8 @@ namespace {
 using namespace ir;
 
 // Gives lane n of each warp the state of warp n, among the `warps` warps of its row.
-Stmt exchange_warps(const Accumulator& accumulator, const Launch& launch, int warps, const MergeSlot& slot,
-                    const Span& span) {
+LaneMerge exchange_warps(const Accumulator& accumulator, const Launch& launch, int warps,
+                         const MergeSlot& slot, const Span& span) {
   const int64_t cells = launch.threads() / kWarpWidth;
   const Expr id = linear_thread_id(launch);
   const Expr lane = ref(launch.thread_vars[0]);
@@ -31,13 +31,13 @@ Stmt exchange_warps(const Accumulator& accumulator, const Launch& launch, int wa
         store(cell, {}, load(partial, {slot.index * cells + first_warp + lane % warps}, span), span));
   }
   const Stmt publish = branch(equal(lane % kWarpWidth, integer(0)), sequence(writes), {}, span);
-  return sequence({sequence(allocations), publish, sequence(reads)});
+  return {sequence({sequence(allocations), publish}), sequence(reads)};
 }
 
 // Has the rows of each warp merge the states that the `warps` warps of its plane hold for their column. Each
 // row takes as many of them as there are for each.
-Stmt take_from_warps(const Accumulator& accumulator, const Launch& launch, int warps, const MergeSlot& slot,
-                     const Span& span) {
+LaneMerge take_from_warps(const Accumulator& accumulator, const Launch& launch, int warps,
+                          const MergeSlot& slot, const Span& span) {
   const int64_t columns = launch.block[0];
   const int64_t rows_in_a_warp = launch.block[1] / warps;
   const auto index_on = [&](int axis) {
@@ -69,13 +69,16 @@ Stmt take_from_warps(const Accumulator& accumulator, const Launch& launch, int w
   if (takers == warps) {
     for (size_t cell = 0; cell < theirs.size(); ++cell)
       reads.push_back(store(accumulator.state[cell], {}, theirs[cell], span));
-    return sequence({publish, substitute(sequence(reads), {{turn, integer(0)}})});
+    return {publish, substitute(sequence(reads), {{turn, integer(0)}})};
   }
   reads.push_back(merge_into(accumulator, theirs));
-  return sequence(
-      {publish, reset(accumulator),
-       loop(turn, range(integer(0), integer(warps / takers)),
-            warps / takers <= kMostUnrolled ? LoopKind::Unroll : LoopKind::Serial, sequence(reads), span)});
+  return {sequence({publish, reset(accumulator)}),
+          loop(turn, range(integer(0), integer(warps / takers)),
+               warps / takers <= kMostUnrolled ? LoopKind::Unroll : LoopKind::Serial, sequence(reads), span)};
+}
+
+LaneMerge between(const Stmt& before, const LaneMerge& exchange, const Stmt& after) {
+  return {sequence({before, exchange.publish}), sequence({exchange.collect, after})};
 }
 
 }  // namespace
@@ -88,27 +91,27 @@ Expr linear_thread_id(const Launch& launch) {
   return id;
 }
 
-Stmt merge_lanes(const Accumulator& accumulator, const Launch& launch, const MergeSlot& slot,
-                 const Span& span) {
+LaneMerge merge_lanes(const Accumulator& accumulator, const Launch& launch, const MergeSlot& slot,
+                      const Span& span) {
   const int width = std::min(launch.block[0], kWarpWidth);
-  Stmt within_warps = merge_by_shuffles(accumulator, width, width, span);
+  const Stmt within_warps = merge_by_shuffles(accumulator, width, width, span);
   const int warps = launch.block[0] / kWarpWidth;
-  if (warps <= 1) return within_warps;
-  return sequence({within_warps, exchange_warps(accumulator, launch, warps, slot, span),
-                   merge_by_shuffles(accumulator, warps, width, span)});
+  if (warps <= 1) return {within_warps};
+  return between(within_warps, exchange_warps(accumulator, launch, warps, slot, span),
+                 merge_by_shuffles(accumulator, warps, width, span));
 }
 
-Stmt merge_lanes_along_y(const Accumulator& accumulator, const Launch& launch, const MergeSlot& slot,
-                         bool may_shuffle, const Span& span) {
+LaneMerge merge_lanes_along_y(const Accumulator& accumulator, const Launch& launch, const MergeSlot& slot,
+                              bool may_shuffle, const Span& span) {
   const int columns = launch.block[0];
   const int rows_in_a_warp = may_shuffle ? std::clamp(kWarpWidth / columns, 1, launch.block[1]) : 1;
   const int warps = launch.block[1] / rows_in_a_warp;
   const auto merge_rows = [&](int rows) {
     return merge_by_shuffles(accumulator, rows, rows_in_a_warp * columns, span, /*stride=*/columns);
   };
-  if (warps <= 1) return merge_rows(rows_in_a_warp);
-  return sequence({merge_rows(rows_in_a_warp), take_from_warps(accumulator, launch, warps, slot, span),
-                   merge_rows(std::min(rows_in_a_warp, warps))});
+  if (warps <= 1) return {merge_rows(rows_in_a_warp)};
+  return between(merge_rows(rows_in_a_warp), take_from_warps(accumulator, launch, warps, slot, span),
+                 merge_rows(std::min(rows_in_a_warp, warps)));
 }
 
 }  // namespace sparloom::passes

@@ -5,6 +5,7 @@
 #include "ir/build.h"
 #include "ir/text/print.h"
 #include "ir/traverse.h"
+#include "runtime/inspect/bands.h"
 
 namespace sparloom::inspect {
 namespace {
@@ -48,6 +49,9 @@ std::vector<ir::Buffer> tables_of(const ir::Inspection& inspection) {
                      [](const ir::SumExtents& it) { return Buffers{it.offsets}; },
                      [](const ir::CutLines& it) { return Buffers{it.pieces, it.slots}; },
                      [](const ir::ExpandLines& it) { return Buffers{it.lines}; },
+                     [](const ir::MergeLines& it) {
+                       return Buffers{it.band_offsets, it.band_coordinates, it.members, it.cells};
+                     },
                      [](const ir::ListPoints& it) { return Buffers{it.points}; }},
       inspection);
 }
@@ -55,6 +59,7 @@ std::vector<ir::Buffer> tables_of(const ir::Inspection& inspection) {
 std::vector<ir::Var> counts_of(const ir::Inspection& inspection) {
   if (const auto* cut = std::get_if<ir::CutLines>(&inspection)) return {cut->piece_count, cut->slot_count};
   if (const auto* list = std::get_if<ir::ListPoints>(&inspection)) return {list->count};
+  if (const auto* merge = std::get_if<ir::MergeLines>(&inspection)) return {merge->step_count};
   return {};
 }
 
@@ -78,6 +83,9 @@ std::string Inspector::key_of(const ir::Inspection& inspection, const EarlierTab
                                           it.sort_window, it.lane_terms);
                      },
                      [&](const ir::ExpandLines& it) { return earlier_table(earlier, it.offsets).key; },
+                     [&](const ir::MergeLines& it) {
+                       return fmt::format("{} {}", earlier_table(earlier, it.coordinates).key, it.height);
+                     },
                      [&](const ir::ListPoints& it) { return canonical_text(exprs, it.vars); }},
       inspection);
   for (const ir::Buffer& buffer : tables_of(inspection)) {
@@ -96,6 +104,17 @@ Inspector::Result Inspector::group(const ir::GroupEntries& request) {
     result.tables[1] = std::make_shared<Table>(Table{index_type, length, {}, request.parameter});
   }
   return result;
+}
+
+Inspector::Result Inspector::merge(const ir::MergeLines& request, const EarlierTables& earlier) {
+  const Table& coordinates = *earlier_table(earlier, request.coordinates).table;
+  const Bands bands = merge_lines(
+      request, earlier_table(earlier, request.offsets).table->elements,
+      coordinates.indices_of ? subject_.pattern(*coordinates.indices_of).indices() : coordinates.elements);
+  const int64_t steps = bands.coordinates.size();
+  return {{table(bands.offsets), table(bands.coordinates), table(bands.members), table(bands.cells)},
+          {steps},
+          steps};
 }
 
 Inspector::Result Inspector::inspect(const ir::Inspection& inspection, const EarlierTables& earlier,
@@ -122,6 +141,7 @@ Inspector::Result Inspector::inspect(const ir::Inspection& inspection, const Ear
             const Earlier& offsets = earlier_table(earlier, request.offsets);
             return Result{{table(expand_lines(request, offsets.table->elements, offsets.length))}};
           },
+          [&](const ir::MergeLines& request) { return merge(request, earlier); },
           [&](const ir::ListPoints& request) {
             const Points listed = list_points(request, environment);
             return Result{{table(listed.points)}, {listed.count}};

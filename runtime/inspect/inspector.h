@@ -65,6 +65,7 @@ class Inspector {
   Result inspect(const ir::Inspection& inspection, const EarlierTables& earlier,
                  const ir::Environment& environment);
   Result group(const ir::GroupEntries& request);
+  Result merge(const ir::MergeLines& request, const EarlierTables& earlier);
 
   Subject& subject_;
   std::map<std::string, Result> results_;

@@ -44,8 +44,14 @@ bool never_falls(std::span<const T> values) {
 }  // namespace
 
 const Integers& Pattern::indices() {
-  if (!indices_) indices_ = fetch_indices_();
+  if (!indices_) indices_ = fetch_indices_(0, description_.length);
   return *indices_;
+}
+
+Integers Pattern::indices_between(int64_t begin, int64_t end) const {
+  if (!indices_) return fetch_indices_(begin, end);
+  const void* first = indices_->visit([&](auto values) -> const void* { return values.data() + begin; });
+  return {indices_->type(), end - begin, first, indices_->owner()};
 }
 
 void Pattern::validate_offsets() const {

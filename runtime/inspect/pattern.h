@@ -22,9 +22,11 @@ class Pattern {
     int64_t length = 0;  // of the array of indices, which may hold junk outside the lines
   };
 
+  using Fetch = std::function<Integers(int64_t begin, int64_t end)>;
+
   // A walk along the format's own axis needs only the offsets, so the indices are fetched when first asked
   // for. In COO, `offsets` holds each entry's row.
-  Pattern(Description description, Integers offsets, std::function<Integers()> fetch_indices)
+  Pattern(Description description, Integers offsets, Fetch fetch_indices)
       : description_(std::move(description)),
         offsets_(std::move(offsets)),
         fetch_indices_(std::move(fetch_indices)) {}
@@ -36,6 +38,8 @@ class Pattern {
   const Description& description() const { return description_; }
   const Integers& offsets() const { return offsets_; }
   const Integers& indices();
+  // Fetches no more than these.
+  Integers indices_between(int64_t begin, int64_t end) const;
 
   // The positions that hold entries.
   int64_t begin() const { return is_compressed() ? offsets_[0] : 0; }
@@ -73,7 +77,7 @@ class Pattern {
 
   Description description_;
   Integers offsets_;
-  std::function<Integers()> fetch_indices_;
+  Fetch fetch_indices_;
   std::optional<Integers> indices_;
   std::array<std::optional<Integers>, 2> grouped_offsets_;
 };

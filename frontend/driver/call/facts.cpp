@@ -6,6 +6,7 @@
 
 #include "frontend/driver/call/layout.h"
 #include "ir/build.h"
+#include "runtime/inspect/bands.h"
 
 namespace sparloom::driver {
 namespace {
@@ -169,7 +170,7 @@ class FactFinder {
     inspect::Pattern* pattern = bound.given ? &survey_->pattern(parameter) : nullptr;
     for (const int axis : {0, 1}) {
       if (!signature_.walked_axes[parameter][axis]) continue;
-      facts.lines[axis] = pattern != nullptr ? with_detail(pattern->statistics(axis)) : kTypicalLines;
+      facts.lines[axis] = pattern != nullptr ? statistics_of(*pattern, axis) : kTypicalLines;
     }
   }
 
@@ -195,8 +196,12 @@ class FactFinder {
   int64_t with_detail(int64_t count) const {
     return detail_ == Detail::Exact || count > kLargestCount ? count : rounded_up(count);
   }
-  ir::LineStatistics with_detail(const ir::LineStatistics& lines) const {
-    if (detail_ == Detail::Exact) return lines;
+  ir::LineStatistics statistics_of(inspect::Pattern& pattern, int axis) const {
+    ir::LineStatistics lines = pattern.statistics(axis);
+    if (detail_ == Detail::Exact) {
+      lines.reuse = inspect::sample_reuse(pattern, axis);
+      return lines;
+    }
     return {rounded_up(lines.longest), rounded_up(lines.empty),
             static_cast<double>(rounded_up(std::llround(lines.deviation)))};
   }

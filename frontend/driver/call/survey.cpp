@@ -49,6 +49,13 @@ std::optional<int64_t> implied_length(const ir::BufferNode& wanted, const ir::Bu
                                                                                      : std::nullopt;
 }
 
+// Of an array with one axis and no gaps.
+DenseView part_of(DenseView array, int64_t begin, int64_t end) {
+  if (end > begin) array.data = static_cast<const char*>(array.data) + begin * size_in_bytes(array.type);
+  array.shape = {end - begin};
+  return array;
+}
+
 }  // namespace
 
 inspect::Integers Survey::fetch_integers(const DenseView& view) {
@@ -66,19 +73,18 @@ inspect::Pattern& Survey::pattern(int parameter) {
   inspect::Pattern pattern(
       {declared.name, declared.span, std::get<ir::Sparse>(declared.tensor->storage).format, bound.rows,
        bound.columns, bound.indices.shape[0]},
-      fetch_integers(bound.offsets), [this, &bound] { return fetch_integers(bound.indices); });
+      fetch_integers(bound.offsets), [this, &bound](int64_t begin, int64_t end) {
+        return fetch_integers(part_of(bound.indices, begin, end));
+      });
   pattern.validate_offsets();
 
   const int axis = pattern.index_axis();
   const bool stays_on_device = passes_on_device_ && !bound.indices.device.is_host() &&
                                pattern.is_compressed() &&
                                !signature_.walked_axes[parameter][ir::axis_across(axis)];
-  DenseView entries = bound.indices;
-  if (stays_on_device && pattern.end() > pattern.begin()) {
-    entries.data = static_cast<const char*>(entries.data) + pattern.begin() * size_in_bytes(entries.type);
-  }
-  entries.shape = {pattern.end() - pattern.begin()};
-  if (!stays_on_device || !passes_on_device_(entries, pattern.extent(axis))) pattern.validate_indices();
+  if (!stays_on_device ||
+      !passes_on_device_(part_of(bound.indices, pattern.begin(), pattern.end()), pattern.extent(axis)))
+    pattern.validate_indices();
   return patterns_.emplace(parameter, std::move(pattern)).first->second;
 }
 

@@ -149,6 +149,9 @@ std::string purpose_of(const ir::Inspection& inspection, const ir::Program& prog
           [](const ir::ExpandLines& it) {
             return fmt::format("find the line of each entry of {}", it.offsets->name);
           },
+          [](const ir::MergeLines& it) {
+            return fmt::format("merge the lines of {} into bands of {}", it.offsets->name, it.height);
+          },
           [](const ir::ListPoints& it) {
             return fmt::format("list the points of an uneven loop nest{}",
                                it.cost ? ", costliest first" : "");

@@ -104,6 +104,7 @@ class Draft {
     const std::string reduction = nest_.reductions.empty() ? loop : dice_->one_of(nest_.reductions);
     std::vector<Rewrite> choices = {{"experimental.pack", {tensor, one_of({0, 1})}},
                                     {"experimental.align", {reduction, one_of({2, 4})}},
+                                    {"experimental.bands", {reduction, one_of({4, 8}), new_name()}},
                                     {"experimental.densify", {reduction}}};
     if (for_cpu_) {
       choices.insert(choices.end(),

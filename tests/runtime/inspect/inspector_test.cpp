@@ -27,8 +27,8 @@ ir::Buffer table(Type type = Type::I32) { return ir::make_buffer("table", type, 
 
 Pattern pattern(ir::SparseFormat format, const Values& offsets, const Values& indices,
                 Type type = Type::I64) {
-  return {{"A", {}, format, 3, 4, std::ssize(indices)}, integers(offsets), [=] {
-            return integers(indices, type);
+  return {{"A", {}, format, 3, 4, std::ssize(indices)}, integers(offsets), [=](int64_t begin, int64_t end) {
+            return integers({indices.begin() + begin, indices.begin() + end}, type);
           }};
 }
 
