@@ -153,6 +153,7 @@ std::vector<GpuMapping> nearby_mappings(const GpuMapping& best, const Shape& sha
   if (!best.rows.empty() && !best.flat && best.column_repeats == 1 && columns > kLanesInASector)
     near.vary(&GpuMapping::column_lanes,
               {kLanesInASector, power_of_two(columns, kLanesInASector, kWarpWidth), kWarpWidth / 2});
+  if (best.vector > kWordsInAnAccess && best.team == 1) near.vary(&GpuMapping::vector, {kWordsInAnAccess});
   if (best.rows.empty() && !shape.reduction) near.vary(&GpuMapping::column_repeats, repeats());
   if (best.row_repeats > 1 && !shape.reduction) near.vary(&GpuMapping::row_repeats, repeats());
   if (shape.reduction) vary_reduction(best, shape, near);

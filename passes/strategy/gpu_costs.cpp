@@ -29,7 +29,8 @@ Traffic traffic_of(const Shape& shape, const Axis& lanes, double width, const Bu
       traffic.shared += whole;
     } else if (stride == Stride::Unit || stride == Stride::None) {
       traffic.far += std::min(whole, operand.bytes());
-      traffic.near += stride == Stride::Unit ? whole : touches * kSectorBytes / width;
+      // Widening a half takes as long as loading the bytes that it saves.
+      traffic.near += stride == Stride::Unit ? std::max(whole, touches * 4) : touches * kSectorBytes / width;
     } else {
       traffic.far += touches * kSectorBytes;
     }

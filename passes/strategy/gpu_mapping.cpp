@@ -58,10 +58,20 @@ bool takes_wide_atomics(const Shape& shape, const Axis& axis, const GpuMachine& 
          std::ranges::all_of(shape.operands, allows_them);
 }
 
+// The widest access to halves leaves a small matrix with few threads, each of which has a long chain of work.
+bool needs_more_threads(const Shape& shape, double columns, int vector, const GpuMachine& machine) {
+  constexpr double kBusyShare = 8;  // entries for each thread that the GPU holds
+  if (vector <= kWordsInAnAccess || !is_plain_walk(shape)) return false;
+  const double load = shape.points() / vector / threads_held(machine);
+  return load < 1 && (columns / vector < kLanesInASector ||
+                      load * static_cast<double>(shape.reduction->extent) < kBusyShare);
+}
+
 void choose_columns(const Shape& shape, const GpuMachine& machine, GpuMapping& mapping) {
   const Axis& contiguous = shape.free[mapping.columns.back()];
   const double columns = extent_of(shape, mapping.columns);
   mapping.vector = vector_along_columns(shape, contiguous, machine);
+  if (needs_more_threads(shape, columns, mapping.vector, machine)) mapping.vector = kWordsInAnAccess;
   if (shape.sweep) {
     // Only more threads can hide the waits of a loop in order.
     while (mapping.vector > 1 && 2 * shape.points() / mapping.vector < threads_held(machine))

@@ -98,8 +98,9 @@ double PipelineCosts::lone_step(const tiles::Tiling& tiling, double busy, double
   // Under nested folds a step waits for its indices anyway.
   const bool is_late =
       (tiling.ahead == 1 || job_.work->folds.size() > 1) && is_beside_products && job_.work->scores.empty();
-  return std::max(step + (is_late ? rates_.load_cycles : 0),
-                  2 * rates_.load_cycles / static_cast<double>(tiling.ahead));
+  const double fetch = 2 * rates_.load_cycles +
+                       static_cast<double>(tiles::footprint_of(*job_.work, tiling).step_bytes) / kStagedBytes;
+  return std::max(step + (is_late ? rates_.load_cycles : 0), fetch / static_cast<double>(tiling.ahead));
 }
 
 double PipelineCosts::memory_cycles(const tiles::Tiling& tiling) const {

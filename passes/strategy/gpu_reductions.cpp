@@ -289,7 +289,8 @@ void map_walk(const Shape& shape, const GpuMachine& machine, double load, GpuMap
   if (!shape.can_cut) return;
 
   mapping.limit = piece_limit(lines, shape, mapping);
-  if (level->trust == Trust::Inspected && lines.is_uneven && !is_narrow(mapping) &&
+  const bool has_wide_steps = !is_narrow(mapping) || mapping.column_lanes * mapping.vector >= kWarpWidth;
+  if (level->trust == Trust::Inspected && lines.is_uneven && has_wide_steps &&
       estimate(level->lines) < kManyLines) {
     mapping.window = kNoLimit;
   } else if (lines.longest <= static_cast<double>(mapping.limit) +
@@ -332,6 +333,11 @@ bool columns_recur(const Shape& shape) {
   return density >= kLeastDensity && density <= kMostDensity;
 }
 
+bool is_plain_walk(const Shape& shape) {
+  return shape.reduction && shape.reduction->walk && shape.reduction->walk->coordinates &&
+         shape.nested.empty() && shape.state_bytes <= 4;
+}
+
 bool is_uneven(const Shape& shape) {
   if (!shape.reduction || !shape.reduction->walk) return true;
   const auto& statistics = shape.reduction->walk->statistics;
@@ -342,6 +348,10 @@ void map_reduction(const Shape& shape, const GpuMachine& machine, GpuMapping& ma
   const bool is_wide = mapping.column_repeats > 1 || mapping.vector > kWordsInAnAccess;
   const bool is_short = shape.reduction->extent < kWideLoadsInFlight && !mapping.columns.empty();
   mapping.batch = is_wide || is_short ? kWideLoadsInFlight : kLoadsInFlight;
+  // Halves stay packed until they are added, so they take no more registers than words.
+  if (mapping.vector == 2 * kWordsInAnAccess && mapping.column_repeats == 1 && is_plain_walk(shape) &&
+      (!is_short || is_narrow(mapping)))
+    mapping.batch = kLoadsInFlight;
   // A thread that takes a whole row of columns has loads enough in flight, and few registers to spare.
   if (is_short && mapping.column_lanes == 1 && mapping.column_repeats > kWideLoadsInFlight) mapping.batch = 1;
   const auto is_short_loop = [](const Axis& nested) {

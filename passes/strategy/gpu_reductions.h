@@ -16,6 +16,8 @@ bool columns_recur(const Shape& shape);
 
 // Whether the reduction's length may differ much from point to point.
 bool is_uneven(const Shape& shape);
+// Whether the reduction walks a matrix's line for one sum or the like, with no loops inside it.
+bool is_plain_walk(const Shape& shape);
 
 inline double threads_held(const ir::GpuMachine& machine) {
   return static_cast<double>(machine.multiprocessors) * machine.resident_threads;
