@@ -177,7 +177,13 @@ class ShapeFinder {
       in_reduction = in_reduction || is_reduction;
       open_loops_.push_back(inner->var);
     }
-    for_each_child(stmt, [](const Expr&) {}, [&](const Stmt& child) { scan(child, count, in_reduction); });
+    const bool steers = in_reduction && (inner != nullptr || stmt.as<If>() != nullptr);
+    for_each_child(
+        stmt,
+        [&](const Expr& control) {
+          if (steers) shape_.steering.merge(variation_.loops_of(control));
+        },
+        [&](const Stmt& child) { scan(child, count, in_reduction); });
     if (inner != nullptr) open_loops_.pop_back();
   }
 

@@ -51,7 +51,9 @@ struct Shape {
   std::optional<Axis> sweep;           // with no reduction, a lone loop in order that holds no other
   std::vector<Axis> beside;            // those of the inner loops that come just before or after it
   std::vector<Operand> operands;
-  int state_bytes = 0;                       // of the reduction's accumulators
+  std::set<ir::Var>
+      steering;         // the loops along which the reduction's bounds change, or a bound or a branch in it
+  int state_bytes = 0;  // of the reduction's accumulators
   std::map<ir::Var, int> state_bytes_along;  // those of them that differ along a free axis
   bool can_cut = false;         // whether `pieces` applies to the reduction, and repeats no other one
   bool can_part = false;        // likewise for `parts`, where only the device knows its length

@@ -235,25 +235,35 @@ class Chooser {
     return (vectors + tiles - 1) / tiles * hardware;
   }
 
-  // A dense reduction whose vector operand does not depend on some axis loads it once for several iterations.
-  void choose_register_rows() {
+  // Whether several iterations of the axis can go through the reduction side by side, and share its vectors.
+  bool shares_vectors(const Axis& axis) const {
     constexpr int64_t kFewestRows = 4;
-    if (!shape_.reduction || shape_.reduction->walk || !shape_.inner_reductions.empty() ||
+    const Axis& lanes = *mapping_.vector_axis;
+    const auto is_own = [&](const Operand& operand) {
+      return operand.in_reduction && operand.along(axis) != Stride::None &&
+             operand.along(lanes) != Stride::None;
+    };
+    const bool is_next_to_lanes = all_static() || &axis + 1 == &lanes;
+    if (&axis == &lanes || (axis.walk && axis.walk->coordinates) || axis.extent < kFewestRows ||
+        !is_next_to_lanes || shape_.steering.contains(axis.var))
+      return false;
+    return shape_.nested.empty() ? separates(shape_, axis, lanes)
+                                 : std::ranges::none_of(shape_.operands, is_own);
+  }
+
+  // A reduction whose vector operand does not depend on some axis loads it once for several iterations.
+  void choose_register_rows() {
+    if (!shape_.reduction || shape_.inner_reductions.size() > shape_.nested.size() ||
         mapping_.short_axis != nullptr)
       return;
+    // A walk that only gathers needs its prefetches and its pieces more.
+    if (shape_.reduction->walk && shape_.reduction->walk->coordinates && shape_.nested.empty()) return;
     const Axis& lanes = *mapping_.vector_axis;
     const int64_t hardware = hardware_lanes(lanes);
     for (const Axis& axis : shape_.free) {
-      const bool is_next_to_lanes = all_static() || &axis + 1 == &lanes;
-      if (&axis == &lanes || axis.walk || axis.extent < kFewestRows || !is_next_to_lanes ||
-          !separates(shape_, axis, lanes))
-        continue;
-      mapping_.register_axis = &axis;
+      if (shares_vectors(axis)) mapping_.register_axis = &axis;
     }
-    if (mapping_.register_axis == nullptr || (!shape_.reduction->is_static && all_static())) {
-      mapping_.register_axis = nullptr;
-      return;
-    }
+    if (mapping_.register_axis == nullptr) return;
     // Where extents vary, narrow tiles waste less.
     const int64_t vectors =
         lanes.is_static ? std::max<int64_t>(machine_.vector_registers / kMostAccumulators, 2) : 2;

@@ -85,6 +85,24 @@ size_t count_of(const std::string& text, const std::string& word) {
 
 // ---- Schedules
 
+TEST(CpuLoopShapes, BlockedRaggedAndNestedProductsKeepATileInRegisters) {
+  const Job job = job_of({{"G", 16}, {"K", 256}, {"N", 256}, {"R", 4096}}, false, 0.25);
+  const auto schedule = [&](const std::string& rest) {
+    return schedule_for("kernel k(A: csr[G, G], at: i32[G + 1], X: f32[R, K], W: f32[G, K, N], " + rest, job);
+  };
+  for (const char* product :
+       {"B: f32[32, K] like A) -> (Y: f32[G, 32, N]) { Y[g, i, n] = sum(sum(B[g, j, i, k] * W[j, k, n] for "
+        "k) for j in A[g, :]) }",
+        "D: f32[R, N]) -> (Y: f32[G, K, N]) { Y[g, i, n] = sum(X[r, i] * D[r, n] for r in at[g]..at[g + 1]) "
+        "}",
+        "to: i32[R, G]) -> (Y: f32[R, N]) { Y[i, n] = sum(sum(X[to[i, g], k] * W[g, k, n] for k) for g) }"})
+    EXPECT_THAT(schedule(product), HasSubstr("unroll(i_member)")) << product;
+  // Each row takes its own branches, so none can share a load.
+  EXPECT_THAT(schedule("to: i32[R, G]) -> (Y: f32[R, N]) { Y[i, n] = sum(sum(X[to[i, g], k] * W[g, k, n] for "
+                       "k) for g if to[i, g] >= 0) }"),
+              Not(HasSubstr("unroll(i_member)")));
+}
+
 TEST(CpuLoopShapes, OutputsShareAScoreAtAnyWidth) {
   for (const bool planned : {true, false}) {
     for (const int64_t width : {8, 24, 100}) {
