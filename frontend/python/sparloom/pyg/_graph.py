@@ -55,7 +55,9 @@ class Edges(NamedTuple):
         return (first, second) if self.targets_first else (second, first)
 
     def loops(self) -> int:
-        count: int = torch.sym_min(self.targets, self.sources) if self.looped else 0
+        # Dynamo keeps min() symbolic, and some of its versions cannot trace sym_min() of plain integers.
+        least = min if torch.compiler.is_dynamo_compiling() else torch.sym_min
+        count: int = least(self.targets, self.sources) if self.looped else 0
         return count
 
     def entries(self) -> int:
