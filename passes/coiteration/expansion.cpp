@@ -10,6 +10,7 @@
 #include "passes/coiteration/candidates.h"
 #include "passes/coiteration/definitions.h"
 #include "passes/coiteration/dense_lines.h"
+#include "passes/coiteration/fibres.h"
 #include "passes/coiteration/new_values.h"
 #include "passes/coiteration/products.h"
 #include "passes/coiteration/programs.h"
@@ -262,6 +263,24 @@ class Expander final : Workbench {
 
   Buffer array_of(const Buffer& tensor) override { return layouts_.plain(tensor); }
 
+  Buffer fibres_of(const Buffer& list, const std::vector<size_t>& axes) override {
+    if (const auto known = fibres_.find({list, axes}); known != fibres_.end()) return known->second;
+    const Buffer fibres = fibres_[{list, axes}] =
+        make_fibres(new_name(fmt::format("{}_by{}", list->name, fmt::join(axes, ""))),
+                    ask({Ask::Entries, parameter_of(list)}), list->span);
+    const Var entry = make_var("entry");
+    std::vector<Expr> coordinates;
+    coordinates.reserve(axes.size());
+    for (const size_t axis : axes) coordinates.push_back(coordinate_of(list, axis, ref(entry)));
+    const Store member = {
+        fibres, {fibre_at(fibres, coordinates).fixed, ref(entry)}, number(0, fibres->type), StoreOp::Add};
+    find_pattern(fibres,
+                 {loop(entry, range(integer(0), entries_of(list)), LoopKind::Free,
+                       make_stmt(member, list->span), list->span)},
+                 {fibres});
+    return fibres;
+  }
+
   void warn(const Span& span, const std::string& message) override { warnings_.push_back({span, message}); }
 
   // ---- Workbench
@@ -344,6 +363,7 @@ class Expander final : Workbench {
   std::set<Buffer> new_matrices_;
   std::map<std::pair<Buffer, int>, Buffer> copies_;
   std::map<std::pair<Buffer, Buffer>, Buffer> copied_values_;
+  std::map<std::pair<Buffer, std::vector<size_t>>, Buffer> fibres_;
   std::map<Buffer, std::pair<Buffer, Expr>> positions_;
 };
 

@@ -1,13 +1,13 @@
 // The order of a query's loops.
 #include "passes/coiteration/joins.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <numeric>
 
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
+#include "passes/coiteration/fibres.h"
 #include "passes/coiteration/simple_reductions.h"
 
 namespace sparloom::passes::coiteration {
@@ -139,12 +139,11 @@ class Join {
   Stmt search(const Atom& atom, const Place& sought, const Query& rest, const Scope& scope) {
     const Place& place = atom.place;
     const bool scans = place.is_list() || is_searched_once(place, scope);
-    if (place.is_list() && !scope.loops.empty()) warn_of_scans(place);
     // Asking lets the entries of a sorted argument be found by halving.
     if (atom.is_entry && !scans) joiner_.sources().is_sorted(place.pattern);
     const Buffer walked = scans || atom.is_entry ? place.pattern : joiner_.sorted(place.pattern);
     const auto around = [&](const std::function<Stmt(const std::vector<Expr>&)>& body) {
-      return place.is_list() ? scan_list(sought, body) : search_loop(sought, walked, body);
+      return place.is_list() ? search_list(sought, scope, body) : search_loop(sought, walked, body);
     };
     Scope inside = scope;
     if (scans && !atom.is_entry && !ignores_repeats(place, rest)) {
@@ -158,20 +157,27 @@ class Join {
     });
   }
 
-  void warn_of_scans(const Place& place) {
-    joiner_.sources().warn(place.span,
-                           fmt::format("each value of '{}' that this line needs is sought among all its "
-                                       "entries; make it a factor of a sum, and give it sorted entries",
-                                       place.pattern->name));
+  // Entries of a list, among which are all that have the place's coordinates on these axes. A table would not
+  // repay a single look.
+  Domain entries_near(const Place& sought, const std::vector<size_t>& axes, const Scope& scope) {
+    Sources& sources = joiner_.sources();
+    if (axes.empty() || scope.loops.empty()) return range(integer(0), sources.entries_of(sought.pattern));
+    std::vector<Expr> coordinates;
+    coordinates.reserve(axes.size());
+    for (const size_t axis : axes) coordinates.push_back(sought.indices[axis]);
+    return fibre_at(sources.fibres_of(sought.pattern, axes), coordinates);
   }
 
-  Stmt scan_list(const Place& sought, const std::function<Stmt(const std::vector<Expr>&)>& body) {
+  Stmt search_list(const Place& sought, const Scope& scope,
+                   const std::function<Stmt(const std::vector<Expr>&)>& body) {
     const Var entry = make_var("entry");
+    std::vector<size_t> axes(sought.indices.size());
+    std::iota(axes.begin(), axes.end(), 0);
     Expr matches = boolean(true);
-    for (size_t axis = 0; axis < sought.indices.size(); ++axis)
+    for (const size_t axis : axes)
       matches = both(matches, equal(joiner_.sources().coordinate_of(sought.pattern, axis, ref(entry)),
                                     sought.indices[axis]));
-    return loop(entry, range(integer(0), joiner_.sources().entries_of(sought.pattern)), LoopKind::Serial,
+    return loop(entry, entries_near(sought, axes, scope), LoopKind::Serial,
                 branch(matches, body({ref(entry)})), sought.span);
   }
 
@@ -190,6 +196,17 @@ class Join {
     return {};
   }
 
+  // For a place of which some coordinates may be known.
+  Domain fibre_of(Place place, const Query& query, const Scope& scope) {
+    std::vector<size_t> known;
+    for (size_t axis = 0; axis < place.indices.size(); ++axis) {
+      if (!is_readable(place.indices[axis], query)) continue;
+      known.push_back(axis);
+      place.indices[axis] = joiner_.value(place.indices[axis], scope);
+    }
+    return entries_near(place, known, scope);
+  }
+
   Stmt walk_list(const Query& query, const Scope& scope) {
     const auto found = std::ranges::find_if(query.atoms, [&](const Atom& atom) {
       return atom.place.is_list() && !is_ready(atom.place, query) &&
@@ -203,7 +220,7 @@ class Join {
     Query rest = without_atom(query, found - query.atoms.begin());
     const bool takes_each =
         found->is_entry || ignores_repeats(place, rest) || sources.is_sorted(place.pattern);
-    if (!takes_each || !scope.loops.empty()) warn_of_scans(place);
+    const Domain entries = fibre_of(place, query, scope);
     Scope inside = scope;
     inside.loops.push_back(entry);
     Place own = place;
@@ -222,14 +239,13 @@ class Join {
     if (takes_each) {
       inside.reach({place, place.pattern, {ref(entry)}});
     } else {
-      const Stmt earlier = scan_list(own, [&](const std::vector<Expr>& other) {
+      const Stmt earlier = search_list(own, inside, [&](const std::vector<Expr>& other) {
         return branch(less(other[0], ref(entry)), counted_once());
       });
       rest.conditions.insert(rest.conditions.begin(), equal(count_of(earlier), integer(0)));
       inside.known.stored.push_back(place);
     }
-    return loop(entry, range(integer(0), sources.entries_of(place.pattern)), LoopKind::Serial,
-                substitute(loops(rest, inside), coordinates), place.span);
+    return loop(entry, entries, LoopKind::Serial, substitute(loops(rest, inside), coordinates), place.span);
   }
 
   std::vector<Line> open_lines(const Query& query) const {

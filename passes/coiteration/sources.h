@@ -23,6 +23,8 @@ class Sources {
   virtual ir::Expr entries_of(const ir::Buffer& list) = 0;
   virtual ir::Expr coordinate_of(const ir::Buffer& list, size_t axis, const ir::Expr& position) = 0;
   virtual ir::Buffer array_of(const ir::Buffer& tensor) = 0;
+  // A new pattern that groups its entries by these axes. See fibres.h.
+  virtual ir::Buffer fibres_of(const ir::Buffer& list, const std::vector<size_t>& axes) = 0;
 
   virtual void warn(const ir::Span& span, const std::string& message) = 0;
 

@@ -225,7 +225,7 @@ TEST_P(Sparse, ACooTensorHasUpToEightAxes) {
     R[i, j, k] = T[i, j, k] - w[k] * j
     C[i, j] = T[i, j, k] * w[k]
   })";
-  const Kernel made = kernel(text, {.on_warning = [](const std::string&) {}});
+  const Kernel made = kernel(text);
   for (const Mode mode : kModes) {
     const SparseOutputs got = SparseCall(made, {{"T", cube}, {"w", vector_of(f64, {1, 10})}}).run(mode);
     EXPECT_THAT(got.dense, testing::ElementsAre(
@@ -239,6 +239,25 @@ TEST_P(Sparse, ACooTensorHasUpToEightAxes) {
       {{"v", Entries{{3}, {{{2}, 4}}}},
        {"T", Entries{{3, 3, 3, 3, 3, 3, 3, 3}, {{{0, 1, 2, 0, 1, 2, 0, 1}, 6}}, i64}}},
       {{{"y", {0, 0, 8}}, {"z", {0, 6, 0}}}});
+}
+
+// To search the whole list for each look-up would take billions of steps.
+TEST_P(Sparse, ACooTensorIsSearchedByTheCoordinatesThatAreKnown) {
+  const int64_t n = target().kind == Target::Kind::sim ? 3000 : 200000;
+  Entries untidy = {{n, n, n}};
+  SparseOutputs expected = {{{"y", {}}, {"z", {}}, {"n", {static_cast<double>(2 * n)}}}};
+  for (int64_t at = n; at-- > 0;) {
+    untidy.list.push_back({{at, (at + 1) % n, at}, 5});
+    untidy.list.push_back({{at, (at + 1) % n, at}, -3});
+    expected.dense["y"].push_back(2);
+    expected.dense["z"].push_back(4);
+  }
+  expect_in_each_mode(R"(kernel k(T: coo<f64>[N, N, N]) -> (y: f64[N], z: f64[N], n: f64[]) {
+    for i in 0..N { y[i] = T[i, (i + 1) % N, i] }
+    z[a] = T[a, b, c] * T[b, d, e]
+    n[] = sum(sum(sum(abs(T[i, j, k]) for i) for j) for k)
+  })",
+                      {{"T", untidy}}, expected);
 }
 
 TEST_P(Sparse, LongAndManyLinesComeInBatches) {
