@@ -31,7 +31,8 @@ import sparloom
 import sparloom.pyg
 
 VERTICES, ENTRIES, WIDTH, HEADS, CLASSES = 170_000, 2_300_000, 128, 8, 40
-SEEDS, FAN_OUTS, BATCHES = 1024, (15, 10, 5), 6
+# A loader's batches all differ in size, so there are more than a kernel remembers.
+SEEDS, FAN_OUTS, BATCHES = 1024, (15, 10, 5), 20
 # A graph has its plans from the second step on.
 WARM_STEPS, ROUNDS, ROUND_SECONDS = 3, 5, 0.05
 # On the norm of the error, relative to the result's. A ReLU near zero may fall either way.

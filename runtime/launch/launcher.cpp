@@ -138,19 +138,23 @@ void Launcher::add_scalar(const ir::Module& module, const ir::Var& var, const Ar
   add_argument(count_bits(var));
 }
 
-void Launcher::resize(const ir::Module& module, const Arguments& arguments, const Resources& resources) {
-  for (const auto& [var, value] : resources.environment.values) environment_.values[var] = value;
-  for (Loop& loop : loops_) {
-    environment_.values[loop.repeat->var] = 0;
-    loop.flag = flag_of(*loop.repeat, resources);
-  }
-  for (Prepared& step : launches_) {
+void Launcher::set_arrays(const ir::Module& module, const Arguments& arguments, const Resources& resources) {
+  for (Loop& loop : loops_) loop.flag = flag_of(*loop.repeat, resources);
+  for (const Prepared& step : launches_) {
     size_t place = step.first_argument;
     for (const ir::LaunchBuffer& argument : step.launch->buffers) {
       const ArrayArgument array = array_for(argument.buffer, module, arguments, resources);
       if (settings_.passes_bounds) bounds_[place] = array.offsets;
       arguments_[place++] = address_of(array);
     }
+  }
+}
+
+void Launcher::set_counts(const ir::Module& module, const Resources& resources) {
+  for (const auto& [var, value] : resources.environment.values) environment_.values[var] = value;
+  for (const Loop& loop : loops_) environment_.values[loop.repeat->var] = 0;
+  for (Prepared& step : launches_) {
+    size_t place = step.first_argument + step.launch->buffers.size();
     for (const ir::Var& var : step.launch->scalars) {
       if (parameter_in(module, var) == nullptr) arguments_[place] = count_bits(var);
       ++place;

@@ -54,9 +54,10 @@ class Launcher {
     for (const Slot& slot : slots_[parameter]) arguments_[slot.place] = reinterpret_cast<uintptr_t>(data);
   }
   void set_scalar(int parameter, const Scalar& scalar);
-  // Takes other sizes, strides and workspaces, with no allocation. The parameters must then be set again.
-  void resize(const ir::Module& module, const Arguments& arguments, const Resources& resources);
-  // It counts from the next `resize`.
+  // These take other arrays and workspaces, and other sizes and strides. Neither allocates.
+  void set_arrays(const ir::Module& module, const Arguments& arguments, const Resources& resources);
+  void set_counts(const ir::Module& module, const Resources& resources);
+  // It counts from the next `set_arrays`.
   void set_placeholder(const void* memory) { settings_.placeholder = memory; }
   bool reads(int parameter) const { return !slots_[parameter].empty(); }
 

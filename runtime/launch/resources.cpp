@@ -42,26 +42,30 @@ void allocate_workspaces(DeviceMemory& device, const ir::Module& module, Resourc
   zero_workspaces(device, module, resources, stream);
 }
 
-void borrow_workspaces(DeviceMemory& device, const ir::Module& module, Resources& resources, Stream stream) {
+WorkspaceBlock::WorkspaceBlock(const ir::Module& module, Resources& resources) {
   constexpr size_t kAlignment = 256;  // so that no two share a cache line
-  std::vector<std::pair<Memory*, size_t>> places;
-  size_t zeroed_bytes = 0;
-  size_t total = 0;
   for (const bool zeroed : {true, false}) {
     for (const ir::Workspace& workspace : ir::steps_of<ir::Workspace>(module.setup)) {
       if (workspace.zeroed != zeroed) continue;
       Memory& memory = resources.memory[workspace.buffer] = size_of(workspace.buffer, resources.environment);
-      places.emplace_back(&memory, total);
-      if (__builtin_add_overflow(total, (memory.bytes + kAlignment - 1) / kAlignment * kAlignment, &total))
+      places_.emplace_back(&memory, bytes_);
+      if (__builtin_add_overflow(bytes_, (memory.bytes + kAlignment - 1) / kAlignment * kAlignment, &bytes_))
         refuse_size(workspace.buffer);
     }
-    if (zeroed) zeroed_bytes = total;
+    if (zeroed) zeroed_bytes_ = bytes_;
   }
-  if (total == 0) return;
-  const std::shared_ptr<void> block = device.allocate(total, stream, true);
-  for (const auto& [memory, offset] : places)
+}
+
+void WorkspaceBlock::take(DeviceMemory& device, Stream stream) const {
+  if (bytes_ == 0) return;
+  const std::shared_ptr<void> block = device.allocate(bytes_, stream, true);
+  for (const auto& [memory, offset] : places_)
     memory->data = {block, static_cast<char*>(block.get()) + offset};
-  if (zeroed_bytes > 0) device.zero(block.get(), zeroed_bytes, stream);
+  if (zeroed_bytes_ > 0) device.zero(block.get(), zeroed_bytes_, stream);
+}
+
+void WorkspaceBlock::drop() const {
+  for (const auto& [memory, offset] : places_) memory->data.reset();
 }
 
 void zero_workspaces(DeviceMemory& device, const ir::Module& module, const Resources& resources,

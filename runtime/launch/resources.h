@@ -25,10 +25,24 @@ struct Resources {
 // The size of a workspace.
 int64_t elements_in(const ir::Buffer& workspace, const ir::Environment& environment);
 void allocate_workspaces(DeviceMemory& device, const ir::Module& module, Resources& resources, Stream stream);
-// The same for one call: all of them are one block, which is taken and dropped in stream order.
-void borrow_workspaces(DeviceMemory& device, const ir::Module& module, Resources& resources, Stream stream);
 // Clears those that a run expects to find zero.
 void zero_workspaces(DeviceMemory& device, const ir::Module& module, const Resources& resources,
                      Stream stream);
+
+// The workspaces of one call, as one block that is taken and dropped in stream order.
+class WorkspaceBlock {
+ public:
+  WorkspaceBlock() = default;
+  // Adds them to `resources`, which must stay where it is. That holds the block once it is taken.
+  WorkspaceBlock(const ir::Module& module, Resources& resources);
+
+  void take(DeviceMemory& device, Stream stream) const;
+  void drop() const;
+
+ private:
+  std::vector<std::pair<Memory*, size_t>> places_;
+  size_t zeroed_bytes_ = 0;  // they come first
+  size_t bytes_ = 0;
+};
 
 }  // namespace sparloom::runtime

@@ -8,6 +8,7 @@
 #include "frontend/backend/backend.h"
 #include "frontend/driver/call/signature.h"
 #include "frontend/driver/compile/expansions.h"
+#include "frontend/driver/compile/recent_calls.h"
 #include "frontend/driver/compile/stand_ins.h"
 #include "frontend/driver/compile/warnings.h"
 #include "ir/module.h"
@@ -63,6 +64,8 @@ class Compiler {
   // Null if the facts are unplanned and the program needs inspections. Queues a new variant's warnings.
   const Compiled* variant_for_call(const ir::Facts& facts);
   double seconds_compiling_for_calls() const { return seconds_compiling_; }
+  RecentCalls<PreparedCall>& recent_calls() { return recent_calls_; }
+  RecentCalls<Extents>& recent_shapes() { return recent_shapes_; }
 
   // Made on first use. Throws if the target is missing.
   const DeviceState& device_state();
@@ -95,6 +98,8 @@ class Compiler {
   std::deque<std::shared_ptr<const runtime::Executable>> recent_code_;
   std::unordered_map<std::string, std::unique_ptr<Compiler>> helpers_;
   std::atomic<double> seconds_compiling_ = 0;
+  RecentCalls<PreparedCall> recent_calls_;
+  RecentCalls<Extents> recent_shapes_;
 };
 
 // A schedule that makes the choices that the module records, whatever the facts.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "frontend/driver/run/planner.h"
+#include "frontend/driver/run/direct_call.h"
 #include "frontend/lang/checker.h"
 #include "frontend/lang/parser.h"
 #include "ir/build.h"

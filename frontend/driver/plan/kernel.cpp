@@ -3,6 +3,7 @@
 #include "frontend/driver/compile/instances.h"
 #include "frontend/driver/expand/stages.h"
 #include "frontend/driver/plan/plan.h"
+#include "frontend/driver/run/direct_call.h"
 #include "frontend/dsl/access.h"
 #include "frontend/errors/errors.h"
 
@@ -64,12 +65,9 @@ const std::vector<Parameter>& Kernel::parameters() const {
 Extents Kernel::shape_of(std::string_view parameter, Arguments arguments, Stream stream) const {
   if (state_->instances) return instance(arguments).shape_of(parameter, arguments, stream);
   return guarded([&] {
-    const driver::Compiler& compiler = state_->compiler;
-    const driver::Signature& signature = compiler.signature();
-    const int found = signature.require_parameter(parameter);
-    return driver::Survey(signature, driver::bind_arguments(signature, arguments, std::nullopt),
-                          compiler.backend(), stream)
-        .shape_of(found);
+    driver::Compiler& compiler = state_->compiler;
+    return driver::shape_in_call(compiler, compiler.signature().require_parameter(parameter), arguments,
+                                 stream);
   });
 }
 

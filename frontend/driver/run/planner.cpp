@@ -8,6 +8,7 @@
 #include "frontend/driver/call/layout.h"
 #include "frontend/driver/call/transfer.h"
 #include "frontend/driver/compile/stopwatch.h"
+#include "frontend/driver/run/direct_call.h"
 #include "ir/traverse.h"
 
 namespace sparloom::driver {
@@ -15,18 +16,6 @@ namespace {
 
 // Fewer indices than this are quicker to download than to check with a kernel.
 constexpr int64_t kFewestCheckedOnDevice = 1 << 21;
-
-void call_with_plan(Compiler& compiler, const Binding& binding, Stream stream) {
-  Planner planner(compiler, binding, stream, Planner::Life::OneCall);
-  const Compiled& compiled =
-      *compiler.variant_for_call(one_call_facts(compiler.signature(), binding, planner.survey()));
-  compiler.warnings().deliver();
-  const Resources resources = planner.prepare(compiled.module, binding);
-  for (const Launcher::Phase phase : {Launcher::Phase::Setup, Launcher::Phase::Run}) {
-    make_launcher(compiler, compiled, phase, binding, resources).run(*compiler.device_state().faults, stream);
-  }
-  compiler.warnings().deliver();
-}
 
 }  // namespace
 
@@ -91,8 +80,11 @@ Resources Planner::prepare(const ir::Module& module, const Binding& binding) {
       resources.memory[finding.buffer] = upload(finding.table);
     }
   }
-  (life_ == Life::OneCall ? runtime::borrow_workspaces : runtime::allocate_workspaces)(
-      compiler_.backend(), module, resources, stream_);
+  if (life_ == Life::OneCall) {
+    runtime::WorkspaceBlock(module, resources).take(compiler_.backend(), stream_);
+  } else {
+    runtime::allocate_workspaces(compiler_.backend(), module, resources, stream_);
+  }
   resources.environment.load = nullptr;  // the survey ends before the resources do
   return resources;
 }
@@ -146,28 +138,6 @@ void assume_layouts(const Signature& signature, Survey& survey, Device device, B
     bound.values = row_major(signature.parameters[at].type, survey.shape_of(at), device);
     bound.shaped = true;
   }
-}
-
-void call_directly(Compiler& compiler, Arguments arguments, Stream stream) {
-  const Signature& signature = compiler.signature();
-  runtime::FaultChannel& faults = *compiler.device_state().faults;
-  faults.throw_if_faulted(stream);
-  const Binding binding = bind_arguments(signature, arguments, compiler.target().device());
-  require_parameters(signature, binding);
-  require_sizes(signature, binding);
-  require_no_overlap(signature, binding);
-
-  const Compiled* compiled = compiler.variant_for_call(direct_facts(signature, binding));
-  if (compiled == nullptr) {
-    call_with_plan(compiler, binding, stream);
-    return;
-  }
-  compiler.warnings().deliver();
-  Resources resources = {binding.environment};
-  add_bound_scalars(compiled->module, binding, resources.environment);
-  runtime::borrow_workspaces(compiler.backend(), compiled->module, resources, stream);
-  make_launcher(compiler, *compiled, Launcher::Phase::Run, binding, resources).run(faults, stream);
-  compiler.warnings().deliver();
 }
 
 }  // namespace sparloom::driver

@@ -46,7 +46,4 @@ void mark_constants(const Signature& signature, const std::vector<std::string>& 
 // Takes each tensor that has no argument to be row-major.
 void assume_layouts(const Signature& signature, Survey& survey, Device device, Binding& binding);
 
-// Runs a kernel with no lasting plan.
-void call_directly(Compiler& compiler, Arguments arguments, Stream stream);
-
 }  // namespace sparloom::driver
