@@ -81,7 +81,7 @@ TEST_P(Bands, KeepAnInfinityFromTheLinesThatLackItsColumn) {
   std::get<Dense>(inputs["B"]).values[20] = NAN;
   for (const char* more : {"", "pieces(j, 2, piece); ", "lanes(j, 4, lane); "})
     expect_as_one_by_one(kernel_with(kProduct), inputs, more);
-  expect_as_one_by_one(kernel_with("C[i, k] = sum(A[i, j] / (i - j + 2) for j in A[i, :])"), inputs);
+  expect_as_one_by_one(kernel_with("C[i, k] = sum(A[i, j] / (i - j + k + 2) for j in A[i, :])"), inputs);
 }
 
 TEST_P(Bands, ReportAnIndexThatOneLineGetsWrong) {
