@@ -34,6 +34,7 @@ class Signature:
         self.inouts = [each.name for each in parameters if each.role == "inout"]
         self.generic = {name: each.type for name, each in self.tensors.items() if each.type not in DTYPES}
         self.has_generic_outputs = not DTYPES.keys() >= set(self.outputs.values())
+        self.has_ragged = any(each.kind == "ragged" for each in parameters)
         self.new_patterns = self.matrices.keys() & self.outputs.keys()
         # PyTorch's operators take and give dense tensors, and a matrix as three of them.
         self.is_operator = not self.new_patterns and not has_list
@@ -48,6 +49,11 @@ class Signature:
 
 def as_result(outputs: Sequence[Any]) -> Any:
     return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+
+def as_outputs(result: Any) -> list[Any]:
+    """The other way round."""
+    return list(result) if type(result) is tuple else [] if result is None else [result]
 
 
 def _leader(libraries: list[Library | None], planned_with: Library | None) -> Library:

@@ -113,7 +113,8 @@ class Kernel(Runner):
             raise refusal(name, "gets a new pattern, so only a plan can write it in place")
         for name in signature.matrices:
             if type(pattern := arguments.get(name)) is Pattern:
-                return pattern._run(self._for_patterns(arguments), arguments)
+                runner, passed = pattern._runner_for(self._for_patterns(arguments), arguments)
+                return runner._run(passed)
         return self._run_directly(arguments)
 
     def _run_plainly(self, library: Library, arguments: dict[str, Any]) -> list[Any]:

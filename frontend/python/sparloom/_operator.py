@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _flat, _recording, _runners
-from ._call import as_result
+from ._call import as_outputs, as_result
 from ._flat import Flat
 from ._pattern import Pattern
 from ._pytorch import PyTorch, TracedError, dtype_of, needs_gradient, not_compiled
@@ -28,7 +28,7 @@ def dispatch(runner: "Runner", arguments: dict[str, Any]) -> Any:
     torch = sys.modules.get("torch")
     if not runner._signature.is_operator:
         return _run_unrecorded(runner, arguments)
-    if torch is not None and _is_compiling(torch) and _can_trace(torch, arguments) and register():
+    if torch is not None and _is_in_dynamo(torch) and _can_trace(torch, arguments) and register():
         return _call(runner, arguments)
     return _dispatch_eagerly(runner, arguments)
 
@@ -37,7 +37,7 @@ def values_of(argument: Any) -> Any:
     return argument.values if isinstance(argument, Matrix) else argument
 
 
-def _is_compiling(torch: Any) -> bool:
+def _is_in_dynamo(torch: Any) -> bool:
     return hasattr(torch.library, "custom_op") and bool(torch.compiler.is_dynamo_compiling())
 
 
@@ -148,7 +148,7 @@ def _call(runner: "Runner", arguments: dict[str, Any], given: dict[str, Any] | N
 
 def _apply(runner: "Runner", arguments: dict[str, Any], learned: dict[str, Any]) -> Sequence[Any]:
     torch = sys.modules["torch"]
-    if _is_compiling(torch) or (_is_watched(torch) and register()):
+    if _is_in_dynamo(torch) or (_is_watched(torch) and register()):
         flat = _flat.flatten(runner._signature, arguments)
         result: list[Any] = torch.ops.sparloom.call(runner._key, ",".join(learned), *flat)
         return result
@@ -187,8 +187,7 @@ def run(runner: "Runner", arguments: dict[str, Any], learned: Names) -> list[Any
             arguments[name] = _with_values(
                 arguments[name], _private(values_of(arguments[name]), name in signature.inouts)
             )
-    outputs = chosen._run(arguments)
-    results = [outputs] if len(signature.outputs) == 1 else list(outputs or ())
+    results = as_outputs(chosen._run(arguments))
     torch = sys.modules["torch"]
     # A plan of another library's that is given no tensor gives that library's arrays.
     results = [each if isinstance(each, torch.Tensor) else torch.from_dlpack(each) for each in results]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from . import _libraries, _runners
 from ._library import HOST
 from ._reports import error, refusal
+from ._runners import Runner
 from ._sparse import COO, Matrix
 
 if TYPE_CHECKING:
@@ -58,8 +59,9 @@ class Pattern:
         self._plans: OrderedDict[Hashable, Plan | None] | None = None
         if is_own:
             self._plans, self._identity, self._lock = OrderedDict(), object(), threading.Lock()
-            if address := _address_of(rows):
-                _by_address[address] = self
+            self._address = _address_of(rows)
+            if self._address:
+                _by_address[self._address] = self
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -75,52 +77,51 @@ class Pattern:
     def _matrix(self) -> Matrix:
         return Matrix(COO, *self.shape, self._rows, self._columns, None)
 
-    def _run(self, kernel: "Kernel", arguments: dict[str, Any]) -> Any:
-        """A first call is direct, so that a pattern which is used once costs no plan."""
-        key = None if self._plans is None else self._key_for(kernel, arguments)
-        if key is None or self._plans is None:
-            return _run_directly(kernel, arguments)
+    def _runner_for(self, kernel: "Kernel", arguments: dict[str, Any]) -> tuple[Runner, dict[str, Any]]:
+        """The kernel or a plan of it, and what that takes.
+
+        A first call is direct, so that a pattern which is used once costs no plan.
+        """
+        plans = self._plans
+        if plans is None or (key := self._key_for(kernel, arguments)) is None:
+            return kernel, _with_matrices(arguments)
         with self._lock:
-            is_repeated, plan = key in self._plans, self._plans.setdefault(key)
-            self._plans.move_to_end(key)
-            if len(self._plans) > _MOST_PLANS:
-                self._plans.popitem(last=False)
+            is_repeated, plan = key in plans, plans.setdefault(key)
+            plans.move_to_end(key)
+            if len(plans) > _MOST_PLANS:
+                plans.popitem(last=False)
         if not is_repeated and not self._plans_at_once:
-            return _run_directly(kernel, arguments)
-        patterns = {name: arguments[name]._matrix() for name in kernel._signature.matrices}
+            return kernel, _with_matrices(arguments)
+        others = dict(arguments)
+        patterns = {name: others.pop(name)._matrix() for name in kernel._signature.matrices}
         if plan is None:
             from ._plan import Plan  # noqa: PLC0415, since a plan takes patterns
 
-            plan = self._plans[key] = Plan.__new__(Plan)._unmade(
-                kernel._typed_for(arguments), patterns, {}, [], []
-            )
+            plan = plans[key] = Plan.__new__(Plan)._unmade(kernel._typed_for(arguments), patterns, {}, [], [])
             kernel._helpers.add(plan)
-        return plan._run({name: value for name, value in arguments.items() if name not in patterns})
+        return plan, others
 
     def _key_for(self, kernel: "Kernel", arguments: dict[str, Any]) -> Hashable:
         signature, library = kernel._signature, _libraries.library_of("rows", self._rows)
-        has_own_plans = all(
-            getattr(arguments.get(name), "_plans", None) is not None for name in signature.matrices
-        )
-        if (
-            library is None
-            or not has_own_plans
-            or any(each.kind == "ragged" for each in signature.tensors.values())
-        ):
+        if library is None or signature.has_ragged:
             return None
+        for name in signature.matrices:
+            if getattr(arguments.get(name), "_plans", None) is None:
+                return None
         library.refuse_tracing()
-        if library.ordinal != HOST and not (_address_of(self._rows) and not _is_capturing()):
+        if library.ordinal != HOST and (self._address is None or _is_capturing()):
             return None
-        layouts = tuple((name, _layout_of(value)) for name, value in arguments.items())
-        if any(layout is None for _, layout in layouts):
-            return None
+        layouts = tuple(map(_layout_of, arguments.values()))
         # A plan has one set of workspaces.
-        return kernel, layouts, threading.get_ident(), library.stream()
+        return (
+            None
+            if None in layouts
+            else (kernel, *arguments, layouts, threading.get_ident(), library.stream())
+        )
 
 
-def _run_directly(kernel: "Kernel", arguments: dict[str, Any]) -> Any:
-    matrices = {name: each._matrix() for name, each in arguments.items() if type(each) is Pattern}
-    return kernel._run_directly(arguments | matrices)
+def _with_matrices(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: each._matrix() if type(each) is Pattern else each for name, each in arguments.items()}
 
 
 def _is_capturing() -> bool:

@@ -64,12 +64,11 @@ class Plan(Runner):
     def _fixed_among(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Copies of what the plan is fixed to, from which its gradients' plans and its copies are made."""
         tensors = self._signature.tensors
-        has_extents = any(each.kind == "ragged" for each in tensors.values())
         fixed = {}
         for name, value in arguments.items():
             if name in self._signature.matrices:
                 fixed[name] = _copy_of_matrix(name, value, tensors[name].kind == "sparse")
-            elif name in self._constant or (has_extents and _may_give_extents(value)):
+            elif name in self._constant or (self._signature.has_ragged and _may_give_extents(value)):
                 fixed[name] = _libraries.copy_of(name, value)
         return fixed
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import _cuda, _shapes
-from ._call import Signature
+from ._call import Signature, as_outputs
 from ._library import DTYPES, HOST, Library
 from ._pytorch import PyTorch
 from ._reports import error
@@ -114,8 +114,7 @@ class Runner(abc.ABC):
 
     def _run_plainly(self, library: Library, arguments: dict[str, Any]) -> list[Any]:
         """The outputs, for what `library.plain_arguments` gave."""
-        outputs = self._run(arguments)
-        return [outputs] if len(self._signature.outputs) == 1 else list(outputs or ())
+        return as_outputs(self._run(arguments))
 
     @abc.abstractmethod
     def _gradient_texts(self, with_respect_to: Sequence[str]) -> tuple[str, str, str]: ...

@@ -14,12 +14,18 @@ from ._graph import Edges
 from ._layer import Features, Layer, Size, pair_of
 
 _MANY_ENTRIES = 2**20
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 def _may_move(linear: Any, x: Tensor) -> bool:
     """Whether a linear map may cross a sum. One with lazy weights has a hook until its first call."""
-    if type(linear) is not nn.Linear or any(len(getattr(linear, hooks)) > 0 for hooks in _HOOKS):
+    if type(linear) is not nn.Linear:
+        return False
+    if (
+        linear._forward_pre_hooks
+        or linear._forward_hooks
+        or linear._backward_pre_hooks
+        or linear._backward_hooks
+    ):
         return False
     return x.layout == torch.strided and not torch.is_autocast_enabled(x.device.type)
 
@@ -35,7 +41,12 @@ def _maps_first(linear: Any, x: Tensor, edges: Edges) -> bool:
 
 def _plus_mapped(total: Tensor, linear: Any, x: Tensor) -> Tensor:
     """The product may be added in place, which saves two passes over memory."""
-    if _may_move(linear, x) and linear.bias is None and total.dtype == x.dtype and len(total) == len(x):
+    if (
+        _may_move(linear, x)
+        and linear.bias is None
+        and total.dtype == x.dtype
+        and total.shape[0] == x.shape[0]
+    ):
         return total.addmm_(x, linear.weight.t())
     return total + linear(x)
 
@@ -122,15 +133,16 @@ class SAGEConv(_Pooling, nn.SAGEConv):
             source = self.lin(source).relu()
         reduction = self._reduction() or ""
         aggregate, linear = _kernels.AGGREGATE[reduction], self.lin_l
-        if reduction in ("sum", "mean") and _may_move(linear, source) and _maps_first(linear, source, edges):
+        may_move = _may_move(linear, source)
+        if may_move and reduction in ("sum", "mean") and _maps_first(linear, source, edges):
             source = F.linear(source, linear.weight)
             out = aggregate(edges, X=source, bias=_offset(linear.bias, source))
         else:
             out = linear(aggregate(edges, X=source, bias=_offset(None, source)))
         del source
         if self.root_weight and root is not None:
-            is_ours = _may_move(linear, out)  # or else a hook may have kept it
-            out = _plus_mapped(out, self.lin_r, root) if is_ours else out + self.lin_r(root)
+            # Otherwise a hook may have kept `out`.
+            out = _plus_mapped(out, self.lin_r, root) if may_move else out + self.lin_r(root)
         return F.normalize(out, dim=-1) if self.normalize else out
 
 

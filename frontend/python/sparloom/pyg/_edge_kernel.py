@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 from .. import _libraries, _native, _operator, _shapes
-from .._call import Parameter, Signature
+from .._call import Parameter, Signature, as_outputs, as_result
 from .._kernel import Kernel
+from .._library import Library
 from .._plan import Plan
 from .._runners import Runner
 from .._sparse import COO, Matrix
@@ -45,20 +46,28 @@ class EdgeKernel(Runner):
         self._check_helpers()
 
     def _run(self, arguments: dict[str, Any]) -> Any:
-        edges, others = _split(arguments)
-        library = _libraries.library_of("edge_index", edges.edge_index)
+        library = _libraries.library_of("edge_index", arguments["edge_index"])
         assert library is not None  # The layers pass only tensors.
         library.refuse_tracing()
+        return as_result(self._run_on_graph(library, arguments, is_plain=False))
+
+    def _run_plainly(self, library: Library, arguments: dict[str, Any]) -> list[Any]:
+        return self._run_on_graph(library, arguments, arguments["edge_index"].is_contiguous())
+
+    def _run_on_graph(self, library: Library, arguments: dict[str, Any], is_plain: bool) -> list[Any]:
+        edges, others = _split(arguments)
         kernel = self._kernel
         if torch.are_deterministic_algorithms_enabled():
             kernel = kernel._variant("deterministic", (True,), True)
 
-        def use(graph: Graph) -> Any:
-            passed = {**others, _COUNTS: graph.counts} if self._takes_counts else others
-            with_matrix = {_MATRIX: graph.pattern, **passed}
-            if not graph.pattern._plans_at_once and _is_long_on_cpu(edges, others["X"]):
-                return Plan(kernel, with_matrix, [], [])._run(passed)
-            return graph.pattern._run(kernel, with_matrix)
+        def use(graph: Graph) -> list[Any]:
+            pattern, counts = graph
+            passed = {**others, _COUNTS: counts} if self._takes_counts else others
+            with_matrix = {_MATRIX: pattern, **passed}
+            if not pattern._plans_at_once and _is_long_on_cpu(edges, others["X"]):
+                return as_outputs(Plan(kernel, with_matrix, [], [])._run(passed))
+            runner, taken = pattern._runner_for(kernel, with_matrix)
+            return runner._run_plainly(library, taken) if is_plain else as_outputs(runner._run(taken))
 
         try:
             return with_graph(edges, use, lambda: kernel._compiled_beside(library).check(library.stream()))
@@ -68,7 +77,7 @@ class EdgeKernel(Runner):
             raise IndexError(f"'edge_index' names a vertex that has no features\n{failure}") from None
 
     def _typed_for(self, arguments: dict[str, Any]) -> "EdgeKernel":
-        types = tuple(arguments[name].dtype for name in self._generic)
+        types = tuple([arguments[name].dtype for name in self._generic])
         if types not in self._typed:
             self._helpers.add(self._typed.setdefault(types, over_edges(self._kernel._typed_for(arguments))))
         return self._typed[types]
@@ -92,7 +101,7 @@ def _is_long_on_cpu(edges: Edges, gathered: torch.Tensor) -> bool:
 
 def _split(arguments: dict[str, Any]) -> tuple[Edges, dict[str, Any]]:
     others = dict(arguments)
-    return Edges(*[others.pop(name) for name in Edges._fields]), others
+    return Edges._make(map(others.pop, Edges._fields)), others
 
 
 _wrapped: dict[str, EdgeKernel] = {}

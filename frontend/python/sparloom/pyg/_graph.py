@@ -31,8 +31,8 @@ kernel list_entries<I>(target: I[E], source: I[E]) -> (
 }}""")
 
 _COUNT_CHANGES = compile("""
-kernel count_changes<I>(target: I[E], source: I[E], rows: i32[N], columns: i32[N]) -> (changes: i64[]) {
-  changes[] = sum((target[e] != rows[e]) | (source[e] != columns[e]) for e in 0..E)
+kernel count_changes<I>(edges: I[2, E], first: i32[N], second: i32[N]) -> (changes: i64[]) {
+  changes[] = sum((edges[0, e] != first[e]) | (edges[1, e] != second[e]) for e in 0..E)
 }""")
 
 
@@ -55,9 +55,11 @@ class Edges(NamedTuple):
         return (first, second) if self.targets_first else (second, first)
 
     def loops(self) -> int:
+        if not self.looped:
+            return 0
         # Dynamo keeps min() symbolic, and some of its versions cannot trace sym_min() of plain integers.
         least = min if torch.compiler.is_dynamo_compiling() else torch.sym_min
-        count: int = least(self.targets, self.sources) if self.looped else 0
+        count: int = least(self.targets, self.sources)
         return count
 
     def entries(self) -> int:
@@ -71,7 +73,7 @@ class Graph(NamedTuple):
 
 
 # Runs a kernel on a graph.
-Use = Callable[[Graph], Any]
+Use = Callable[[Graph], list[Any]]
 
 
 def _graph_of(edges: Edges, keeps_plans: bool) -> Graph:
@@ -84,18 +86,16 @@ def _graph_of(edges: Edges, keeps_plans: bool) -> Graph:
     return Graph(pattern, counts if edges.looped else None)
 
 
-def _use_if_unchanged(graph: Graph, edges: Edges, use: Use) -> Any:
+def _use_if_unchanged(graph: Graph, edges: Edges, use: Use) -> list[Any] | None:
     """Gives None if they have changed. A tensor's version does not tell of writes through NumPy or .data."""
-    target, source = edges.ends()
-    pattern = graph.pattern
-    changes = _COUNT_CHANGES._run(
-        {"target": target, "source": source, "rows": pattern._rows, "columns": pattern._columns}
-    )
+    rows, columns = graph.pattern._rows, graph.pattern._columns
+    first, second = (rows, columns) if edges.targets_first else (columns, rows)
+    changes = _COUNT_CHANGES._run_directly({"edges": edges.edge_index, "first": first, "second": second})
     if not changes.is_cuda:
         return None if changes.item() else use(graph)
     # The kernel is queued before the host waits for the count, so that the GPU has work meanwhile.
     on_host = changes.to("cpu", non_blocking=True)
-    counted = torch.cuda.current_stream(changes.device).record_event()
+    counted = torch.cuda.current_stream(changes.get_device()).record_event()
     result = use(graph)
     counted.synchronize()
     return None if on_host.item() else result
@@ -168,7 +168,7 @@ def _sighting_of(edges: Edges) -> _Sighting:
     return sighting
 
 
-def with_graph(edges: Edges, use: Use, check: Callable[[], None]) -> Any:
+def with_graph(edges: Edges, use: Use, check: Callable[[], None]) -> list[Any]:
     """Calls `use` with a graph that keeps its plans if these edges stay, else with one for a direct call.
 
     `check` waits for a direct call, and raises its index error. A GPU would only tell a later call.

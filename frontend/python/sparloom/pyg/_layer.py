@@ -25,11 +25,6 @@ _REDUCTIONS = {
 # The steps of message passing that a kernel stands for.
 _STEPS = ("message", "aggregate", "update", "edge_update")
 _LOOPS = ("propagate", "edge_updater")  # which PyG generates for each class
-_HOOKS = tuple(
-    f"_{step}_forward_{hooks}"
-    for step in ("propagate", "message", "aggregate", "edge_update")
-    for hooks in ("pre_hooks", "hooks")
-)
 
 
 def pair_of(x: Features) -> tuple[Tensor, Tensor | None]:
@@ -118,9 +113,19 @@ class Layer(MessagePassing):
             return "a message() of its own"
         if self.explain:
             return "explaining"
-        if any(len(getattr(self, hooks)) > 0 for hooks in _HOOKS):
-            return "a hook on message passing"
-        return None
+        return "a hook on message passing" if self._has_hooks() else None
+
+    def _has_hooks(self) -> bool:
+        return bool(
+            self._propagate_forward_pre_hooks
+            or self._propagate_forward_hooks
+            or self._message_forward_pre_hooks
+            or self._message_forward_hooks
+            or self._aggregate_forward_pre_hooks
+            or self._aggregate_forward_hooks
+            or self._edge_update_forward_pre_hooks
+            or self._edge_update_forward_hooks
+        )
 
     def _obstacle_in_call(self, x: Features, edge_index: Any) -> str | None:
         source, target = pair_of(x)
@@ -134,7 +139,7 @@ class Layer(MessagePassing):
             return "this kind of edge_index"
         if (
             not _is_matrix(source)
-            or not (target is None or _is_matrix(target))
+            or not (target is None or target is source or _is_matrix(target))
             or self.node_dim not in (0, -2)
         ):
             return "features other than a row of floats for each vertex"
