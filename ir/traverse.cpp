@@ -359,6 +359,10 @@ bool uses(const Expr& root, const Var& var) {
   return found;
 }
 
+bool uses_any(const Expr& root, const std::set<Var>& vars) {
+  return std::ranges::any_of(free_vars(root), [&](const Var& var) { return vars.contains(var); });
+}
+
 bool same_expr(const Expr& left, const Expr& right) {
   std::map<Var, Var> bound;
   return same_under(left, right, bound);

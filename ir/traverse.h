@@ -60,6 +60,8 @@ Stmt fresh_copy(const Stmt& root);
 std::set<Var> free_vars(const Expr& root);
 std::set<Var> free_vars(const Stmt& root);
 bool uses(const Expr& root, const Var& var);
+// Whether one of `vars` is free in the root, which may be null.
+bool uses_any(const Expr& root, const std::set<Var>& vars);
 
 // Structural equality, up to the identities of variables that reductions define. Ignores spans.
 bool same_expr(const Expr& left, const Expr& right);
