@@ -48,7 +48,7 @@ class ExpressionWriter {
   std::string unused(const std::string& hint, const std::function<bool(const std::string&)>& is_used) const;
   Piece piece(const ir::Expr& expr);
   Piece spelled_out(const ir::Expr& expr);
-  // A constant too has its own type, with no neighbour to give it that.
+  // As `piece`, but a constant is cast to its type, since it has no neighbour to take that from.
   Piece firm(const ir::Expr& expr);
   // Two operands of one type, without the cast that their meeting implies.
   std::pair<Piece, Piece> neighbours(const ir::Expr& left, const ir::Expr& right);

@@ -53,13 +53,15 @@ bool may_fault_in(const ir::Expr& expr, const Context& context);
 bool may_fault_in(const Frame& frame, const Context& context);
 
 ir::Stmt as_loops(const Context& context, ir::Stmt body);
-// The tensors, other than its own.
+// The tensors that the formula reads, other than the one that it stores to.
 std::set<ir::Buffer> read_by(const Formula& formula);
 // Knows the variables of the tree, and takes its sizes to be too small for an index to wrap.
 Ranges ranges_of(const ir::Stmt& root);
 // Whether different iterations of the formula's loop at `depth` store to different cells.
 bool tells_cells_apart(const Formula& formula, size_t depth);
+// Whether that holds for all its loops, so that no cell is stored to twice.
 bool stores_each_cell_once(const Formula& formula);
+// Whether its loops run over exactly the cells of its tensor, under no condition.
 bool stores_every_cell_once(const Formula& formula);
 // The tensor of the same shape that the formula copies whole, or null.
 ir::Buffer source_of_copy(const Formula& formula);

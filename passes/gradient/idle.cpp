@@ -40,8 +40,6 @@ Response combined(Kind kind, const Response& left, Response right, bool inverts_
   return {cancel ? Kind::Fixed : Kind::Unknown};
 }
 
-Response response_of(const Expr& expr, const Expr& peak);
-
 Response response_of(const Binary& node, const Response& left, const Response& right) {
   if (node.op == BinaryOp::Add || node.op == BinaryOp::Sub) {
     if (left.kind == Kind::Scaled && right.kind == Kind::Scaled && same_rate(left.rate, right.rate))
@@ -110,7 +108,7 @@ Expr with_idle_mean(const Expr& expr) {
   return make_expr(std::move(result), expr->type, expr->span);
 }
 
-// Those to which a number could be added with no change to the value.
+// Marks the maxima to which a number could be added with no change to the value.
 Expr with_idle_peaks(const Expr& value) {
   constexpr size_t kMostPeaks = 16;
   std::vector<Expr> peaks;

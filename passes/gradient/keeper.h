@@ -18,7 +18,7 @@ class Keeper {
   Keeper(const ir::Program& program, Variables& variables, const Names& names, std::vector<Version>& versions)
       : program_(program), variables_(variables), names_(names), versions_(versions) {}
 
-  // The same, reading the reductions inside it from tensors where those are cheap.
+  // The expression, with each reduction in it read from a tensor where such a tensor is cheap.
   ir::Expr keep(const ir::Expr& expr, const Context& context, const std::string& name = {});
   // A reduction that is all of the value stays, since the formula stores it anyway.
   Formula keep(Formula formula);

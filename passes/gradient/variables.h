@@ -7,7 +7,7 @@ namespace sparloom::passes::gradient {
 // Gives loops over one domain one variable, so that what they have in common is equal as it stands.
 class Variables {
  public:
-  // One that the context does not use yet.
+  // A variable for a loop over the domain, which the context does not use yet.
   ir::Var over(const ir::Domain& domain, const std::string& name, const Context& context);
 
   // Loops over each cell of the tensor, and its indices there.

@@ -7,7 +7,9 @@
 #include "ir/traverse.h"
 #include "passes/analysis/products.h"
 #include "passes/graph/definitions.h"
+#include "passes/graph/evaluation.h"
 #include "passes/graph/graph.h"
+#include "passes/graph/open_fold.h"
 #include "passes/graph/steps.h"
 
 namespace sparloom::passes {
@@ -31,11 +33,9 @@ Expr sum_over(const Binder& binder, const Expr& term, const Span& span) {
 }
 
 Expr has_terms(const Domain& domain) {
-  if (const auto* bounds = std::get_if<Range>(&domain))
-    return Ranges().proves_less(bounds->begin, bounds->end) ? boolean(true)
-                                                            : less(bounds->begin, bounds->end);
-  return less(integer(0),
-              make_expr(Reduce{ReduceOp::Sum, make_var("entry"), domain, {}, integer(1)}, Type::I64));
+  if (is_never_empty(domain)) return boolean(true);
+  const auto* bounds = std::get_if<Range>(&domain);
+  return bounds != nullptr ? less(bounds->begin, bounds->end) : less(integer(0), length_of(domain));
 }
 
 // Sums directly inside each other, and the factors of their term.

@@ -8,6 +8,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/speculation.h"
 #include "passes/graph/chained_products.h"
+#include "passes/graph/evaluation.h"
 #include "passes/graph/steps.h"
 
 namespace sparloom::passes {
@@ -35,9 +36,7 @@ void collect_definitions(const Expr& expr, Definition place, std::vector<Definit
 
 void enter_loop(const For& outer, Definition& place) {
   place.around.push_back({outer.var, outer.domain});
-  const auto* bounds = std::get_if<Range>(&outer.domain);
-  place.conditional =
-      place.conditional || bounds == nullptr || !Ranges().proves_less(bounds->begin, bounds->end);
+  place.conditional = place.conditional || !is_never_empty(outer.domain);
 }
 
 // Finds the definitions of a nest that could as well be computed before it, with its lets inlined.
@@ -182,21 +181,32 @@ void replace_definition(const Definition& definition, const Expr& value, Nest& n
   });
 }
 
-StoredDefinition::StoredDefinition(const Definition& definition, const std::vector<For>& box, Nest& nest,
-                                   Module& module) {
+BoxWorkspace::BoxWorkspace(const std::string& name, const std::vector<For>& box, const Expr& value,
+                           Module& module) {
   std::vector<Expr> shape;
   std::vector<Expr> indices;
   for (const For& outer : box) {
     shape.push_back(trip_count(std::get<Range>(outer.domain)));
     indices.push_back(ref(outer.var) - std::get<Range>(outer.domain).begin);
   }
-  const Expr& value = definition.value;
-  // Schedules and tuning files know the new nest by this name.
-  const std::string name = fmt::format("{}_{}", nest.name, kReduceOps[definition.node().op].word);
   cell_ = load(
       add_workspace(module.setup, {.name = name, .type = value->type, .shape = shape, .span = value->span}),
       indices, value->span);
-  replace_definition(definition, cell_, nest);
+}
+
+Nest BoxWorkspace::nest_that_stores(const std::vector<For>& loops, const Expr& value, StoreOp op) const {
+  const auto& [buffer, indices] = *cell_.as<Load>();
+  const Stmt body = make_stmt(Store{buffer, indices, value, op}, cell_->span);
+  return helper_nest(buffer->name, fresh_copy(StoreNest{loops, body}.around(body)), source_line(cell_->span),
+                     cell_->span);
+}
+
+// Schedules and tuning files know the new nest by the workspace's name.
+StoredDefinition::StoredDefinition(const Definition& definition, const std::vector<For>& box, Nest& nest,
+                                   Module& module)
+    : BoxWorkspace(fmt::format("{}_{}", nest.name, kReduceOps[definition.node().op].word), box,
+                   definition.value, module) {
+  replace_definition(definition, cell(), nest);
 }
 
 void StoredDefinition::replace_twins(const Definition& definition, const std::vector<Definition>& all,
@@ -211,15 +221,8 @@ void StoredDefinition::replace_twins(const Definition& definition, const std::ve
     std::map<Var, Expr> renamed;
     for (size_t at = 0; at < ours.size(); ++at) renamed[ours[at].var] = ref(theirs[at].var);
     if (same_expr(substitute(definition.value, renamed), other.value))
-      replace_definition(other, substitute(cell_, renamed), nest);
+      replace_definition(other, substitute(cell(), renamed), nest);
   }
-}
-
-Nest StoredDefinition::nest_that_stores(const std::vector<For>& loops, const Expr& value, StoreOp op) const {
-  const auto& [buffer, indices] = *cell_.as<Load>();
-  const Stmt body = make_stmt(Store{buffer, indices, value, op}, cell_->span);
-  return helper_nest(buffer->name, fresh_copy(StoreNest{loops, body}.around(body)), source_line(cell_->span),
-                     cell_->span);
 }
 
 void move_definitions(Module& module, const Options& options, const MoveOut& move_out, Reach reach) {

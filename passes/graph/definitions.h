@@ -44,21 +44,30 @@ double visits_of(const Definition& definition);
 void replace_definition(const Definition& definition, const ir::Expr& value, ir::Nest& nest);
 
 // A workspace with a cell for each point of a box.
-class StoredDefinition {
+class BoxWorkspace {
  public:
-  // Has the nest read the definition from there.
-  StoredDefinition(const Definition& definition, const std::vector<ir::For>& box, ir::Nest& nest,
-                   ir::Module& module);
+  // Its cells take the type and the span of `value`.
+  BoxWorkspace(const std::string& name, const std::vector<ir::For>& box, const ir::Expr& value,
+               ir::Module& module);
 
-  // Has the nest read it too where another of `all` differs only in the names of its loops.
-  void replace_twins(const Definition& definition, const std::vector<Definition>& all, ir::Nest& nest) const;
-
+  // The load of the cell at the box's variables.
+  const ir::Expr& cell() const { return cell_; }
   // A nest of these loops around a store to the cell.
   ir::Nest nest_that_stores(const std::vector<ir::For>& loops, const ir::Expr& value,
                             ir::StoreOp op = ir::StoreOp::Assign) const;
 
  private:
   ir::Expr cell_;
+};
+
+class StoredDefinition : public BoxWorkspace {
+ public:
+  // Has the nest read the definition from the workspace.
+  StoredDefinition(const Definition& definition, const std::vector<ir::For>& box, ir::Nest& nest,
+                   ir::Module& module);
+
+  // Has the nest read it too where another of `all` differs only in the names of its loops.
+  void replace_twins(const Definition& definition, const std::vector<Definition>& all, ir::Nest& nest) const;
 };
 
 // Gives the nests that compute the definition, if it takes it out of `nest`.

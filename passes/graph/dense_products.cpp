@@ -8,7 +8,6 @@
 #include "passes/analysis/estimates.h"
 #include "passes/analysis/products.h"
 #include "passes/graph/graph.h"
-#include "passes/graph/steps.h"
 #include "passes/graph/storing.h"
 
 namespace sparloom::passes {
@@ -100,28 +99,18 @@ Nest stored_in_pieces(const Definition& product, std::vector<For> box, int64_t p
   const Var piece = make_var("piece");
   box.insert(box.begin(),
              For{.var = piece, .domain = range(integer(0), integer(pieces)), .kind = LoopKind::Free});
-  std::vector<Expr> shape;
-  std::vector<Expr> indices;
-  for (const For& axis : box) {
-    shape.push_back(trip_count(std::get<Range>(axis.domain)));
-    indices.push_back(ref(axis.var) - std::get<Range>(axis.domain).begin);
-  }
   const Type type = product.value->type;
   const Span& span = product.value->span;
-  const Buffer sums = add_workspace(
-      module.setup, {.name = nest.name + "_pieces", .type = type, .shape = shape, .span = span});
+  const BoxWorkspace sums(nest.name + "_pieces", box, product.value, module);
   replace_definition(
-      product,
-      make_expr(Reduce{ReduceOp::Sum, piece, box[0].domain, {}, load(sums, indices, span)}, type, span),
-      nest);
+      product, make_expr(Reduce{ReduceOp::Sum, piece, box[0].domain, {}, sums.cell()}, type, span), nest);
 
   Reduce part = product.node();
   const Range whole = std::get<Range>(part.domain);
   const Expr length = ceil_div(trip_count(whole), pieces * kWholeSteps) * kWholeSteps;
   const Expr begin = whole.begin + ref(piece) * length;
   part.domain = range(begin, minimum(begin + length, whole.end));
-  const Stmt fill = store(sums, indices, make_expr(std::move(part), type, span), span);
-  return helper_nest(sums->name, fresh_copy(StoreNest{box, fill}.around(fill)), source_line(span), span);
+  return sums.nest_that_stores(box, make_expr(std::move(part), type, span));
 }
 
 }  // namespace

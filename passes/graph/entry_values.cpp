@@ -6,6 +6,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/caches.h"
 #include "passes/graph/definitions.h"
+#include "passes/graph/evaluation.h"
 #include "passes/graph/steps.h"
 
 namespace sparloom::passes {
@@ -49,7 +50,7 @@ std::optional<EntryValue> as_entry_value(const Definition& definition, const Sto
     } else if (same_domain(outer.domain, *walk) && !uses(entry.value, outer.var)) {
       continue;
     } else if (bounds == nullptr || !is_static(*bounds) || !covers(*bounds, bounds->end) ||
-               !Ranges().proves_less(bounds->begin, bounds->end)) {
+               !is_never_empty(outer.domain)) {
       return std::nullopt;
     } else if (uses(entry.value, outer.var)) {
       entry.loops.push_back(outer);

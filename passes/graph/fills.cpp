@@ -5,6 +5,7 @@
 #include "ir/effects.h"
 #include "ir/reducers.h"
 #include "ir/traverse.h"
+#include "passes/analysis/extents.h"
 #include "passes/analysis/loops.h"
 #include "passes/graph/graph.h"
 #include "passes/graph/steps.h"
@@ -22,9 +23,7 @@ bool covers_target(const StoreNest& nest) {
   for (size_t axis = 0; axis < target.indices.size(); ++axis) {
     const auto found = std::ranges::find(nest.loops, as_var(target.indices[axis]), &For::var);
     if (found == nest.loops.end() || !seen.insert(found->var).second) return false;
-    Expr extent = target.buffer->shape[axis];
-    if (const auto* ragged = std::get_if<Ragged>(&target.buffer->storage))
-      extent = substitute(extent, {{ragged->group, target.indices[0]}});
+    const Expr extent = extent_of(target.buffer, axis, target.indices[0]);
     const auto* walk = std::get_if<Walk>(&found->domain);
     const bool walks_entries = walk != nullptr && axis < 2 && walk->pattern == pattern_of(target.buffer) &&
                                same_expr(walk->fixed, target.indices[1 - axis]);

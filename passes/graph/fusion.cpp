@@ -5,6 +5,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/estimates.h"
 #include "passes/analysis/loops.h"
+#include "passes/graph/evaluation.h"
 #include "passes/graph/graph.h"
 #include "passes/graph/steps.h"
 
@@ -86,10 +87,8 @@ bool overwrites_terms(const Stmt& first, const Stmt& second) {
   return found;
 }
 
-// Whether the loop always has an iteration.
-bool is_never_empty(const For& loop) {
-  const auto* bounds = std::get_if<Range>(&loop.domain);
-  return bounds != nullptr && is_static(*bounds) && Ranges().proves_less(bounds->begin, bounds->end);
+bool is_static_and_never_empty(const For& loop) {
+  return is_never_empty(loop.domain) && is_static(std::get<Range>(loop.domain));
 }
 
 // Whether `body` evaluates the reduction, and not only under a condition.
@@ -131,7 +130,7 @@ Stmt fused_body(const Nest& first, const Nest& second, const Options& options) {
     return {};
   const std::vector<For> further(b->loops.begin() + std::ssize(a->loops), b->loops.end());
   if (!further.empty() && !(options.reshapes_nests && options.backend == Backend::Cuda &&
-                            std::ranges::all_of(further, is_never_empty)))
+                            std::ranges::all_of(further, is_static_and_never_empty)))
     return {};
   std::map<Var, Expr> same_var;
   const std::set<Buffer> written = effects_of(sequence({first.body, second.body})).writes;

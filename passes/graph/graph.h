@@ -30,6 +30,9 @@ ir::Stmt remove_guards(const ir::Stmt& root);
 // only accumulate into reductions.
 ir::Stmt free_plain_loops(const ir::Stmt& root);
 
+// Stores, before a nest of plain loops, the reductions that its iterations would compute again and again.
+void place_invariants(ir::Module& module, const ir::Options& options);
+
 // Puts lets into the statement after them, where their reductions can share its loop.
 ir::Stmt inline_riding_lets(const ir::Stmt& root);
 
@@ -40,9 +43,6 @@ ir::Stmt find_accumulators(const ir::Stmt& root);
 ir::Stmt with_lets_inlined(const ir::Stmt& body);
 // Reads `cell = cell + value` as `cell += value`.
 ir::Store as_update(ir::Store node);
-
-// Stores, before a nest of plain loops, the reductions that its iterations would compute again and again.
-void place_invariants(ir::Module& module, const ir::Options& options);
 
 // Zeroes the module's `zeros` where their first use does not overwrite them.
 void add_zero_fills(ir::Module& module);

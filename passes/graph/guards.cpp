@@ -6,8 +6,10 @@
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/estimates.h"
+#include "passes/analysis/extents.h"
 #include "passes/analysis/loops.h"
 #include "passes/analysis/places.h"
+#include "passes/graph/evaluation.h"
 #include "passes/graph/graph.h"
 
 namespace sparloom::passes {
@@ -45,21 +47,16 @@ struct DirectUse {
 
 void find_direct_use(const Expr& expr, const Var& var, std::optional<DirectUse>& found,
                      bool enters_reductions) {
-  if (const auto* inner = expr.as<Reduce>(); inner != nullptr && enters_reductions && !inner->filter) {
-    const auto* bounds = std::get_if<Range>(&inner->domain);
-    if (bounds != nullptr && Ranges().proves_less(bounds->begin, bounds->end))
-      find_direct_use(inner->value, var, found, true);
-  }
+  if (const auto* inner = expr.as<Reduce>();
+      inner != nullptr && enters_reductions && !inner->filter && is_never_empty(inner->domain))
+    find_direct_use(inner->value, var, found, true);
   if (const auto* node = expr.as<Load>();
       node != nullptr && std::holds_alternative<Dense>(node->buffer->storage)) {
     const auto at = std::ranges::find(node->indices, var, as_var);
     if (!found && at != node->indices.end()) found = {expr, static_cast<size_t>(at - node->indices.begin())};
   }
-  bool always = expr.as<Reduce>() == nullptr;
-  for_each_child(expr, [&](const Expr& child) {
-    if (std::exchange(always, always && !is_lazy(expr)))
-      find_direct_use(child, var, found, enters_reductions);
-  });
+  for_each_certain_child(expr,
+                         [&](const Expr& child) { find_direct_use(child, var, found, enters_reductions); });
 }
 
 // Schedules count in strides that pass a loop's end, and must not overflow there.
@@ -72,7 +69,7 @@ void refuse_extreme_bounds(const Range& bounds, const Span& span) {
   }
 }
 
-// What such a loop holds would be taken for work, and parts of it might be moved out and done.
+// Such a loop is dropped, or later passes would count its body as work, and might compute parts of it first.
 bool is_never_entered(const For& guarded) {
   const auto* bounds = std::get_if<Range>(&guarded.domain);
   return bounds != nullptr && !is_bound_loop(guarded.kind) && !is_static(*bounds) &&
@@ -187,11 +184,9 @@ class Guards {
   }
 
   std::vector<Expr> guard_indices(const Buffer& buffer, std::vector<Expr> indices, const Span& span) {
-    const auto* ragged = std::get_if<Ragged>(&buffer->storage);
     // The coordinates of an entry are its walk's.
     for (size_t axis = pattern_of(buffer) ? 2 : 0; axis < indices.size(); ++axis) {
-      const Expr extent = ragged != nullptr ? substitute(buffer->shape[axis], {{ragged->group, indices[0]}})
-                                            : buffer->shape[axis];
+      const Expr extent = extent_of(buffer, axis, indices[0]);
       indices[axis] = guard_index(indices[axis], buffer, axis, extent, span);
     }
     return indices;
@@ -246,7 +241,6 @@ class Guards {
   Expr guard(const Expr& expr) {
     if (const auto* reduce = expr.as<Reduce>()) {
       Reduce node = *reduce;
-
       node.domain = enter(node.var, node.domain, {node.filter ? node.filter : node.value}, expr->span);
       const size_t with_its_own = checked_ranges_.size();
       for (Expr* part : {&node.filter, &node.value, &node.empty}) {

@@ -34,6 +34,7 @@ Stmt without_cooperation(const Stmt& root) {
                        [](const Stmt& stmt) { return stmt.as<Barrier>() != nullptr ? sequence({}) : stmt; });
 }
 
+// Unlike `has_bound_loops`, this leaves out thread loops: with only those, a launch has one block.
 bool has_block_loops(const Stmt& root) {
   bool found = false;
   visit_stmts(root, [&](const Stmt& stmt) {

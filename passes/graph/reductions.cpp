@@ -1,86 +1,29 @@
+// Takes reductions out of expressions, and decides which of them are offered to one loop.
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "ir/build.h"
 #include "ir/reducers.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
-#include "passes/analysis/products.h"
 #include "passes/analysis/searches.h"
 #include "passes/analysis/speculation.h"
 #include "passes/graph/chained_products.h"
+#include "passes/graph/evaluation.h"
 #include "passes/graph/graph.h"
+#include "passes/graph/open_fold.h"
 
 namespace sparloom::passes {
 namespace {
 
 using namespace ir;
 
-// A reduction whose invariant parts have been taken out, and the variable that stands for its result.
-struct Pending {
-  Var result;
-  Reduce node;
-  Expr original;
-};
-
-// One accumulator and what each iteration gives it.
-struct Feed {
-  Accumulator accumulator;
-  Expr filter;
-  std::vector<Expr> element;
-  Expr rate;  // of a softmax, as `softmax_reducer` takes it
-};
-
-// One loop, with the lets that it needs before it and those that finish its reductions after it.
-struct Fold {
-  Var var;
-  Domain domain;
-  Span span;
-  std::vector<Feed> feeds;
-  std::vector<Stmt> finish;
-  std::map<Var, size_t> peaks;  // the feeds of the maxima, by their results
-  std::map<Var, size_t> means;  // likewise
-  std::set<Var> results;
-};
-
-bool uses_any(const Expr& expr, const std::set<Var>& vars) {
-  return expr && std::ranges::any_of(free_vars(expr), [&](const Var& var) { return vars.contains(var); });
-}
-
-bool is_walk_length(const Expr& expr) {
-  const auto* node = expr.as<Reduce>();
-  return node != nullptr && node->op == ReduceOp::Sum && !node->filter && !node->empty &&
-         expr->type == Type::I64 && as_integer(node->value) == 1 &&
-         std::holds_alternative<Walk>(node->domain);
-}
-
-bool needs_loop(const Expr& root) {
-  bool found = false;
-  visit_exprs(root, [&](const Expr& expr) {
-    found = found || (expr.as<Reduce>() != nullptr && !is_walk_length(expr));
-  });
-  return found;
-}
-
-Expr length_of(const Domain& domain) {
-  if (const auto* bounds = std::get_if<Range>(&domain)) return trip_count(*bounds);
-  return make_expr(Reduce{ReduceOp::Sum, make_var("entry"), domain, {}, integer(1)}, Type::I64);
-}
-
 bool always_evaluates(const Expr& expr, const Expr& part) {
   if (same_expr(expr, part)) return true;
-  if (const auto* fold = expr.as<Reduce>()) {
-    const auto* bounds = std::get_if<Range>(&fold->domain);
-    return bounds != nullptr && !fold->filter && Ranges().proves_less(bounds->begin, bounds->end) &&
-           always_evaluates(fold->value, part);
-  }
+  if (const auto* fold = expr.as<Reduce>())
+    return !fold->filter && is_never_empty(fold->domain) && always_evaluates(fold->value, part);
   bool found = false;
-  bool is_certain = true;
-  for_each_child(expr, [&](const Expr& child) {
-    if (std::exchange(is_certain, is_certain && !is_lazy(expr)))
-      found = found || always_evaluates(child, part);
-  });
+  for_each_certain_child(expr, [&](const Expr& child) { found = found || always_evaluates(child, part); });
   return found;
 }
 
@@ -93,16 +36,12 @@ bool adds_no_check(const Expr& expr, const Expr& earlier) {
   return is_safe;
 }
 
-struct Rules : Options {
-  bool joins_softmax = true;
-};
-
-Stmt lower(const Stmt& stmt, const Rules& options);
+Stmt lower(const Stmt& stmt, const FoldRules& options);
 
 // Takes the reductions out of expressions that are evaluated together, and makes the statements before them.
 class Extractor {
  public:
-  explicit Extractor(const Rules& options) : options_(&options) {}
+  explicit Extractor(const FoldRules& options) : options_(&options) {}
 
   Expr extract(const Expr& expr) {
     if (!needs_loop(expr)) return expr;
@@ -170,9 +109,8 @@ class Extractor {
     }
     const Var var = make_var(hint, value->type);
     named_.emplace_back(value, var);
-    if (fold_ && uses_any(value, fold_->results)) {
-      fold_->finish.push_back(let(var, value));
-      fold_->results.insert(var);
+    if (fold_ && fold_->is_needed_by(value)) {
+      fold_->define_after(var, let(var, value));
     } else {
       done_.push_back(let(var, value));
     }
@@ -233,197 +171,28 @@ class Extractor {
       node.value = hoist(node.value, node, {node.var}, !node.filter || options_->reshapes_nests);
     const Expr filter = std::exchange(node.filter, {});
     node.filter = hoist(filter, node, {node.var}, true);
-    const Pending pending = {make_var(std::string(kReduceOps[node.op].result), expr->type), node, expr};
+    const Var result = make_var(std::string(kReduceOps[node.op].result), expr->type);
     // A search keeps a loop of its own, which will visit one entry.
     const bool searches = is_search(node.var, node.domain, node.filter);
-    if (searches || !fold_ || !same_domain(fold_->domain, node.domain) || !join(pending)) {
+    if (searches || !fold_ || !same_domain(fold_->domain(), node.domain) || !join(node, result, expr->span)) {
       close_fold();
-      fold_ = Fold{make_var(*node.var), node.domain, expr->span};
-      join(pending);
+      fold_.emplace(make_var(*node.var), node.domain, expr->span, *options_);
+      join(node, result, expr->span);
     }
     if (searches) close_fold();
-    named_.emplace_back(expr, pending.result);
-    return ref(pending.result);
-  }
-
-  Expr add_feed(ReduceOp op, const std::string& hint, const Expr& filter, const std::vector<Expr>& element) {
-    Feed feed = {{(gives_place(op) ? place_reducer : plain_reducer)(op, element[0]->type)}, filter, element};
-    for (const Expr& part : element) {
-      feed.accumulator.state.push_back(
-          make_buffer(feed.accumulator.state.empty() ? hint : hint + "_at", part->type, Space::Local));
-    }
-    fold_->feeds.push_back(std::move(feed));
-    return load(fold_->feeds.back().accumulator.state.back());
-  }
-
-  Expr count(const Expr& filter) {
-    Expr length = length_of(fold_->domain);
-    if (!filter) return length;
-    return cast(Type::I64, add_feed(ReduceOp::Sum, "count", filter, {integer(1, count_type())}));
-  }
-
-  // A narrow count leaves registers for other things.
-  Type count_type() const {
-    const auto* walk = std::get_if<Walk>(&fold_->domain);
-    const Expr most = walk != nullptr ? std::get<Sparse>(walk->pattern->storage).levels[walk->axis]->entries
-                                      : length_of(fold_->domain);
-    return range_of(Type::I32).contains(Ranges().interval(most)) ? Type::I32 : Type::I64;
-  }
-
-  // A sum of (x - mean(x))^2 joins the loop of that mean. Gives the sum, or null if `value` is not of that
-  // form.
-  Expr join_spread(const Expr& filter, const Expr& value) {
-    const auto* square = value.as<Binary>();
-    if (square == nullptr || square->op != BinaryOp::Mul || !same_expr(square->left, square->right))
-      return {};
-    const auto* gap = square->left.as<Binary>();
-    if (gap == nullptr || gap->op != BinaryOp::Sub) return {};
-    const bool is_reversed = fold_->means.contains(as_var(gap->left));
-    const auto mean = fold_->means.find(as_var(is_reversed ? gap->left : gap->right));
-    if (mean == fold_->means.end()) return {};
-    Feed& feed = fold_->feeds[mean->second];
-    if (!same_expr(feed.element[0], is_reversed ? gap->right : gap->left) || !same_expr(feed.filter, filter))
-      return {};
-    return add_spread(feed);
-  }
-
-  // Has the feed of a sum follow its terms' squared distances from their mean too, and gives their sum.
-  Expr add_spread(Feed& feed) const {
-    const Type type = feed.element[0]->type;
-    std::vector<Buffer>& state = feed.accumulator.state;
-    if (state.size() == 1) {
-      feed.accumulator.reducer = spread_reducer(type, count_type());
-      state.insert(state.end(), {make_buffer("squares", type, Space::Local),
-                                 make_buffer("seen", count_type(), Space::Local)});
-      feed.element.insert(feed.element.end(), {number(0, type), integer(1, count_type())});
-    }
-    // An infinite term's distance from an infinite mean is NaN.
-    return select(is_finite(load(state[0])), load(state[1]), number(NAN, type));
-  }
-
-  // Has the feed of a maximum also sum `term`, weighted as in a softmax, and gives that sum.
-  static Expr add_scaled_sum(Feed& feed, const Expr& rate, const Expr& term) {
-    feed.rate = rate;
-    feed.accumulator.reducer = softmax_reducer(term->type, feed.element.size(), rate);
-    feed.accumulator.state.push_back(make_buffer("scaled_sum", term->type, Space::Local));
-    feed.element.push_back(term);
-    return load(feed.accumulator.state.back());
-  }
-
-  // A sum of exp((x - max(x)) * rate) * rest joins the loop of that maximum as a running softmax. Gives the
-  // sum, or null.
-  Expr join_softmax(const Expr& filter, const Expr& value) {
-    std::vector<Factor> inside;
-    std::vector<Factor> outside;
-    Weight weight;
-    for (const Factor& factor : factors_of(value)) {
-      if (!uses_any(factor.value, fold_->results)) {
-        inside.push_back(factor);
-      } else if (!uses(factor.value, fold_->var) && !may_fault(factor.value) && !needs_loop(factor.value)) {
-        outside.push_back(factor);
-      } else if (weight.feed != nullptr || factor.divides ||
-                 (weight = as_weight(factor.value, filter)).feed == nullptr) {
-        return {};
-      }
-    }
-    Feed* feed = weight.feed;
-    if (feed == nullptr || (feed->element.size() > 1 && !same_expr(feed->rate, weight.rate))) return {};
-    const Type type = value->type;
-    const Expr scaled = add_scaled_sum(*feed, weight.rate, multiply({}, inside, type));
-    // Under an infinite peak, the peak's own term is exp(NaN).
-    const Expr sum = select(is_finite(load(feed->accumulator.state[0])), multiply(scaled, outside, type),
-                            number(NAN, type));
-    return select(less(integer(0), count(filter)), sum, number(0, type));
-  }
-
-  struct Weight {
-    Feed* feed = nullptr;
-    Expr rate;
-  };
-
-  // The feed of the maximum of x, if `expr` is exp((x - that maximum) * rate) for a rate that is positive.
-  Weight as_weight(const Expr& expr, const Expr& filter) {
-    const auto* exponential = expr.as<Unary>();
-    if (exponential == nullptr || exponential->op != UnaryOp::Exp) return {};
-    std::vector<Factor> factors = factors_of(exponential->operand);
-    const auto place = std::ranges::find_if(
-        factors, [&](const Factor& factor) { return uses_any(factor.value, fold_->results); });
-    const auto* gap = place->value.as<Binary>();
-    if (gap == nullptr || gap->op != BinaryOp::Sub || place->divides) return {};
-    const bool is_reversed = fold_->peaks.contains(as_var(gap->left));
-    const auto peak = fold_->peaks.find(as_var(is_reversed ? gap->left : gap->right));
-    if (peak == fold_->peaks.end()) return {};
-    Feed& feed = fold_->feeds[peak->second];
-    if (!same_expr(feed.element[0], is_reversed ? gap->right : gap->left) || !same_expr(feed.filter, filter))
-      return {};
-    factors.erase(place);
-    if (is_reversed) factors.push_back({number(-1, expr->type)});
-    if (factors.empty()) return {&feed};
-    const Expr rate = multiply({}, factors, expr->type);
-    return sign_of(rate) > 0 && options_->reshapes_nests ? Weight{&feed, rate} : Weight();
-  }
-
-  Expr accumulate(const Pending& pending, const Expr& filter, const Expr& value) {
-    const Type type = pending.result->type;
-    switch (pending.node.op) {
-      case ReduceOp::Sum:
-        return add_feed(ReduceOp::Sum, "sum", filter, {value});
-      case ReduceOp::Prod:
-        return add_feed(ReduceOp::Prod, "prod", filter, {value});
-      case ReduceOp::Max:
-        fold_->peaks[pending.result] = fold_->feeds.size();
-        return add_feed(ReduceOp::Max, "highest", filter, {value});
-      case ReduceOp::Min:
-        return add_feed(ReduceOp::Min, "lowest", filter, {value});
-      case ReduceOp::Mean: {
-        if (!pending.node.empty) fold_->means[pending.result] = fold_->feeds.size();
-        const Expr sum = add_feed(ReduceOp::Sum, "sum", filter, {value});
-        return sum / cast(type, maximum(count(filter), integer(1)));
-      }
-      case ReduceOp::Variance: {
-        add_feed(ReduceOp::Sum, "sum", filter, {value});
-        const Expr squares = add_spread(fold_->feeds.back());
-        return squares / cast(type, maximum(count(filter), integer(1)));
-      }
-      case ReduceOp::LogSumExp: {
-        const Expr peak = add_feed(ReduceOp::Max, "highest", filter, {value});
-        const Expr sum = add_scaled_sum(fold_->feeds.back(), {}, number(1, type));
-        return select(is_finite(peak), peak + unary(UnaryOp::Log, sum), peak);
-      }
-      case ReduceOp::ArgMax:
-      case ReduceOp::ArgMin:
-        break;
-    }
-    const Expr place = add_feed(pending.node.op, "best", filter, {value, ref(fold_->var)});
-    return select(equal(place, integer(range_of(Type::I64).high)), integer(-1), place);
+    named_.emplace_back(expr, result);
+    return ref(result);
   }
 
   // Adds the reduction to the open loop, unless it needs one of that loop's results.
-  bool join(const Pending& pending) {
-    const std::map<Var, Expr> same_var = {{pending.node.var, ref(fold_->var)}};
-    const Expr filter = substitute(pending.node.filter, same_var);
-    const Expr value = substitute(pending.node.value, same_var);
-    if (uses_any(filter, fold_->results)) return false;
-    Expr result;
-    if (!uses_any(value, fold_->results)) {
-      result = accumulate(pending, filter, value);
-    } else if (pending.node.op == ReduceOp::Sum && is_float(value->type) && options_->joins_softmax) {
-      result = join_softmax(filter, value);
-    }
-    const bool is_mean = pending.node.op == ReduceOp::Mean;
-    if (!result && options_->reshapes_nests && (is_mean || pending.node.op == ReduceOp::Sum)) {
-      result = join_spread(filter, value);
-      if (result && is_mean) result = result / cast(value->type, maximum(count(filter), integer(1)));
-    }
-    if (!result) return false;
-    if (pending.node.empty) result = select(less(integer(0), count(filter)), result, pending.node.empty);
-    fold_->finish.push_back(lower(let(pending.result, result, pending.original->span)));
-    fold_->results.insert(pending.result);
-    return true;
+  bool join(const Reduce& node, const Var& result, const Span& span) {
+    const Expr value = fold_->join(node, result);
+    if (value) fold_->define_after(result, lower(let(result, value, span)));
+    return static_cast<bool>(value);
   }
 
   // Removes the feeds that have the first one's filter, and gives their updates.
-  Stmt updates_under_filter(std::vector<Feed>& feeds, const Span& span) const {
+  Stmt updates_under_filter(std::vector<OpenFold::Feed>& feeds, const Span& span) const {
     const Expr filter = feeds.front().filter;
     std::vector<Stmt> values;
     std::vector<Stmt> updates;
@@ -432,7 +201,7 @@ class Extractor {
     const bool reuses_test =
         options_->backend == Backend::Cpu && options_->reshapes_nests && filter && needs_loop(filter);
     Extractor inner(*options_);
-    std::erase_if(feeds, [&](const Feed& feed) {
+    std::erase_if(feeds, [&](const OpenFold::Feed& feed) {
       if (!same_expr(feed.filter, filter)) return false;
       std::vector<Expr> element = feed.element;
       // A merge that reads a value twice gets it by name.
@@ -453,29 +222,22 @@ class Extractor {
 
   void close_fold() {
     if (!fold_) return;
-    Fold fold = *std::exchange(fold_, std::nullopt);
-    For result = {fold.var, fold.domain, LoopKind::Serial};
-    for (const Feed& feed : fold.feeds) {
-      for (const Buffer& cell : feed.accumulator.state) done_.push_back(allocate(cell));
-      done_.push_back(reset(feed.accumulator));
-      result.accumulators.push_back(feed.accumulator);
-    }
+    const OpenFold fold = *std::exchange(fold_, std::nullopt);
+    std::vector<OpenFold::Feed> feeds = fold.feeds();
     std::vector<Stmt> body;
-    while (!fold.feeds.empty()) body.push_back(updates_under_filter(fold.feeds, fold.span));
-    result.body = sequence(body);
-    done_.push_back(make_stmt(std::move(result), fold.span));
-    done_.insert(done_.end(), fold.finish.begin(), fold.finish.end());
+    while (!feeds.empty()) body.push_back(updates_under_filter(feeds, fold.span()));
+    done_.push_back(fold.around(sequence(body)));
   }
 
-  const Rules* options_;
+  const FoldRules* options_;
   std::vector<Stmt> done_;
-  std::optional<Fold> fold_;
+  std::optional<OpenFold> fold_;
   std::vector<std::pair<Expr, Var>> named_;
 };
 
 // Neighbouring stores share their loops as long as none reads what an earlier one wrote. So do lets that
 // name reductions.
-Stmt lower(const Stmt& stmt, const Rules& options) {
+Stmt lower(const Stmt& stmt, const FoldRules& options) {
   std::vector<Stmt> result;
   Extractor extractor(options);
   std::vector<Stmt> waiting;

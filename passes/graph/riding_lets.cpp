@@ -2,14 +2,18 @@
 // all those reductions can share one loop:
 //
 //   let peak = max(x[s] for s)
-//   y[d] = sum(exp(x[s] - peak) * v[s, d] for s)   =>   y[d] = sum(exp(x[s] - max(x[s] for s)) * v[s, d] for
-//   s)
+//   y[d] = sum(exp(x[s] - peak) * v[s, d] for s)
+//
+// becomes
+//
+//   y[d] = sum(exp(x[s] - max(x[s] for s)) * v[s, d] for s)
 #include <algorithm>
 #include <utility>
 
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
+#include "passes/graph/evaluation.h"
 #include "passes/graph/graph.h"
 
 namespace sparloom::passes {
@@ -26,10 +30,7 @@ bool always_uses(const Expr& expr, const Var& var, const Reduce& named) {
     return has_its_terms && always_uses(node->value, var, named);
   }
   bool found = as_var(expr) == var;
-  bool is_certain = true;
-  for_each_child(expr, [&](const Expr& child) {
-    if (std::exchange(is_certain, !is_lazy(expr))) found = found || always_uses(child, var, named);
-  });
+  for_each_certain_child(expr, [&](const Expr& child) { found = found || always_uses(child, var, named); });
   return found;
 }
 
@@ -56,11 +57,8 @@ bool can_ride(const Let& binding, const Store& target, const Domain& domain) {
 Stmt with_riding_lets(const Stmt& block) {
   std::vector<Stmt> steps = statements_of(block);
   std::optional<StoreNest> last = steps.empty() ? std::nullopt : as_store_nest(steps.back());
-  const auto has_iterations = [](const For& inner) {
-    const auto* bounds = std::get_if<Range>(&inner.domain);
-    return bounds != nullptr && Ranges().proves_less(bounds->begin, bounds->end);
-  };
-  if (!last || last->loops.empty() || !std::ranges::all_of(last->loops, has_iterations)) return block;
+  if (!last || last->loops.empty() || !std::ranges::all_of(last->loops, is_never_empty, &For::domain))
+    return block;
   Store target = last->node();
   const std::vector<const Reduce*> reductions = outermost_reductions(target.value);
   if (reductions.empty()) return block;

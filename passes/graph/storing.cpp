@@ -5,6 +5,7 @@
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/estimates.h"
+#include "passes/graph/evaluation.h"
 #include "passes/graph/graph.h"
 #include "passes/graph/steps.h"
 
@@ -17,8 +18,7 @@ using namespace ir;
 // that may be empty does no harm if the definition then has no terms either.
 bool may_be_skipped(const Definition& definition) {
   return definition.lazy || std::ranges::any_of(definition.around, [&](const Binder& binder) {
-           const auto* bounds = std::get_if<Range>(&binder.domain);
-           if (bounds != nullptr && Ranges().proves_less(bounds->begin, bounds->end)) return false;
+           if (is_never_empty(binder.domain)) return false;
            return uses(definition.value, binder.var) || definition.node().empty ||
                   !same_domain(binder.domain, definition.node().domain);
          });

@@ -57,7 +57,7 @@ class TableBuilder {
                     const std::function<ir::Expr(const ir::Expr& item)>& key_of);
 
  private:
-  // The same in bytes, if they fit.
+  // As `add_table`, but of bytes if its numbers fit in those.
   ir::Buffer add_compact_table(const std::string& suffix, std::vector<ir::Expr> shape,
                                const ir::Expr& largest);
   void add_launch(const std::string& suffix, const ir::Var& block, const ir::Expr& blocks,

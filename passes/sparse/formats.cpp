@@ -5,6 +5,7 @@
 
 #include "ir/build.h"
 #include "ir/traverse.h"
+#include "passes/analysis/extents.h"
 #include "passes/analysis/loops.h"
 #include "passes/analysis/places.h"
 #include "passes/analysis/ranks.h"
@@ -75,7 +76,7 @@ class FormatLowering {
     if (const auto* ragged = std::get_if<Ragged>(&buffer->storage)) {
       Expr offset = integer(0);
       for (size_t axis = 1; axis < indices.size(); ++axis) {
-        offset = offset * substitute(buffer->shape[axis], {{ragged->group, indices[0]}}) + indices[axis];
+        offset = offset * extent_of(buffer, axis, indices[0]) + indices[axis];
       }
       offset = cast(Type::I64, load(ragged->blocks->offsets, {indices[0]})) + offset;
       // After a failed check the block may have no element 0.

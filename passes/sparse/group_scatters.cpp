@@ -235,11 +235,7 @@ struct SharedGrouping {
 std::vector<SharedGrouping> groupings_to_share(const Module& module, const Options& options) {
   std::vector<SharedGrouping> found;
   if (!builds_tables_on_device(options) || !steps_of<Repeat>(module.run).empty()) return found;
-  std::set<Buffer> unchanged;
-  for (const ArrayBinding& array : module.arrays) unchanged.insert(array.buffer);
-  for (const Nest& nest : steps_of<Nest>(module.run)) {
-    for (const Buffer& written : effects_of(nest.body).writes) unchanged.erase(elements_of(written));
-  }
+  const std::set<Buffer> unchanged = unwritten_arrays(module);
   for (const Nest& nest : steps_of<Nest>(module.run)) {
     const std::optional<Scatter> scatter = as_scatter(nest);
     if (scatter && scatter->node().op != StoreOp::Assign &&

@@ -11,7 +11,6 @@ class Iterations {
   static std::optional<Iterations> of(const Scatter& scatter);
 
   bool has_walk() const { return entries_.has_value(); }
-  const std::vector<ir::For>& box() const { return box_; }
   ir::Expr count() const;
 
   // The value of `expr` in the iteration of that number. It may need tables of the entries' coordinates,

@@ -11,6 +11,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/loop_tree.h"
 #include "passes/analysis/loops.h"
+#include "passes/graph/definitions.h"
 #include "passes/graph/steps.h"
 #include "passes/sparse/device_tables.h"
 #include "passes/sparse/sparse.h"
@@ -56,12 +57,6 @@ Box box_of(Stmt stmt) {
     }
   }
   return box;
-}
-
-double trips_of(const std::vector<For>& loops) {
-  double count = 1;
-  for (const For& outer : loops) count *= estimated_trips(outer.domain);
-  return count;
 }
 
 // Gives indices without their own checks, and with integer lets in place of their names.
@@ -214,8 +209,8 @@ void free_keyed_loops(Module& module, const Options& options) {
     const bool is_plain =
         nest.origin == Nest::Origin::User && !has_bound_loops(nest.body) && !adds_to_narrow_cells(nest.body);
     const Box box = is_plain ? box_of(nest.body) : Box();
-    const bool pays = trips_of(box.ordered) >= kStepsInTheLaunches &&
-                      trips_of(box.free) < options.gpu.multiprocessors * options.gpu.resident_threads;
+    const bool pays = points_of(box.ordered) >= kStepsInTheLaunches &&
+                      points_of(box.free) < options.gpu.multiprocessors * options.gpu.resident_threads;
     if (const auto key = pays ? find_key(box, ranges_within(nest.body)) : std::nullopt)
       return add_nests_by_key(std::move(nest), box, *key, module);
     module.run.emplace_back(std::move(nest));

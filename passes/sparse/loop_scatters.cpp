@@ -9,6 +9,7 @@
 #include "passes/analysis/estimates.h"
 #include "passes/analysis/loop_tree.h"
 #include "passes/analysis/loops.h"
+#include "passes/graph/evaluation.h"
 #include "passes/graph/graph.h"
 #include "passes/graph/shared_updates.h"
 #include "passes/graph/steps.h"
@@ -28,10 +29,7 @@ bool is_plain_loop(const For& outer) {
 bool always_checks(const Expr& expr, const Span& span) {
   bool found =
       expr.as<Check>() != nullptr && expr->span.line == span.line && expr->span.column == span.column;
-  bool is_certain = expr.as<Reduce>() == nullptr;
-  for_each_child(expr, [&](const Expr& child) {
-    if (std::exchange(is_certain, is_certain && !is_lazy(expr))) found = found || always_checks(child, span);
-  });
+  for_each_certain_child(expr, [&](const Expr& child) { found = found || always_checks(child, span); });
   return found;
 }
 
@@ -106,8 +104,7 @@ StoreNest by_crossing_lines(const StoreNest& nest) {
 StoreNest with_inner_loops_reduced(StoreNest nest) {
   Store update = nest.node();
   const auto stays_on_target = [&](const For& inner) {
-    const auto* bounds = std::get_if<Range>(&inner.domain);
-    return bounds != nullptr && is_static(*bounds) && Ranges().proves_less(bounds->begin, bounds->end) &&
+    return is_never_empty(inner.domain) && is_static(std::get<Range>(inner.domain)) &&
            std::ranges::none_of(update.indices, [&](const Expr& index) { return uses(index, inner.var); });
   };
   if (update.buffer->type == Type::Bool || std::ranges::none_of(update.indices, contains_expr<Load, Expr>))
@@ -128,7 +125,8 @@ Stmt with_atomics(const Stmt& loop, const Ranges& ranges) {
   return freed_by_sharing(loop, shared, ranges);
 }
 
-// Atomics cost the same bits on every run, so they are only for a long loop on a GPU that would stand idle.
+// With atomics the bits may differ between runs, so they are only for a long loop on a GPU that would stand
+// idle.
 Stmt free_by_atomics(const Stmt& root, const GpuMachine& machine) {
   constexpr double kLong = 1024;
   double points = 1;

@@ -6,6 +6,7 @@
 #include "ir/build.h"
 #include "ir/reducers.h"
 #include "ir/traverse.h"
+#include "passes/graph/definitions.h"
 #include "passes/graph/steps.h"
 #include "passes/sparse/sparse.h"
 
@@ -29,12 +30,6 @@ bool is_direct(const For& outer, const StoreNest& nest) {
 double elements_in(const Buffer& tensor) {
   const Expr count = product_of(elements_of(tensor)->shape);
   return is_static(count) ? estimated_count(count) : 1;
-}
-
-double trips_of(const std::vector<For>& loops) {
-  double count = 1;
-  for (const For& outer : loops) count *= estimated_trips(outer.domain);
-  return count;
 }
 
 Stmt with_sharing_resolved(const Nest& nest, const std::optional<std::set<Buffer>>& fixed,
@@ -74,9 +69,9 @@ Expr Scatter::target() const {
   return number;
 }
 
-double Scatter::iterations() const { return trips_of(colliding); }
+double Scatter::iterations() const { return points_of(colliding); }
 
-double Scatter::width() const { return trips_of(direct); }
+double Scatter::width() const { return points_of(direct); }
 
 bool Scatter::has_targets_from_data() const {
   return std::ranges::any_of(node().indices, contains_expr<Load, Expr>);
@@ -141,15 +136,19 @@ std::optional<Scatter> as_scatter(const Nest& nest) {
   return Scatter(*stores);
 }
 
+std::set<Buffer> unwritten_arrays(const Module& module) {
+  std::set<Buffer> arrays;
+  for (const ArrayBinding& array : module.arrays) arrays.insert(array.buffer);
+  for (const Nest& nest : steps_of<Nest>(module.run)) {
+    for (const Buffer& written : effects_of(nest.body).writes) arrays.erase(elements_of(written));
+  }
+  return arrays;
+}
+
 std::optional<std::set<Buffer>> fixed_arrays(const Module& module, const Options& options) {
   if (!module.planned && !(options.deterministic && options.backend == Backend::Cuda)) return std::nullopt;
-  std::set<Buffer> fixed;
-  for (const ArrayBinding& array : module.arrays) {
-    if (array.buffer->constant || !module.planned) fixed.insert(array.buffer);
-  }
-  for (const Nest& nest : steps_of<Nest>(module.run)) {
-    for (const Buffer& written : effects_of(nest.body).writes) fixed.erase(elements_of(written));
-  }
+  std::set<Buffer> fixed = unwritten_arrays(module);
+  if (module.planned) std::erase_if(fixed, [](const Buffer& array) { return !array->constant; });
   return fixed;
 }
 

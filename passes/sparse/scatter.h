@@ -44,6 +44,9 @@ struct Scatter {
 
 std::optional<Scatter> as_scatter(const ir::Nest& nest);
 
+// The arrays of the arguments that no nest of the run writes.
+std::set<ir::Buffer> unwritten_arrays(const ir::Module& module);
+
 // The arguments that are the same in every run of a plan, the caller's own or one made for this call. Nothing
 // if there is no plan.
 std::optional<std::set<ir::Buffer>> fixed_arrays(const ir::Module& module, const ir::Options& options);

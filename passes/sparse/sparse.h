@@ -9,6 +9,15 @@ namespace sparloom::passes {
 // Marks the ranges that are lines of a level: `at[g]..at[g + 1]`, and a ragged tensor's `0..n[g]`.
 ir::Stmt find_lines(const ir::Stmt& root);
 
+// Gives plain loops that only update their targets the form of index notation, or on a GPU atomics.
+void free_loop_scatters(ir::Module& module, const ir::Options& options);
+
+// Frees the loops over segments that are independent if their offsets rise, behind a check of that.
+void free_segment_loops(ir::Module& module);
+
+// On a GPU, frees the loops whose iterations meet only where an index that they read repeats.
+void free_keyed_loops(ir::Module& module, const ir::Options& options);
+
 // With no plan, turns reductions across a pattern's stored order into scatters along it, unless it is better
 // to group its entries.
 void scatter_cross_walks(ir::Module& module, const ir::Options& options);
@@ -26,7 +35,7 @@ void lower_formats(ir::Module& module, const ir::Options& options);
 // With no plan, has a GPU find where the blocks of ragged tensors start, in place of the host.
 void find_ragged_starts(ir::Module& module, const ir::Options& options);
 
-// Otherwise only a plan's inspections make tables.
+// Whether launches may make tables. Otherwise only a plan's inspections do.
 inline bool builds_tables_on_device(const ir::Options& options) {
   return options.backend == ir::Backend::Cuda && options.reshapes_nests;
 }
@@ -35,14 +44,5 @@ inline bool builds_tables_on_device(const ir::Options& options) {
 inline bool is_native(const ir::Walk& walk) {
   return ir::kFormats[std::get<ir::Sparse>(walk.pattern->storage).format].has_lines_along(walk.axis);
 }
-
-// Gives plain loops that only update their targets the form of index notation, or on a GPU atomics.
-void free_loop_scatters(ir::Module& module, const ir::Options& options);
-
-// Frees the loops over segments that are independent if their offsets rise, behind a check of that.
-void free_segment_loops(ir::Module& module);
-
-// On a GPU, frees the loops whose iterations meet only where an index that they read repeats.
-void free_keyed_loops(ir::Module& module, const ir::Options& options);
 
 }  // namespace sparloom::passes
