@@ -88,8 +88,9 @@ int64_t pieces_for(const Definition& product, const std::vector<For>& box, const
   const Reduce& sum = product.node();
   const double pieces = std::floor(std::min(gpu.multiprocessors * kCellsOfATile / points_of(box),
                                             estimated_trips(sum.domain) / kShortestPiece));
-  const bool can_cut =
-      sum.op == ReduceOp::Sum && !product.nested && as_integer(std::get<Range>(sum.domain).step) == 1;
+  // A piece with no terms would add the sum's `empty` value.
+  const bool can_cut = sum.op == ReduceOp::Sum && !sum.empty && !product.nested &&
+                       as_integer(std::get<Range>(sum.domain).step) == 1;
   return can_cut && pieces >= kFewestPieces ? std::llround(pieces) : 1;
 }
 
