@@ -26,16 +26,16 @@ class Column {
   int64_t size() const { return size_; }
   char* at(int64_t position) const { return memory_.get() + position * width_; }
 
-  // Growth takes no more than this while it is enough.
+  // The likely final size. It allocates nothing, but growth leaves no spare room beyond it.
   void expect(int64_t size) { expected_ = size; }
-  // The first of `count` new elements.
+  // Adds `count` elements, and gives the address of the first.
   char* append(int64_t count = 1) {
     if (size_ + count > capacity_) grow(size_ + count);
     size_ += count;
     return at(size_ - count);
   }
   void truncate(int64_t size) { size_ = size; }
-  // Before writing all of it in no order.
+  // Makes it quicker to write the whole array in a scattered order.
   void prefer_huge_pages() const;
 
   // An i32 or i64, or the bits of an f32 or f64.
@@ -48,7 +48,7 @@ class Column {
   }
   // Of an index array, which becomes i64 when it must.
   void append_index(int64_t index) {
-    if (index_type(index) > type_) set_index_type(Type::i64);
+    if (type_ == Type::i32 && index_type(index) == Type::i64) set_index_type(Type::i64);
     append();
     set_word(size_ - 1, index);
   }

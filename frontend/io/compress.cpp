@@ -7,7 +7,8 @@
 namespace sparloom::io {
 namespace {
 
-// For a loop that visits `target` at each of `places`, and is now at `at`. GCC would drop a call to it.
+// For a loop that visits `target` at each of `places`, and is now at `at`. It must be inlined: GCC takes a
+// function that only prefetches to have no effect, and removes the calls.
 [[gnu::always_inline]] inline void fetch_ahead(const Column& target, const Column& places, int64_t at) {
   constexpr int64_t kDistance = 32;
   if (at + kDistance < places.size()) __builtin_prefetch(target.at(places.word(at + kDistance)), 1);
@@ -111,16 +112,16 @@ class Compressor {
 ReadMatrix Compressor::compress(int64_t rows, int64_t columns) && {
   const auto [major_extent, minor_extent] =
       format_ == Format::csc ? std::pair(columns, rows) : std::pair(rows, columns);
-  const bool is_ready = is_ordered(std::less());
-  const bool rearranged = !is_ready && !(keeps_repeats_ && is_ordered(std::less_equal()));
+  const bool is_strictly_ordered = is_ordered(std::less());
+  const bool rearranged = !is_strictly_ordered && !(keeps_repeats_ && is_ordered(std::less_equal()));
   SparseMatrix matrix = {.format = format_, .rows = rows, .columns = columns};
   if (format_ == Format::coo) {
-    if (!is_ready) sort_coordinates(rows);
+    if (!is_strictly_ordered) sort_coordinates(rows);
     majors_.set_index_type(index_type(rows - 1));
     matrix.offsets = std::move(majors_).release();
   } else {
     Column offsets = count_majors(major_extent);
-    if (!is_ready) sort(offsets);
+    if (!is_strictly_ordered) sort(offsets);
     majors_ = Column(Type::i32);
     matrix.offsets = std::move(offsets).release();
   }
@@ -143,7 +144,7 @@ Column Compressor::count_majors(int64_t extent) const {
   return offsets;
 }
 
-// Uses up `majors_`, and keeps `offsets` true.
+// Leaves `majors_` empty. If repeats are added up, `offsets` shrinks to match.
 void Compressor::sort(Column& offsets) {
   group_by_major(offsets);
   RunSorter sorter(minors_, values_.words());
@@ -157,7 +158,7 @@ void Compressor::sort(Column& offsets) {
 // A counting sort that moves one array at a time, to keep the peak of memory low.
 void Compressor::group_by_major(const Column& offsets) {
   Column destinations = std::exchange(majors_, Column(Type::i32));
-  destinations.set_index_type(std::max(destinations.type(), offsets.type()));
+  if (offsets.type() == Type::i64) destinations.set_index_type(Type::i64);
   for (int64_t at = 0; at < destinations.size(); ++at) {
     fetch_ahead(offsets, destinations, at);
     const int64_t major = destinations.word(at);
@@ -184,7 +185,7 @@ void Compressor::sort_coordinates(int64_t rows) {
   }
 }
 
-// Counts them, and adds them up unless they are to be kept.
+// Counts the repeated entries, and adds them up unless they are to be kept.
 void Compressor::find_repeats(const Column& offsets) {
   Column& words = values_.words();
   const bool has_values = words.size() > 0;

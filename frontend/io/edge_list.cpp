@@ -7,6 +7,7 @@
 #include "frontend/io/formats.h"
 #include "frontend/io/layout.h"
 #include "frontend/io/text.h"
+#include "frontend/io/walk.h"
 
 namespace sparloom::io {
 namespace {
@@ -148,6 +149,12 @@ Listing read_rows(Table& table, const Header& header, const Layout& layout, cons
   return listing;
 }
 
+void write_tns_entry(Output& output, std::span<const int64_t> place, Number value, Type type) {
+  std::string line;
+  for (const int64_t index : place) line += fmt::format("{} ", index + 1);
+  output.write(line + value.text(type) + "\n");
+}
+
 }  // namespace
 
 Listing read_edge_list(Input& input, const ReadOptions& options) {
@@ -191,10 +198,16 @@ Listing read_tns(Input& input, const ReadOptions& options, std::optional<size_t>
   return read_rows(table, extended.value_or(plain), layout, options);
 }
 
-void write_tns_entry(Output& output, std::span<const int64_t> place, Number value, Type type) {
-  std::string line;
-  for (const int64_t index : place) line += fmt::format("{} ", index + 1);
-  output.write(line + value.text(type) + "\n");
+void write_tns_matrix(Output& output, const SparseMatrix& matrix) {
+  for_each_entry(matrix, [&](int64_t row, int64_t column, Number value) {
+    write_tns_entry(output, std::array{row, column}, value, matrix.values.type());
+  });
+}
+
+void write_tns_tensor(Output& output, const CooTensor& tensor) {
+  for_each_entry(tensor, [&](std::span<const int64_t> place, Number value) {
+    write_tns_entry(output, place, value, tensor.values.type());
+  });
 }
 
 }  // namespace sparloom::io

@@ -95,7 +95,7 @@ Listing read_entries(Input& input, const ReadOptions& options, std::optional<siz
   return kind == Kind::market ? read_market_entries(input, options) : read_smtx(input, options);
 }
 
-// One of the extensions. A name with none gets the first.
+// The path's extension, which must be among `choices`. A path with no extension gets the first choice.
 std::string format_to_write(const std::string& path, const std::vector<std::string>& choices) {
   const std::string extension = extension_of(path);
   if (!extension.empty() && std::ranges::count(choices, extension) == 0) {
@@ -177,11 +177,7 @@ void write_matrix(const std::string& path, const SparseView& matrix) {
     io::Output output(path, io::is_gzip_name(path));
     if (format == ".mtx") io::write_market_matrix(output, checked);
     if (format == ".npz") io::write_npz_matrix(output, checked);
-    if (format == ".tns") {
-      io::for_each_entry(checked, [&](int64_t row, int64_t column, io::Number value) {
-        io::write_tns_entry(output, std::array{row, column}, value, checked.values.type());
-      });
-    }
+    if (format == ".tns") io::write_tns_matrix(output, checked);
     output.commit();
   });
 }
@@ -191,13 +187,7 @@ void write_tensor(const std::string& path, const CooView& tensor) {
     const bool as_npz = io::format_to_write(path, {".tns", ".npz"}) == ".npz";
     const CooTensor checked = io::checked_tensor(tensor);
     io::Output output(path, io::is_gzip_name(path));
-    if (as_npz) {
-      io::write_npz_tensor(output, checked);
-    } else {
-      io::for_each_entry(checked, [&](std::span<const int64_t> place, io::Number value) {
-        io::write_tns_entry(output, place, value, checked.values.type());
-      });
-    }
+    as_npz ? io::write_npz_tensor(output, checked) : io::write_tns_tensor(output, checked);
     output.commit();
   });
 }

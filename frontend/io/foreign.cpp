@@ -90,9 +90,9 @@ bool is_metis(Lines lines, bool is_whole) {
 void refuse_metis(const std::string& name, std::string_view start, bool is_whole) {
   if (!is_metis(lines_of(start), is_whole)) return;
   refuse(name, "the METIS",
-         "convert one with no weights to an edge list with: grep -v '^%' FILE | awk 'NR > 1 { for (i = 1; i "
-         "<= NF; "
-         "i++) print NR - 2, $i - 1 }'\nnote: NetworKit's readGraph and writeGraph convert one with weights");
+         "convert one with no weights to an edge list with: "
+         "grep -v '^%' FILE | awk 'NR > 1 { for (i = 1; i <= NF; i++) print NR - 2, $i - 1 }'\n"
+         "note: NetworKit's readGraph and writeGraph convert one with weights");
 }
 
 void refuse_foreign_format(const std::string& name, std::string_view start, bool is_whole) {
@@ -105,8 +105,8 @@ void refuse_foreign_format(const std::string& name, std::string_view start, bool
   if (std::ranges::adjacent_find(lines, is_rutherford_boeing) != lines.end()) {
     refuse(name, "the Rutherford-Boeing or Harwell-Boeing",
            "in Python, convert a real unsymmetric one with scipy.io.mmwrite('a.mtx', "
-           "scipy.io.hb_read(FILE))\nnote: "
-           "the SuiteSparse collection also has each of its matrices as Matrix Market");
+           "scipy.io.hb_read(FILE))\n"
+           "note: the SuiteSparse collection also has each of its matrices as Matrix Market");
   }
   refuse_metis(name, start, is_whole);
   for (const Words& words : lines) {

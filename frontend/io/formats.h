@@ -29,7 +29,8 @@ void write_npz_tensor(Output& output, const CooTensor& tensor);
 Listing read_smtx(Input& input, const ReadOptions& options);
 Listing read_edge_list(Input& input, const ReadOptions& options);
 Listing read_tns(Input& input, const ReadOptions& options, std::optional<size_t> axes);
-void write_tns_entry(Output& output, std::span<const int64_t> place, Number value, Type type);
+void write_tns_matrix(Output& output, const SparseMatrix& matrix);
+void write_tns_tensor(Output& output, const CooTensor& tensor);
 Array read_dense_text(Input& input, const ReadOptions& options);
 
 }  // namespace sparloom::io

@@ -64,6 +64,7 @@ void file_warning(const ReadOptions& options, const std::string& name, const std
 
 [[noreturn]] void file_is_too_large(const std::string& name);
 
+// Calls `read`. If that runs out of memory, the error names the file.
 template <class Read>
 auto naming_memory(const std::string& name, const Read& read) {
   try {

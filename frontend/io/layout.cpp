@@ -99,14 +99,15 @@ std::optional<size_t> remove_times(const Table& table, std::vector<size_t>& colu
                   kHowToChoose));
 }
 
-}  // namespace
-
+// For rows as wide as the table's first.
 Layout layout_of(const Table& table, std::vector<size_t> ids, std::optional<size_t> weight) {
   const size_t needed = std::max(std::ranges::max(ids), weight.value_or(0)) + 1;
   // Between blanks, a missing field would move the next one into its place.
   const bool may_be_short = table.marks_empty_fields() || !table.headings().empty();
   return {std::move(ids), weight, may_be_short ? needed : table.width(), table.width()};
 }
+
+}  // namespace
 
 Layout chosen_layout(const Table& table, const ReadOptions& options, std::optional<size_t> axes) {
   std::vector<size_t> columns = table.find_columns(options.columns);

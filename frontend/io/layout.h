@@ -13,8 +13,6 @@ struct Layout {
   size_t most = 0;
 };
 
-// For rows as wide as the table's first.
-Layout layout_of(const Table& table, std::vector<size_t> ids, std::optional<size_t> weight);
 // As `options.columns` says. With no `axes`, the last of them is the weight.
 Layout chosen_layout(const Table& table, const ReadOptions& options, std::optional<size_t> axes);
 // As an edge list's heading and first rows show.

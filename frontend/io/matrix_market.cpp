@@ -1,5 +1,5 @@
 // NIST's Matrix Market format: a banner, comments, a line of sizes, and an entry or a value a line.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -48,10 +48,8 @@ std::string take_keyword(const Input& input, std::string_view& banner, std::stri
   std::string word = lower_case(take_word(banner));
   if (word == "complex") input.fail("complex values are not supported");
   if (std::ranges::count(choices, word) > 0) return word;
-  std::string list;
-  for (const std::string_view choice : choices) list += fmt::format("{}{}", list.empty() ? "" : ", ", choice);
   input.fail(fmt::format("the banner's {} is {}; it must be one of {}", what,
-                         word.empty() ? "missing" : in_quotes(word), list));
+                         word.empty() ? "missing" : in_quotes(word), fmt::join(choices, ", ")));
 }
 
 Header read_banner(Input& input) {

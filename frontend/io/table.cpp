@@ -20,15 +20,15 @@ constexpr std::array<std::string_view, 7> kSpreadsheetErrors = {"#DIV/0!", "#N/A
                                                                 "#NUM!",   "#REF!", "#VALUE!"};
 
 std::string_view unquoted(std::string_view field) {
-  const bool in_quotes = field.size() >= 2 && field.front() == '"' && field.back() == '"';
-  return in_quotes ? trimmed(field.substr(1, field.size() - 2)) : field;
+  const bool is_quoted = field.size() >= 2 && field.front() == '"' && field.back() == '"';
+  return is_quoted ? trimmed(field.substr(1, field.size() - 2)) : field;
 }
 
 size_t end_of_field(std::string_view line, char separator) {
-  bool in_quotes = false;
+  bool is_quoted = false;
   for (size_t at = 0; at < line.size(); ++at) {
-    if (line[at] == '"') in_quotes = !in_quotes;
-    if (!in_quotes && (line[at] == separator || (separator == kBlanks && is_blank(line[at])))) return at;
+    if (line[at] == '"') is_quoted = !is_quoted;
+    if (!is_quoted && (line[at] == separator || (separator == kBlanks && is_blank(line[at])))) return at;
   }
   return line.size();
 }
@@ -81,7 +81,7 @@ bool is_value(std::string_view field) {
          (!field.empty() && field.find_first_not_of("0123456789.,+-$%() ") == std::string_view::npos);
 }
 
-// Above one column, nothing else tells a name from a badly written number, which must not be dropped.
+// In a table of one column, a badly written first number must not be taken for a heading and dropped.
 bool may_be_number(std::string_view field) {
   constexpr std::string_view kWideDigits = "\xef\xbc";  // the start of U+FF10 to U+FF19
   const auto is_letter = [](char letter) { return letter >= 'A' && letter <= 'z'; };

@@ -14,7 +14,7 @@ class Values {
 
   Column& words() { return words_; }
   void append(const Input& input, Number value);
-  // Both are words.
+  // Adds one element of `words()` to another.
   void add(const char* from, char* onto) const;
   // Moves each to its place among `count` zeros, and adds up those that share one.
   void move_to(const std::vector<int64_t>& places, int64_t count);

@@ -10,8 +10,12 @@
 namespace sparloom::io {
 namespace {
 
+[[noreturn]] void refuse(std::string_view message) {
+  throw ir::UserError(ir::ErrorKind::Argument, {}, std::string(message));
+}
+
 void require(bool holds, std::string_view otherwise) {
-  if (!holds) throw ir::UserError(ir::ErrorKind::Argument, {}, std::string(otherwise));
+  if (!holds) refuse(otherwise);
 }
 
 Array on_host(const DenseView& view) {
@@ -40,7 +44,7 @@ void walk_axis(const DenseView& view, size_t axis, const char* first,
   for (int64_t at = 0; at < view.shape[axis]; ++at) walk_axis(view, axis + 1, first + at * step, visit);
 }
 
-int64_t index(const Array& indices, int64_t at) {
+int64_t index_at(const Array& indices, int64_t at) {
   return element_at(indices, {at}).as_integer().value_or(-1);
 }
 
@@ -61,14 +65,14 @@ Array index_array(const DenseView& view) {
 int64_t count_entries(const SparseMatrix& matrix) {
   if (matrix.format == Format::coo) return matrix.offsets.size();
   const int64_t extent = matrix.format == Format::csr ? matrix.rows : matrix.columns;
-  require(matrix.offsets.size() - 1 == extent && index(matrix.offsets, 0) == 0,
+  require(matrix.offsets.size() - 1 == extent && index_at(matrix.offsets, 0) == 0,
           fmt::format("the matrix needs one more offset than its extent of {}, starting from 0", extent));
   for (int64_t at = 0; at < extent; ++at) {
-    if (index(matrix.offsets, at) > index(matrix.offsets, at + 1)) {
-      require(false, fmt::format("the offsets of the matrix fall at position {}", at + 1));
+    if (index_at(matrix.offsets, at) > index_at(matrix.offsets, at + 1)) {
+      refuse(fmt::format("the offsets of the matrix fall at position {}", at + 1));
     }
   }
-  return index(matrix.offsets, extent);
+  return index_at(matrix.offsets, extent);
 }
 
 Array checked_values(const DenseView& values, int64_t count) {
@@ -127,8 +131,8 @@ SparseMatrix checked_matrix(const SparseView& view) {
   matrix.values = checked_values(view.values, count);
   for_each_entry(matrix, [&](int64_t row, int64_t column, Number) {
     if (row >= 0 && row < view.rows && column >= 0 && column < view.columns) return;
-    require(false, fmt::format("the entry ({}, {}) is outside the {} x {} matrix", row, column, view.rows,
-                               view.columns));
+    refuse(fmt::format("the entry ({}, {}) is outside the {} x {} matrix", row, column, view.rows,
+                       view.columns));
   });
   return matrix;
 }
@@ -141,11 +145,11 @@ void for_each_entry(const SparseMatrix& matrix,
   int64_t major = 0;
   for (int64_t at = 0; at < count; ++at) {
     if (matrix.format == Format::coo) {
-      major = index(matrix.offsets, at);
+      major = index_at(matrix.offsets, at);
     } else {
-      while (index(matrix.offsets, major + 1) <= at) ++major;
+      while (index_at(matrix.offsets, major + 1) <= at) ++major;
     }
-    const int64_t minor = index(matrix.indices, at);
+    const int64_t minor = index_at(matrix.indices, at);
     const Number value = has_values ? element_at(matrix.values, {at}) : Number::integer(1);
     matrix.format == Format::csc ? visit(minor, major, value) : visit(major, minor, value);
   }
@@ -162,8 +166,8 @@ CooTensor checked_tensor(const CooView& view) {
   for_each_entry(tensor, [&](std::span<const int64_t> place, Number) {
     for (size_t axis = 0; axis < place.size(); ++axis) {
       if (place[axis] >= 0 && place[axis] < view.shape[axis]) continue;
-      require(false, fmt::format("the entry ({}) is outside the {} tensor", fmt::join(place, ", "),
-                                 fmt::join(view.shape, " x ")));
+      refuse(fmt::format("the entry ({}) is outside the {} tensor", fmt::join(place, ", "),
+                         fmt::join(view.shape, " x ")));
     }
   });
   return tensor;
