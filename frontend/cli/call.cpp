@@ -1,6 +1,6 @@
 #include "call.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -15,7 +15,6 @@ using Role = Parameter::Role;
 
 void check_name(const Kernel& kernel, const std::string& name, bool is_output) {
   std::vector<std::string> names;
-  std::string list;
   for (const Parameter& parameter : kernel.parameters()) {
     const bool fits = parameter.role != (is_output ? Role::input : Role::output);
     if (parameter.name == name && fits) return;
@@ -23,13 +22,12 @@ void check_name(const Kernel& kernel, const std::string& name, bool is_output) {
       throw UsageError(is_output ? fmt::format("'{}' is an input, so -o cannot save it", name)
                                  : fmt::format("'{0}' is an output; save it with -o {0}=FILE", name));
     }
-    if (!fits) continue;
-    names.push_back(parameter.name);
-    list += (list.empty() ? "" : ", ") + parameter.name;
+    if (fits) names.push_back(parameter.name);
   }
+  const std::string list = names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "));
   const std::string hint = tools::did_you_mean(name, names);
   throw UsageError(fmt::format("'{}' has no {} '{}'{}\nnote: it has {}{}", kernel.name(),
-                               is_output ? "output" : "input", name, hint, list.empty() ? "none" : list,
+                               is_output ? "output" : "input", name, hint, list,
                                is_output ? "" : "; a size is given as --size NAME=N"));
 }
 
@@ -70,7 +68,7 @@ Call::Call(const Program& program, Kernel kernel, const Request& request)
 void Call::allocate_outputs() {
   for (const Parameter& parameter : kernel_.parameters()) {
     if (parameter.role != Role::output) continue;
-    if (is_matrix(parameter)) {
+    if (is_sparse(parameter)) {
       results_[parameter.name] = std::make_unique<SparseMatrix>();
     } else {
       values_[parameter.name] = Array(parameter.type, kernel_.shape_of(parameter.name, arguments()));

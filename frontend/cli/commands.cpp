@@ -103,10 +103,9 @@ class Job {
   }
 
   tools::Variant variant(const Call& call) const {
-    if (request_.inputs.empty() && request_.plan.dynamic.empty())
-      return tools::Variant::direct(kernel_, call.arguments());
-    return request_.no_plan ? tools::Variant::direct(kernel_, call.arguments())
-                            : tools::Variant::planned(kernel_, call.arguments(), plan_options(call));
+    const bool is_direct = request_.no_plan || (request_.inputs.empty() && request_.plan.dynamic.empty());
+    return is_direct ? tools::Variant::direct(kernel_, call.arguments())
+                     : tools::Variant::planned(kernel_, call.arguments(), plan_options(call));
   }
 
   Call complete_call() const {
@@ -165,20 +164,20 @@ class Job {
   void deliver(const Call& call, const Parameter& parameter) const {
     const Value& value = call.value(parameter.name);
     const Array& values = values_of(value);
-    const bool is_new = is_matrix(parameter) && parameter.role == Parameter::Role::output;
-    const auto output = std::ranges::find(request_.outputs, parameter.name, &Binding::name);
-    if (output == request_.outputs.end()) {
+    const bool is_new = is_sparse(parameter) && parameter.role == Parameter::Role::output;
+    const Binding* output = find(request_.outputs, parameter.name);
+    if (output == nullptr) {
       // Text must not be mixed into a file that is going to standard output.
-      const bool is_taken = std::ranges::count(request_.outputs, "-", &Binding::value) > 0;
-      (is_taken ? report : print)(is_new ? display(parameter.name, std::get<SparseMatrix>(value))
-                                         : display(parameter.name, values));
+      const bool is_stdout_taken = std::ranges::count(request_.outputs, "-", &Binding::value) > 0;
+      (is_stdout_taken ? report : print)(is_new ? display(parameter.name, std::get<SparseMatrix>(value))
+                                                : display(parameter.name, values));
       return;
     }
-    if (!is_new && (!has_one_value_an_entry(parameter) || !names_sparse_format(output->value))) {
+    if (!is_new && !is_saved_with_pattern(parameter, output->value)) {
       write_array(output->value, values);
       return;
     }
-    const Value& pattern = is_matrix(parameter) ? value : call.value(parameter.like);
+    const Value& pattern = is_sparse(parameter) ? value : call.value(parameter.like);
     if (const auto* tensor = std::get_if<CooTensor>(&pattern)) {
       write_tensor(output->value, {tensor->shape, tensor->coordinates, values});
       return;

@@ -1,11 +1,11 @@
 #include "display.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
-#include "call.h"
 #include "sparloom/io.h"
+#include "value.h"
 
 namespace sparloom::cli {
 namespace {
@@ -48,10 +48,8 @@ std::string axis_text(const DenseView& array, size_t axis, const char* first) {
 }  // namespace
 
 std::string display(const std::string& name, const DenseView& array) {
-  std::string extents;
-  for (const int64_t extent : array.shape)
-    extents += fmt::format("{}{}", extents.empty() ? "" : ", ", extent);
-  const std::string heading = fmt::format("{}: {}[{}] =", name, name_of(array.type), extents);
+  const std::string heading =
+      fmt::format("{}: {}[{}] =", name, name_of(array.type), fmt::join(array.shape, ", "));
   if (std::ranges::count(array.shape, 0) > 0) return heading + " []";
   return heading + (array.shape.size() > 1 ? "\n" : " ") +
          axis_text(array, 0, static_cast<const char*>(array.data));

@@ -25,8 +25,9 @@ Array with_rank(const Array& array, int rank, std::string_view path, bool is_tex
   return {view, std::make_shared<Array>(array)};
 }
 
+// Calls `work`, and spells the options in its errors as --read does.
 template <class Work>
-void as_typed(const std::string& name, const Work& work) {
+void respelling_options(const std::string& name, const Work& work) {
   try {
     work();
   } catch (const Error& error) {
@@ -48,15 +49,15 @@ Value scalar_of(const Parameter& parameter, const Array& array) {
 InputFiles::InputFiles(Kernel kernel, const Request& request, const std::vector<std::string>& names,
                        Sizes sizes)
     : kernel_(std::move(kernel)), request_(request), sizes_(std::move(sizes)) {
-  for (const std::string& name : names) as_typed(name, [&] { read_file(parameter(name)); });
-  kernel_ = kernel_.instance(typed_);
+  for (const std::string& name : names) respelling_options(name, [&] { read_file(parameter(name)); });
+  kernel_ = kernel_.instance(stored_types_);
   for (const std::string& name : names) {
     if (!waiting_.contains(name)) set_type(parameter(name));
   }
   for (const bool with_shape : {true, false}) {
     for (const std::string& name : names) {
       if (waiting_.contains(name) && waiting_.at(name).states_shape() == with_shape)
-        as_typed(name, [&] { finish_sparse(parameter(name)); });
+        respelling_options(name, [&] { finish_sparse(parameter(name)); });
     }
   }
 }
@@ -78,7 +79,7 @@ void InputFiles::read_file(const Parameter& declared) {
   options.progress = [&](int64_t done, int64_t total) { progress.update(done, total); };
   options.stored_type = &stored_type;
   options.on_warning = [name = name](const std::string& text) { report(with_options_as_typed(text, name)); };
-  if (is_matrix(declared)) {
+  if (is_sparse(declared)) {
     waiting_.emplace(name, tools::SparseFile(path, options, declared.axes));
   } else {
     const Array array = read_array(path, options);
@@ -86,7 +87,7 @@ void InputFiles::read_file(const Parameter& declared) {
         with_rank(array, declared.rank - static_cast<int>(declared.block.size()), path, !stored_type);
   }
   // NumPy's files fix a generic kernel's types.
-  if (is_generic && stored_type) typed_.emplace_back(name, DenseView{.type = *stored_type});
+  if (is_generic && stored_type) stored_types_.emplace_back(name, DenseView{.type = *stored_type});
 }
 
 void InputFiles::set_type(const Parameter& declared) {
@@ -111,7 +112,8 @@ int64_t InputFiles::largest_need(const std::vector<std::string>& extent) const {
   return largest;
 }
 
-// Of a file that states none: what --size and the other inputs fix, and the largest ids elsewhere.
+// For a file that states no shape. An extent is what --size and the other inputs fix, or else what the
+// largest ids need.
 Extents InputFiles::settled_shape(const std::string& name) const {
   const auto declared = tools::declared_extents(kernel_, name);
   Sizes sizes = sizes_;
@@ -165,13 +167,12 @@ void InputFiles::finish_sparse(const Parameter& declared) {
   if (file.rearranged()) warn_of_sorted_outputs(name);
 }
 
-// Such a file would be misread as the input of a later command.
+// Values that are saved with no pattern are in the sorted order. A later command would match them to the
+// matrix's file in that file's own order.
 void InputFiles::warn_of_sorted_outputs(const std::string& matrix) const {
   for (const auto& [name, path] : request_.outputs) {
     const Parameter& output = parameter(name);
-    if (output.kind != Kind::like || output.like != matrix ||
-        (has_one_value_an_entry(output) && names_sparse_format(path)))
-      continue;
+    if (output.kind != Kind::like || output.like != matrix || is_saved_with_pattern(output, path)) continue;
     report(fmt::format("{}: warning: '{}' is saved in the sorted order of '{}', which is not the order of {}",
                        path, name, matrix, input(matrix).value));
   }

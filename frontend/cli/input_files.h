@@ -29,7 +29,7 @@ class InputFiles {
   const Request& request_;
   Sizes sizes_;
   Values values_;
-  std::vector<Argument> typed_;
+  std::vector<Argument> stored_types_;  // views with only a type, for `Kernel::instance`
   std::map<std::string, tools::SparseFile> waiting_;
 };
 

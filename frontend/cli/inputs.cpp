@@ -56,7 +56,7 @@ std::optional<int64_t> random_count(const Binding& input) {
 
 // Patterns and ragged extents fix other tensors' shapes, so they are made first.
 int making_order(const Parameter& parameter) {
-  if (is_matrix(parameter)) return 0;
+  if (is_sparse(parameter)) return 0;
   return parameter.kind == Kind::like || parameter.kind == Kind::ragged ? 2 : 1;
 }
 
@@ -86,7 +86,7 @@ void take_numbers(const Request& request, Inputs& inputs) {
   for (const Parameter& parameter : inputs.kernel.parameters()) {
     const Binding* input = find(request.inputs, parameter.name);
     if (input == nullptr || !is_number(input->value)) continue;
-    if (parameter.rank > 0 || is_matrix(parameter)) {
+    if (parameter.rank > 0 || is_sparse(parameter)) {
       throw UsageError(fmt::format("'{}' is a tensor, so it takes a file or 'random', not {}", parameter.name,
                                    input->value));
     }

@@ -148,7 +148,7 @@ std::optional<int64_t> index_limit(const Kernel& kernel, const tools::IndexUse& 
 Value make(const Program& program, const Kernel& kernel, const Parameter& parameter,
            std::optional<int64_t> count, Arguments known) {
   Dice dice(parameter.name);
-  if (is_matrix(parameter)) {
+  if (is_sparse(parameter)) {
     const Extents shape = tools::declared_shape(kernel, parameter.name, known);
     const int64_t length = count.value_or(kEntriesInARow);
     if (parameter.axes != 2) return coo_tensor(dice, parameter, shape, length);

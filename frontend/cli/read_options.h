@@ -8,7 +8,7 @@ namespace sparloom::cli {
 
 struct Reading {
   ReadOptions options;
-  bool names_repeats = false;  // so the user knows of them
+  bool names_repeats = false;  // the option is given, so merging repeats needs no warning
 };
 
 // How to read one input. Throws a UsageError for a word that is no option.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cctype>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -23,12 +22,6 @@ struct Binding {
 inline const Binding* find(const std::vector<Binding>& bindings, const std::string& name) {
   const auto found = std::ranges::find(bindings, name, &Binding::name);
   return found != bindings.end() ? &*found : nullptr;
-}
-
-inline bool names_sparse_format(std::string path) {
-  std::ranges::transform(path, path.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  if (path.ends_with(".gz")) path.resize(path.size() - 3);
-  return path.ends_with(".mtx") || path.ends_with(".npz") || path.ends_with(".tns");
 }
 
 struct Request {

@@ -1,6 +1,8 @@
 // What a parameter is given.
 #pragma once
 
+#include <algorithm>
+#include <cctype>
 #include <map>
 
 #include "sparloom/array.h"
@@ -13,14 +15,18 @@ using Values = std::map<std::string, Value>;
 using Sizes = std::map<std::string, int64_t>;
 
 constexpr bool is_float(Type type) { return type == f16 || type == bf16 || type == f32 || type == f64; }
-inline bool is_matrix(const Parameter& parameter) {
+inline bool is_sparse(const Parameter& parameter) {
   return parameter.kind == Parameter::Kind::sparse || parameter.kind == Parameter::Kind::pattern;
 }
 
-// Of a sparse or `like` parameter: it has no trailing axes, so it can be saved with its pattern.
-inline bool has_one_value_an_entry(const Parameter& parameter) {
-  return (is_matrix(parameter) || parameter.kind == Parameter::Kind::like) &&
-         parameter.rank == 1 + std::ssize(parameter.block);
+// Whether the file gets the parameter's pattern as well as its values. That takes one value for each entry,
+// and a sparse file format.
+inline bool is_saved_with_pattern(const Parameter& parameter, std::string path) {
+  if (!is_sparse(parameter) && parameter.kind != Parameter::Kind::like) return false;
+  if (parameter.rank != 1 + std::ssize(parameter.block)) return false;
+  std::ranges::transform(path, path.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  if (path.ends_with(".gz")) path.resize(path.size() - 3);
+  return path.ends_with(".mtx") || path.ends_with(".npz") || path.ends_with(".tns");
 }
 
 // A dense tensor itself, or the values of a sparse one.
