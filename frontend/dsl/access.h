@@ -9,7 +9,7 @@ namespace sparloom {
 // A generic one gets typical types.
 ir::Program checked_program(const Program& program);
 
-// The two parts that it is made of.
+// What `checked_program` works from: the syntax tree, and the warnings from recording it in C++.
 const lang::syntax::Kernel& written_kernel(const Program& program);
 std::vector<ir::Note> recording_warnings(const Program& program);
 

@@ -54,7 +54,7 @@ Value ExpressionChecker::built_in(const std::string& name, const std::vector<Val
 
 Value ExpressionChecker::apply(const syntax::ScalarFunction& function, const std::vector<Value>& arguments,
                                const ir::Span& span) {
-  // This is the one name that a function may use and a kernel may have taken.
+  // A `fn` may use `inf`, which must mean infinity even if the kernel has declared that name.
   const Scopes::Inner around(context_.scopes);
   context_.scopes.declare({"inf", span}, real_literal(INFINITY, span));
   const Scopes::Inner scope(context_.scopes);
@@ -64,8 +64,7 @@ Value ExpressionChecker::apply(const syntax::ScalarFunction& function, const std
   try {
     Value result = check(function.value);
     function_ = caller;
-    result.expr = typed(result.expr, span).expr;
-    return result;
+    return at_use(std::move(result), span);
   } catch (const ir::UserError& error) {
     if (caller != nullptr) throw;
     std::vector<ir::Note> notes = error.notes;

@@ -8,6 +8,7 @@
 #include "frontend/lang/limits.h"
 #include "frontend/lang/lints.h"
 #include "frontend/lang/signature.h"
+#include "frontend/lang/sparse_writes.h"
 #include "ir/build.h"
 #include "ir/effects.h"
 #include "ir/traverse.h"
@@ -80,6 +81,12 @@ class StatementChecker {
     place_.here->push_back(finish(stmt, [](const Stmt& body) { return body; }));
   }
 
+  void emit_fill(const ir::Buffer& tensor, const Expr& value, const Span& span) {
+    place_.here->push_back(
+        finish_nest(nest_over(tensor, span, [&](const std::vector<Expr>&) { return value; })));
+  }
+
+  // Counts the statement's own expressions against the budget, and gives each reduction its own variable.
   Stmt finish(const Stmt& stmt, const ir::StmtMap& on_body) {
     const auto on_expr = [&](const Expr& expr) {
       context_.budget.spend(expr, stmt->span);
@@ -207,7 +214,7 @@ class StatementChecker {
 
   void check(const syntax::Function& definition, const Span& span) {
     require_rank(definition.name, definition.parameters.size());
-    Function function = {.tensors = std::make_shared<Snapshot>(snapshot(span))};
+    Function function = {.snapshot = std::make_shared<Snapshot>(snapshot(span))};
     {
       const Scopes::Inner scope(context_.scopes);
       for (const syntax::Name& name : definition.parameters)
@@ -251,10 +258,9 @@ class StatementChecker {
     if (local->space == ir::Space::Shared)
       ir::kernel_error(written->span, "a 'shared' array takes no first value; have the threads assign it");
     const Value computed = ExpressionChecker(context_, Typing(local->type)).check_summed(written);
-    Expr value = as_stored(computed, local, ir::StoreOp::Assign);
+    const Expr value = as_stored(computed, local, ir::StoreOp::Assign);
     follow_quotients({value}, {computed}, context_.warnings);
-    place_.here->push_back(
-        finish_nest(nest_over(local, span, [&](const std::vector<Expr>&) { return value; })));
+    emit_fill(local, value, span);
   }
 
   void check(const syntax::Temporary& temporary, const Span& span) {
@@ -269,10 +275,7 @@ class StatementChecker {
     if (!is_once && ir::has_new_pattern(buffer))
       ir::kernel_error(span, "a sparse 'temp' cannot stand inside a loop or a branch; declare it before");
     place_.top_level->push_back(ir::make_stmt(ir::Allocate{buffer, is_once}, span));
-    if (!is_once) {
-      place_.here->push_back(finish_nest(
-          nest_over(buffer, span, [&](const std::vector<Expr>&) { return ir::number(0, buffer->type); })));
-    }
+    if (!is_once) emit_fill(buffer, ir::number(0, buffer->type), span);
     context_.scopes.declare(temporary.tensor.name, Tensor{buffer, true});
   }
 
@@ -298,7 +301,8 @@ class StatementChecker {
     }
   }
 
-  // Makes `loop` count from zero if only then its extent is plainly constant. Gives the user's variable.
+  // A loop over `a..a + c` is changed to run over `0..c`. The result is then the `let` that defines the
+  // user's variable, and otherwise null.
   Stmt require_constant_extent(ir::For& loop, const Span& span) {
     if (ir::constant_extent(loop)) return {};
     const auto* range = std::get_if<ir::Range>(&loop.domain);

@@ -30,7 +30,7 @@ bool is_among(const Var& var, const std::vector<Unbound>& variables) {
   return std::ranges::any_of(variables, [&](const Unbound& unbound) { return unbound.var == var; });
 }
 
-// Those of this one node.
+// The axes that this node indexes, but not those of its children.
 void collect_own_axes(const Expr& expr, const std::vector<Unbound>& variables, Axes& axes) {
   const auto add = [&](const Expr& index, const ir::Buffer& tensor, size_t axis, const Expr& group) {
     const Var var = ir::as_var(index);
@@ -231,42 +231,6 @@ std::vector<Binder> bind_all(const std::vector<Unbound>& variables, const std::v
   return Ordering(std::move(axes), std::move(drivers)).run();
 }
 
-// ---- Writes outside a walk
-
-class WriteChecker {
- public:
-  void check(const ir::Stmt& stmt) {
-    if (const auto* store = stmt.as<ir::Store>()) check_place(store->buffer, store->indices, stmt->span);
-    if (const auto* fetch = stmt.as<ir::FetchAdd>()) {
-      if (ir::has_new_pattern(fetch->counter) || ir::has_coordinate_list(fetch->counter))
-        ir::kernel_error(stmt->span,
-                         fmt::format("'fetch_add' cannot count in '{}'; use '+='", fetch->counter->name));
-      check_place(fetch->counter, fetch->indices, stmt->span);
-    }
-    const auto* loop = stmt.as<ir::For>();
-    if (loop != nullptr) enclosing_.push_back({loop->var, loop->domain});
-    ir::for_each_child(stmt, [](const Expr&) {}, [&](const ir::Stmt& child) { check(child); });
-    if (loop != nullptr) enclosing_.pop_back();
-  }
-
- private:
-  void check_place(const ir::Buffer& tensor, const std::vector<Expr>& indices, const ir::Span& span) const {
-    const ir::Buffer pattern = pattern_of(tensor);
-    if (!pattern || ir::has_new_pattern(tensor) || ir::has_coordinate_list(tensor)) return;
-    for (const auto& [var, domain] : enclosing_) {
-      const auto* walk = std::get_if<ir::Walk>(&domain);
-      if (walk != nullptr && walk->pattern == pattern && ir::as_var(indices[walk->axis]) == var &&
-          ir::same_expr(indices[walk->fixed_axis()], walk->fixed))
-        return;
-    }
-    ir::kernel_error(span, fmt::format("'{}' is written outside a walk of its entries; give a loop a domain "
-                                       "such as 'for j in {}[i, :]', and use [i, j]",
-                                       tensor->name, pattern->name));
-  }
-
-  std::vector<Binder> enclosing_;
-};
-
 }  // namespace
 
 std::vector<Binder> bind_left_side(const std::vector<Unbound>& variables, const Expr& target,
@@ -291,11 +255,11 @@ std::vector<Binder> bind_reduction(const std::vector<Unbound>& variables, ir::Re
 }
 
 ir::Stmt free_nest(const std::vector<Binder>& binders, const ir::Stmt& body) {
-  // The passes take free loops only directly around a store, and free others as far as they can. A new
-  // pattern's loops are replaced before then.
+  // The passes accept free loops only directly around a store. So loops around a filter start as serial, and
+  // a later pass frees them where it can. A new pattern's loops are replaced before that, and may stay free.
   const auto* filter = body.as<ir::If>();
-  const bool is_plain = filter != nullptr && !ir::has_new_pattern(filter->then_body.as<ir::Store>()->buffer);
-  const ir::LoopKind kind = is_plain ? ir::LoopKind::Serial : ir::LoopKind::Free;
+  const bool is_serial = filter != nullptr && !ir::has_new_pattern(filter->then_body.as<ir::Store>()->buffer);
+  const ir::LoopKind kind = is_serial ? ir::LoopKind::Serial : ir::LoopKind::Free;
   ir::Stmt nest = body;
   for (auto binder = binders.rbegin(); binder != binders.rend(); ++binder) {
     nest = ir::loop(binder->var, binder->domain, kind, nest, body->span);
@@ -315,7 +279,5 @@ ir::Stmt nest_over(const ir::Buffer& tensor, const ir::Span& span,
   return free_nest(bind_left_side(variables, element, element),
                    ir::store(tensor, indices, value_at(indices), span));
 }
-
-void check_sparse_writes(const ir::Stmt& body) { WriteChecker().check(body); }
 
 }  // namespace sparloom::lang

@@ -1,4 +1,4 @@
-// What a variable ranges over when nobody says, and the rule that patterns are written inside walks.
+// What a variable ranges over when the kernel gives it no domain.
 #pragma once
 
 #include <functional>
@@ -38,8 +38,5 @@ ir::Stmt free_nest(const std::vector<Binder>& binders, const ir::Stmt& body);
 // Stores to each element of the tensor the value for its indices.
 ir::Stmt nest_over(const ir::Buffer& tensor, const ir::Span& span,
                    const std::function<ir::Expr(const std::vector<ir::Expr>&)>& value_at);
-
-// Refuses a store to a matrix of the caller's, or one like it, that is not to the current entry of a walk.
-void check_sparse_writes(const ir::Stmt& body);
 
 }  // namespace sparloom::lang

@@ -24,11 +24,6 @@ void require_indices(const std::string& name, size_t wanted, size_t given, const
       span, fmt::format("'{}' takes {} {}, not {}", name, wanted, wanted == 1 ? "index" : "indices", given));
 }
 
-Value at_use(Value value, const Span& span) {
-  value.expr = typed(value.expr, span).expr;
-  return value;
-}
-
 // `wrap(position)` or `clamp(position)` on an axis of this extent.
 ir::Expr confine(const std::string& how, const ir::Expr& position, const ir::Expr& extent,
                  const std::string& tensor, const Span& span) {
@@ -143,7 +138,8 @@ bool ExpressionChecker::is_product(const syntax::Expr& expr) const {
 
 Value ExpressionChecker::check_summed(const syntax::Expr& expr, ir::StoreOp op) {
   Value value = check(expr);
-  // A later factor may show that an object which a reduction took by name is the statement's own variable.
+  // In the C++ DSL, an Index inside a reduction may have been matched to the reduction's variable by its name
+  // alone. If the same object turns up later outside it, that match was wrong, so check again.
   if (std::ranges::any_of(bound_by_name_, [&](uint64_t object) { return outer_meanings_.contains(object); }))
     value = check(expr);
   const std::vector<Unbound> summed = take_variables();
@@ -257,8 +253,7 @@ ir::Expr ExpressionChecker::element(const ir::Buffer& tensor, const std::vector<
 ir::Expr ExpressionChecker::index(const syntax::Expr& expr, const ir::Buffer& tensor, size_t axis,
                                   const ir::Expr& group) {
   const auto* call = expr.as<syntax::Call>();
-  if (call == nullptr || (call->name != "wrap" && call->name != "clamp"))
-    return as_index(check(expr), "an index");
+  if (call == nullptr || !confines_index(call->name)) return as_index(check(expr), "an index");
   require_arguments(*call, 1, expr->span);
   const ir::Expr position = as_index(check(call->arguments[0]), "an index");
   return confine(call->name, position, passes::extent_of(tensor, axis, group), tensor->name, expr->span);
@@ -272,7 +267,7 @@ Value ExpressionChecker::inline_function(const Function& function, const syntax:
     arguments[function.parameters[at]] = as_index(check(access.indices[at]), "an index");
   }
   context_.budget.spend(function.body, span);
-  const ir::Expr body = ir::fresh_copy(function.tensors->read(function.body, context_.writes));
+  const ir::Expr body = ir::fresh_copy(function.snapshot->read(function.body, context_.writes));
   return {.expr = ir::substitute(body, arguments), .quotient = function.quotient};
 }
 

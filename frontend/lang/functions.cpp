@@ -39,7 +39,7 @@ Functions::Functions(std::span<const syntax::ScalarFunction> definitions) : defi
     const auto [first, is_new] = by_name_.emplace(function.name.text, &function);
     if (!is_new) declared_twice(function.name, first->second->name.span);
     const std::string& name = function.name.text;
-    if (ir::type_named(name) || name == "wrap" || name == "clamp" || name == "fetch_add") {
+    if (ir::type_named(name) || confines_index(name) || name == "fetch_add") {
       ir::kernel_error(
           function.name.span,
           fmt::format("'{}' has a meaning that no 'fn' can take over; choose another name", name));
@@ -66,7 +66,7 @@ const syntax::ScalarFunction* Functions::find(const std::string& name,
 }
 
 void Functions::refuse_unknown(const std::string& name, const ir::Span& span) const {
-  if (name == "wrap" || name == "clamp") {
+  if (confines_index(name)) {
     ir::kernel_error(span,
                      fmt::format("'{0}' must be a whole index of a tensor, as in x[{0}(i + 1)]{1}", name,
                                  name == "clamp" ? "; to bound a value, write min(max(x, low), high)" : ""));

@@ -11,6 +11,8 @@ namespace sparloom::lang {
 
 // Nothing if there is no built-in function or cast of that name.
 std::optional<size_t> built_in_arguments(std::string_view name);
+// Whether it is `wrap` or `clamp`, which keep an index within its axis.
+inline bool confines_index(std::string_view name) { return name == "wrap" || name == "clamp"; }
 void require_arguments(const syntax::Call& call, size_t count, const ir::Span& span);
 
 class Functions {

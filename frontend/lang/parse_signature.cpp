@@ -18,7 +18,7 @@ std::optional<ir::SparseFormat> accept_format(Tokens& tokens) {
   return std::nullopt;
 }
 
-void read_block(Tokens& tokens, ir::Sparse& sparse) {
+void read_block_shape(Tokens& tokens, ir::Sparse& sparse) {
   for (int64_t& extent : sparse.block) {
     if (!tokens.accept(",") || tokens.peek().kind != Token::Kind::Integer)
       tokens.expected("the rows and columns of a block, as in bsr<f32, 3, 3>");
@@ -32,7 +32,7 @@ void read_sparse_type(Tokens& tokens, ir::SparseFormat format, const syntax::Ker
   parameter.sparse = {format, tokens.accept("<")};
   if (parameter.sparse.has_values) {
     parameter.type = read_element_type(tokens, kernel);
-    if (format == ir::SparseFormat::Bsr) read_block(tokens, parameter.sparse);
+    if (format == ir::SparseFormat::Bsr) read_block_shape(tokens, parameter.sparse);
     tokens.expect(">");
   } else if (format == ir::SparseFormat::Bsr) {
     tokens.expected("the element type and the shape of a block, as in bsr<f32, 3, 3>");

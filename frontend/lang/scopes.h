@@ -18,7 +18,7 @@ struct Tensor {
 struct Function {
   std::vector<ir::Var> parameters;
   ir::Expr body;
-  std::shared_ptr<Snapshot> tensors;
+  std::shared_ptr<Snapshot> snapshot;  // the tensors as they were at its definition
   std::optional<Quotient> quotient;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "frontend/lang/folding.h"
 #include "ir/build.h"
 #include "ir/reducers.h"
 
@@ -55,89 +56,11 @@ bool works_on_bits(BinaryOp op) { return ir::family_of(op) == ir::Family::Bits |
 // Whether two bools give a bool. Arithmetic on them counts, in i64.
 bool keeps_bool(BinaryOp op) { return !ir::is_arithmetic(op) && !ir::is_shift(op) && op != BinaryOp::Pow; }
 
-double fold_real(UnaryOp op, double x) {
-  switch (op) {
-    case UnaryOp::Negate:
-      return -x;
-    case UnaryOp::Abs:
-      return std::abs(x);
-    case UnaryOp::Floor:
-      return std::floor(x);
-    case UnaryOp::Ceil:
-      return std::ceil(x);
-    case UnaryOp::Round:
-      return std::nearbyint(x);
-    case UnaryOp::Rsqrt:
-      return 1 / std::sqrt(x);
-    case UnaryOp::Expm1:
-      return std::expm1(x);
-    case UnaryOp::Log1p:
-      return std::log1p(x);
-    case UnaryOp::Sin:
-      return std::sin(x);
-    case UnaryOp::Cos:
-      return std::cos(x);
-    case UnaryOp::Exp:
-    case UnaryOp::QuickExp:
-      return std::exp(x);
-    case UnaryOp::Log:
-      return std::log(x);
-    case UnaryOp::Sqrt:
-      return std::sqrt(x);
-    case UnaryOp::Tanh:
-      return std::tanh(x);
-    case UnaryOp::Erf:
-      return std::erf(x);
-    case UnaryOp::Not:
-      break;
-  }
-  throw ir::InternalError("'not' of a float");
-}
-
-// The remainder with the divisor's sign.
-double floor_remainder(double a, double b) {
-  const double remainder = std::fmod(a, b);
-  return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
-}
-
-Expr fold_reals(BinaryOp op, double a, double b, Type type) {
-  switch (op) {
-    case BinaryOp::Add:
-      return ir::number(a + b, type);
-    case BinaryOp::Sub:
-      return ir::number(a - b, type);
-    case BinaryOp::Mul:
-      return ir::number(a * b, type);
-    case BinaryOp::Div:
-      return ir::number(a / b, type);
-    case BinaryOp::Mod:
-      return ir::number(floor_remainder(a, b), type);
-    case BinaryOp::Min:
-      return ir::number(std::isnan(a) || a < b ? a : b, type);
-    case BinaryOp::Max:
-      return ir::number(std::isnan(a) || a > b ? a : b, type);
-    case BinaryOp::Pow:
-      return ir::number(std::pow(a, b), type);
-    case BinaryOp::Atan2:
-      return ir::number(std::atan2(a, b), type);
-    case BinaryOp::Less:
-      return ir::boolean(a < b);
-    case BinaryOp::LessEqual:
-      return ir::boolean(a <= b);
-    case BinaryOp::Equal:
-      return ir::boolean(a == b);
-    case BinaryOp::NotEqual:
-      return ir::boolean(a != b);
-    default:
-      throw ir::InternalError("an integer operator on floats");
-  }
-}
-
 // Folds constants and nothing else: `x[j] * 0` must still show which axis `j` runs over.
 Expr operation(BinaryOp op, const Expr& left, const Expr& right, const Span& span) {
   const Type type = left->type;
   if (is_constant(left) && is_constant(right)) {
-    return at(span, ir::is_float(type) ? fold_reals(op, real_value(left), real_value(right), type)
+    return at(span, ir::is_float(type) ? fold_binary(op, real_value(left), real_value(right), type)
                                        : ir::binary(op, left, right, /*may_wrap=*/true));
   }
   const bool may_wrap = ir::is_integer(type) && !ir::is_predicate(op);
@@ -202,6 +125,11 @@ Value typed(const Expr& expr, const Span& span) {
     return {at(span, ir::number(ir::round_to(expr->type, real_value(*inner)), Type::F32))};
   }
   return {ir::cast(ir::compute_type(expr->type), at(span, expr))};
+}
+
+Value at_use(Value value, const Span& span) {
+  value.expr = typed(value.expr, span).expr;
+  return value;
 }
 
 bool is_constant(const Expr& expr) {
@@ -278,7 +206,7 @@ Value Typing::unary(UnaryOp op, const Value& operand, const Span& span) const {
   const Expr value = convert(operand, type);
   if (!is_constant(value)) return {ir::make_expr(ir::Unary{op, value}, type, span)};
   if (ir::is_float(type))
-    return {at(span, ir::number(fold_real(op, real_value(value)), type)), operand.literal};
+    return {at(span, ir::number(fold_unary(op, real_value(value)), type)), operand.literal};
   const bool negates = op == UnaryOp::Negate || real_value(value) < 0;
   return {negates ? operation(BinaryOp::Sub, ir::integer(0, type), value, span) : at(span, value),
           operand.literal};
@@ -314,7 +242,8 @@ Value Typing::power(const Value& base, const Value& exponent, const Span& span) 
     return simple ? Value{simple} : result;
   }
   if (ir::is_float(result.type()) || ir::is_unsigned(exponent.type())) return result;
-  // A check's end is excluded, so none could let the highest i64 through. This one gives zero if it passes.
+  // A check's upper end is excluded, so a check of the exponent itself would refuse the highest i64. This
+  // checks that min(exponent, 0) is 0, and ORs that zero into the exponent so that the check is kept.
   const Expr if_negative = ir::minimum(ir::cast(Type::I64, node.right), ir::integer(0));
   const ir::Check check = {if_negative,
                            ir::integer(0),

@@ -28,6 +28,8 @@ Value integer_literal(int64_t value, const ir::Span& span);
 Value real_literal(double value, const ir::Span& span);
 // `expr` at `span`, widened if it is a half.
 Value typed(const ir::Expr& expr, const ir::Span& span);
+// The same for a value, which stays a literal or a quotient if it is one.
+Value at_use(Value value, const ir::Span& span);
 bool is_constant(const ir::Expr& expr);
 
 // Each refuses a value of the wrong kind. `what` names its place, as in "a condition".
