@@ -61,7 +61,9 @@ bool Comparison::same(const Stmt& ours, const Stmt& theirs) {
       },
       [&](const Copy& node) {
         const Copy& other = *theirs.as<Copy>();
-        return node.count == other.count && node.sharing == other.sharing &&
+        const bool same_condition = node.condition && other.condition ? same(node.condition, other.condition)
+                                                                      : !node.condition && !other.condition;
+        return node.count == other.count && node.sharing == other.sharing && same_condition &&
                same_access(node.target, node.target_indices, other.target, other.target_indices) &&
                same_access(node.source, node.source_indices, other.source, other.source_indices);
       },

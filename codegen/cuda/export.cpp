@@ -178,11 +178,9 @@ class Exporter {
         fmt::format("{}{}* {},", array.role == ir::Role::Input ? "const " : "",
                     ir::is_half(buffer->type) ? "void" : c_type(buffer->type), host_.name(buffer));
     for (const ir::Var& stride : array.strides) text += " " + declaration(stride) + ",";
-    std::vector<std::string> shape(buffer->shape.size());
-    std::ranges::transform(buffer->shape, shape.begin(), formula);
     return text + "  " +
-           comment(fmt::format("{}[{}]{}", ir::name_of(buffer->type), fmt::join(shape, ", "),
-                               role_text(array.role)));
+           comment(fmt::format("{}[{}]{}", ir::name_of(buffer->type),
+                               fmt::join(formulas(buffer->shape), ", "), role_text(array.role)));
   }
 
   std::string launch_signature() {
@@ -201,8 +199,7 @@ class Exporter {
   }
 
   std::string header(const std::string& gpu) {
-    const bool waits = std::ranges::any_of(ir::steps_of<ir::Repeat>(module_.run),
-                                           [](const ir::Repeat& loop) { return !!loop.flag; });
+    const bool waits = waits_for_stream(module_.run);
     return fmt::format(
         kHeader, fmt::arg("name", name_), fmt::arg("comments", gpu + assumptions(interface_, module_, {})),
         fmt::arg("status", support::kStatus), fmt::arg("workspace_bytes", workspace_signature()),

@@ -236,6 +236,10 @@ Text Expressions::c_cast(Type type, const Text& value) {
   return {"(" + helpers_.type(type) + ")" + value.at(Level::Prefix), Level::Prefix};
 }
 
+Text Expressions::narrowed(Type type, const Text& wide) {
+  return is_narrow(type) ? c_cast(type, wide) : wide;
+}
+
 Text Expressions::spell(const ir::Unary& node, const Expr& whole) {
   const Type type = whole->type;
   if (const auto* test = node.operand.as<ir::Binary>();
@@ -256,7 +260,7 @@ Text Expressions::spell(const ir::Unary& node, const Expr& whole) {
     const Text wide = node.op == UnaryOp::Abs ? call(Helper::Abs, promoted(type), operand.text)
                                               : call(Helper::Subtract, promoted(type),
                                                      (type == Type::I64 ? "0LL, " : "0, ") + operand.text);
-    return is_narrow(type) ? c_cast(type, wide) : wide;
+    return narrowed(type, wide);
   }
   if (node.op == UnaryOp::QuickExp) return call(Helper::QuickExp, type, operand.text);
   const std::string function(kFunctions[node.op].word);
@@ -293,8 +297,7 @@ Text Expressions::spell(const ir::Binary& node, const Expr& whole) {
   const auto arguments = [&] { return fmt::format("{}, {}", exact(node.left).text, exact(node.right).text); };
   if (ir::family_of(node.op) == ir::Family::Function) {
     if (ir::is_float(type)) return library_call(op.text, type, arguments());
-    const Text wide = call(op.wrapping_helper.value(), promoted(type), arguments());
-    return is_narrow(type) ? c_cast(type, wide) : wide;
+    return narrowed(type, call(op.wrapping_helper.value(), promoted(type), arguments()));
   }
   if (op.level == Level::Atom) {
     if (!ir::is_float(type)) return {fmt::format("{}({})", op.text, arguments())};
@@ -304,12 +307,12 @@ Text Expressions::spell(const ir::Binary& node, const Expr& whole) {
   // C++'s `unsigned` wraps and divides as the IR does.
   if (!op.wrapping_helper || ir::is_float(type) || type == Type::U32) return infix(node);
   if (const auto bits = as_bit_operator(node); bits && !is_narrow(type)) return infix(*bits);
-  // An int has room for the sum or product of two narrow values, but for the product of two u16.
+  // An int has room for the sum or product of two narrow values, except the product of two u16.
   const bool has_room =
       is_narrow(type) && ir::is_ring(node.op) && (type != Type::U16 || node.op != BinaryOp::Mul);
   const Text wide =
       node.may_wrap && !has_room ? call(*op.wrapping_helper, promoted(type), arguments()) : infix(node);
-  return is_narrow(type) ? c_cast(type, wide) : wide;
+  return narrowed(type, wide);
 }
 
 Text Expressions::spell(const ir::Select& node, const Expr&) {

@@ -23,7 +23,7 @@ enum class Level : uint8_t {
   Atom
 };
 
-// An expression's text has the node's type, but that bool and 8-bit values may be held in an int.
+// An expression's text has the node's type, except that a bool or a narrower integer may be held in an int.
 struct Text {
   std::string text;
   Level level = Level::Atom;
@@ -77,6 +77,8 @@ class Expressions {
   Text convert(const Text& value, ir::Type from, ir::Type to);
   Text saturate(const Text& value, ir::Type from, ir::Type to);
   Text c_cast(ir::Type type, const Text& value);
+  // A result that C++ computed as an int, cut to `type` if that is narrower.
+  Text narrowed(ir::Type type, const Text& wide);
   Text call(Helper helper, ir::Type overload, const std::string& arguments);
 
   const ir::Launch& launch_;

@@ -1,5 +1,7 @@
 #include "codegen/cuda/formulas.h"
 
+#include <algorithm>
+
 #include "ir/build.h"
 #include "ir/text/print.h"
 #include "ir/traverse.h"
@@ -17,6 +19,12 @@ std::string formula(const ir::Expr& extent) {
     if (auto* binary = std::get_if<ir::Binary>(&node)) binary->may_wrap = false;
     return ir::make_expr(std::move(node), ir::is_integer(expr->type) ? ir::Type::I64 : expr->type);
   }));
+}
+
+std::vector<std::string> formulas(const std::vector<ir::Expr>& extents) {
+  std::vector<std::string> texts(extents.size());
+  std::ranges::transform(extents, texts.begin(), formula);
+  return texts;
 }
 
 std::string product_text(std::vector<std::string> factors) {

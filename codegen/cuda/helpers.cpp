@@ -188,7 +188,7 @@ constexpr std::string_view kPrefetch = R"($F void sl_prefetch(const void* addres
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 })";
 
-constexpr std::string_view kAwait =
+constexpr std::string_view kAwaitStream =
     R"(// Waits for the stream's earlier work, and lets the next kernel start up meanwhile. It is always true:
 // branching on it keeps the compiler from moving read-only loads ahead of the wait.
 $F bool sl_await_stream() {
@@ -275,8 +275,8 @@ Definition definition_of(Helper helper, Type type) {
       return {"sl_arrive", kArrive};
     case Helper::Prefetch:
       return {"sl_prefetch", kPrefetch};
-    case Helper::Await:
-      return {"sl_await_stream", kAwait};
+    case Helper::AwaitStream:
+      return {"sl_await_stream", kAwaitStream};
     case Helper::QuickExp:
       return {"sl_quick_exp", kQuickExp};
     case Helper::AsyncCopy:

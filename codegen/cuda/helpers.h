@@ -42,7 +42,7 @@ enum class Helper : uint8_t {
   AtomicAddFour,
   Arrive,
   Prefetch,
-  Await,
+  AwaitStream,
   QuickExp,
   AsyncCopy,
   Tile,

@@ -45,6 +45,11 @@ Needs::Needs(const std::vector<ir::Step>& steps) {
   for (const ir::Repeat& repeat : ir::steps_of<ir::Repeat>(steps)) scalars.erase(repeat.var);
 }
 
+bool waits_for_stream(const std::vector<ir::Step>& steps) {
+  return std::ranges::any_of(ir::steps_of<ir::Repeat>(steps),
+                             [](const ir::Repeat& loop) { return !!loop.flag; });
+}
+
 Host::Host(const ir::Module& module)
     : no_launch_{.body = ir::make_stmt(ir::Block{})}, expressions_(no_launch_, names_, helpers_) {
   const std::vector<ir::Launch> launches = module.launches();
@@ -197,9 +202,7 @@ void Host::write_function(const std::string& function, const std::vector<ir::Ste
   for (const ir::Var& var : needs.scalars) parameters.push_back(declaration(var));
   lines_.add_list("sl_status " + function + "(", parameters, ") {");
   lines_.indent();
-  if (std::ranges::any_of(ir::steps_of<ir::Repeat>(steps),
-                          [](const ir::Repeat& loop) { return !!loop.flag; }))
-    lines_.add("SL_TRY(sl_require_no_capture(sl_launches));");
+  if (waits_for_stream(steps)) lines_.add("SL_TRY(sl_require_no_capture(sl_launches));");
   for (const ir::Step& step : steps) {
     if (const auto* launch = std::get_if<ir::Launch>(&step)) write_launch(*launch);
     if (const auto* repeat = std::get_if<ir::Repeat>(&step)) open_loop(*repeat);

@@ -19,6 +19,9 @@ struct Needs {
   std::set<ir::Var> scalars;
 };
 
+// Whether the host reads a loop's flag from the GPU between launches.
+bool waits_for_stream(const std::vector<ir::Step>& steps);
+
 class Host {
  public:
   explicit Host(const ir::Module& module);

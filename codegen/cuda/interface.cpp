@@ -91,12 +91,6 @@ class Clauses {
   std::vector<Group> groups_;
 };
 
-std::vector<std::string> formulas(const std::vector<ir::Expr>& extents) {
-  std::vector<std::string> texts(extents.size());
-  std::ranges::transform(extents, texts.begin(), formula);
-  return texts;
-}
-
 std::string layouts_text(const std::vector<Interface::Array>& arrays) {
   Clauses layouts;
   for (const Interface::Array& array : arrays) {

@@ -36,7 +36,7 @@ class KernelWriter {
     Lines head;
     head.add_list(entry.symbol + "(", parameters(), ") {");
     Lines prologue(1);
-    prologue.add(fmt::format("if (!{}()) return;", helpers_.use(Helper::Await)));
+    prologue.add(fmt::format("if (!{}()) return;", helpers_.use(Helper::AwaitStream)));
     const std::set<ir::Var> used = ir::free_vars(launch_.body);
     declare_indices("blockIdx", launch_.block_vars, used, prologue);
     declare_indices("threadIdx", launch_.thread_vars, used, prologue);

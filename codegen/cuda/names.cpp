@@ -8,52 +8,37 @@ namespace sparloom::codegen::cuda {
 namespace {
 
 constexpr std::string_view kKeywords =
-    " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t "
-    "class"
-    " co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue "
-    "decltype"
-    " default delete do double dynamic_cast else enum explicit export extern false float for friend goto if "
-    "inline"
-    " int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public "
-    "register"
-    " reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct "
-    "switch"
-    " template this thread_local throw true try typedef typeid typename typeof union unsigned using virtual "
-    "void"
-    " volatile wchar_t while xor xor_eq ";
+    " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t"
+    " class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit"
+    " continue decltype default delete do double dynamic_cast else enum explicit export extern false float"
+    " for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or"
+    " or_eq private protected public register reinterpret_cast requires restrict return short signed sizeof"
+    " static static_assert static_cast struct switch template this thread_local throw true try typedef"
+    " typeid typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq ";
 
 // What generated code itself refers to.
 constexpr std::string_view kBuiltIns =
-    " threadIdx blockIdx blockDim gridDim warpSize dim3 std min max fabs fabsf exp expf log logf sqrt sqrtf "
-    "tanh"
-    " floor floorf ceil ceilf rint rintf rsqrt rsqrtf expm1 expm1f log1p log1pf sin sinf cos cosf pow powf"
-    " atan2 atan2f tanhf erf erff atomicAdd atomicMax atomicMin int2 int4 float2 float4 double2 ";
+    " threadIdx blockIdx blockDim gridDim warpSize dim3 std min max fabs fabsf exp expf log logf sqrt sqrtf"
+    " tanh floor floorf ceil ceilf rint rintf rsqrt rsqrtf expm1 expm1f log1p log1pf sin sinf cos cosf pow"
+    " powf atan2 atan2f tanhf erf erff atomicAdd atomicMax atomicMin int2 int4 float2 float4 double2 ";
 
 // Those of the headers that nvcc brings in, where `looks_like_macro` does not catch them.
 constexpr std::string_view kMacros =
-    " BUFSIZ CUDARTAPI EOF INFINITY L_ctermid L_cuserid L_tmpnam MAXFLOAT NAN NDEBUG NFDBITS NULL NZERO "
-    "P_tmpdir SNAN"
-    " SNANF SNANF32 SNANF32X SNANF64 SNANF64X SNANL WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED "
-    "errno linux"
-    " math_errhandling stderr stdin stdout unix ";
+    " BUFSIZ CUDARTAPI EOF INFINITY L_ctermid L_cuserid L_tmpnam MAXFLOAT NAN NDEBUG NFDBITS NULL NZERO"
+    " P_tmpdir SNAN SNANF SNANF32 SNANF32X SNANF64 SNANF64X SNANL WCONTINUED WEXITED WNOHANG WNOWAIT"
+    " WSTOPPED WUNTRACED errno linux math_errhandling stderr stdin stdout unix ";
 
 // What NVRTC declares at file scope, less an ending such as the "f" of sinf or the "4" of uint4.
 constexpr std::string_view kFileScope =
-    " abs acos acosh alloca asin asinh assert atan atan2 atanh cbrt ceil char clock clock_t copysign cos "
-    "cosh cospi"
-    " cyl_bessel_i double erf erfc erfcinv erfcx erfinv exp expm fabs fdim fdivide float floor fma fmax fmin "
-    "fmod free"
-    " frexp function_name hypot ilogb inlined_at int isfinite isinf isnan j0 j1 jn labs ldexp lgamma "
-    "libraryPropertyType llabs llmax llmin"
-    " llrint llround log log1p logb long longlong lrint lround main malloc memcpy memset modf nan nearbyint "
-    "nextafter"
-    " norm norm3d norm4d normcdf normcdfinv offsetof pow printf ptrdiff_t rcbrt remainder remquo rhypot rint "
-    "rnorm"
-    " rnorm3d rnorm4d round rsqrt scalbln scalbn short signbit sin sincos sincospi sinh sinpi size_t sqrt "
-    "tan tanh"
-    " tgamma trunc uchar uint ullmax ullmin ulong ulonglong umax umin ushort va_arg va_copy va_end va_list "
-    "va_start"
-    " vprintf y0 y1 yn ";
+    " abs acos acosh alloca asin asinh assert atan atan2 atanh cbrt ceil char clock clock_t copysign cos"
+    " cosh cospi cyl_bessel_i double erf erfc erfcinv erfcx erfinv exp expm fabs fdim fdivide float floor"
+    " fma fmax fmin fmod free frexp function_name hypot ilogb inlined_at int isfinite isinf isnan j0 j1 jn"
+    " labs ldexp lgamma libraryPropertyType llabs llmax llmin llrint llround log log1p logb long longlong"
+    " lrint lround main malloc memcpy memset modf nan nearbyint nextafter norm norm3d norm4d normcdf"
+    " normcdfinv offsetof pow printf ptrdiff_t rcbrt remainder remquo rhypot rint rnorm rnorm3d rnorm4d"
+    " round rsqrt scalbln scalbn short signbit sin sincos sincospi sinh sinpi size_t sqrt tan tanh tgamma"
+    " trunc uchar uint ullmax ullmin ulong ulonglong umax umin ushort va_arg va_copy va_end va_list"
+    " va_start vprintf y0 y1 yn ";
 
 bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
 bool is_lower(char c) { return c >= 'a' && c <= 'z'; }

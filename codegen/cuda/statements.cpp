@@ -18,7 +18,6 @@ using ir::Stmt;
 using ir::StoreOp;
 using ir::Type;
 
-constexpr int64_t kWidestAccess = 16;
 constexpr int64_t kMostStaticShared = int64_t{48} * 1024;
 
 int64_t padded_bytes(const ir::Buffer& buffer) {
@@ -78,19 +77,19 @@ Statements::Statements(const ir::Launch& launch, Names& names, Helpers& helpers,
   });
   int64_t shared_bytes = 0;
   ir::visit_stmts(launch.body, [&](const Stmt& stmt) {
-    if (const auto* copy = stmt.as<ir::Copy>()) copied_.insert({copy->source, copy->target});
+    if (const auto* copy = stmt.as<ir::Copy>()) aligned_.insert({copy->source, copy->target});
     if (const auto* outer = stmt.as<ir::For>(); outer != nullptr && outer->kind == ir::LoopKind::Unroll)
       unrolled_.insert(outer->var);
     if (const auto* product = stmt.as<ir::Multiply>()) {
-      copied_.insert(product->left.buffer);
+      aligned_.insert(product->left.buffer);
       if (product->width == ir::kWarpgroupWidth) {
         async_sums_.insert(product->sums.buffer);
-        described_.merge(ir::free_vars(stmt));
+        descriptor_vars_.merge(ir::free_vars(stmt));
       }
     }
     const auto* memory = stmt.as<ir::Allocate>();
     if (memory != nullptr && memory->buffer->space == ir::Space::Shared) {
-      shared_bytes += std::max(padded_bytes(memory->buffer), kWidestAccess);
+      shared_bytes += std::max<int64_t>(padded_bytes(memory->buffer), kWidestAccess);
       if (memory->buffer->swizzle > 0) shared_alignment_ = ir::kSwizzledLines * ir::kLongestLineBytes;
     }
   });
@@ -177,7 +176,7 @@ void Statements::write_nested(const std::string& head, const Stmt& body) {
 
 void Statements::write(const ir::Let& node) {
   std::string value = expressions_.converted(node.value).text;
-  if (described_.contains(node.var) && ir::uses(node.value, thread_)) {
+  if (descriptor_vars_.contains(node.var) && ir::uses(node.value, thread_)) {
     helpers_.use(Helper::Warpgroup);
     value = "sl_same_in_warp(" + value + ")";
   }
@@ -203,16 +202,17 @@ void Statements::write(const ir::Allocate& node) {
   }
   if (is_shared && shared_is_dynamic_) return write_dynamic(buffer);
   std::string text = is_shared ? "__shared__ " : "";
-  if (copied_.contains(buffer)) text += fmt::format("__align__({}) ", kWidestAccess);
+  if (aligned_.contains(buffer)) text += fmt::format("__align__({}) ", kWidestAccess);
   text += helpers_.type(buffer->type) + " " + names_.define(buffer);
   if (!buffer->shape.empty()) text += fmt::format("[{}]", std::max<int64_t>(ir::element_count(buffer), 1));
-  const bool skips_tail =
-      node.cleared && !node.zeroed && batches_.count > 0 && !batches_.cleared.contains(buffer);
-  if ((node.zeroed || node.cleared || batches_.cleared.contains(buffer)) && !skips_tail)
+  // In SL_BATCHES one declaration serves the whole batches and the tail, even if only one clears it.
+  const bool tail_clears = batches_.cleared.contains(buffer);
+  const bool only_batches_clear = node.cleared && !node.zeroed && batches_.count > 0 && !tail_clears;
+  if ((node.zeroed || node.cleared || tail_clears) && !only_batches_clear)
     text += buffer->shape.empty() ? " = 0" : " = {}";
   lines_.add(text + ";");
   if (async_sums_.contains(buffer)) pin(buffer);
-  if (skips_tail) {
+  if (only_batches_clear) {
     const std::string cells = buffer->shape.empty() ? names_[buffer]
                                                     : fmt::format("SL_UNROLL(sl_n, {}) {}[sl_n]",
                                                                   ir::element_count(buffer), names_[buffer]);
@@ -245,13 +245,13 @@ void Statements::write(const ir::FetchAdd& node) {
                expressions_.element(node.target, node.target_indices) + " = ");
 }
 
-void Statements::write_atomic(const ir::Store& node, const std::string& taker) {
+void Statements::write_atomic(const ir::Store& node, const std::string& assignment) {
   const Type type = node.buffer->type;
   const int bytes = ir::size_in_bytes(type);
   const std::string cell = expressions_.address(node.buffer, node.indices);
   const std::string value = expressions_.exact(node.value).text;
   if (bytes >= 4 && node.op == StoreOp::Add) {
-    return lines_.add(fmt::format("{}atomicAdd({}{}, {});", taker,
+    return lines_.add(fmt::format("{}atomicAdd({}{}, {});", assignment,
                                   type == Type::I64 ? "(unsigned long long*)" : "", cell, value));
   }
   if (bytes >= 4 && ir::is_integer(type) && node.op != StoreOp::Mul) {
@@ -267,7 +267,7 @@ void Statements::write_atomic(const ir::Store& node, const std::string& taker) {
                                              helpers_.type(update->type), names_.define(update));
   const std::string result = expressions_.exact(combined(node.op, ir::ref(old), ir::ref(update))).text;
   names_.close_scope(scope);
-  lines_.add_list(fmt::format("{}{}<{}>(", taker, helpers_.use(Helper::AtomicUpdate), word),
+  lines_.add_list(fmt::format("{}{}<{}>(", assignment, helpers_.use(Helper::AtomicUpdate), word),
                   {cell, value, fmt::format("[]({}) {{ return {}; }}", parameters, result)}, ");");
 }
 

@@ -7,6 +7,8 @@
 
 namespace sparloom::codegen::cuda {
 
+constexpr int kWidestAccess = 16;  // in bytes
+
 // Writes the body of one launch.
 class Statements {
  public:
@@ -20,7 +22,9 @@ class Statements {
   // static.
   int64_t dynamic_shared_bytes() const { return dynamic_shared_bytes_; }
   // Its name, which says what it is aligned for.
-  std::string_view dynamic_shared_name() const { return shared_alignment_ > 16 ? "sl_tiles" : "sl_shared"; }
+  std::string_view dynamic_shared_name() const {
+    return shared_alignment_ > kWidestAccess ? "sl_tiles" : "sl_shared";
+  }
   int dynamic_shared_alignment() const { return shared_alignment_; }
 
  private:
@@ -53,8 +57,8 @@ class Statements {
   void write_dynamic(const ir::Buffer& buffer);
   void write_assignment(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices,
                         const ir::Expr& value);
-  // `taker` stands before the call, to take the old value.
-  void write_atomic(const ir::Store& node, const std::string& taker = {});
+  // `assignment` stands before the call, to take the old value.
+  void write_atomic(const ir::Store& node, const std::string& assignment = {});
   void write_nested(const std::string& head, const ir::Stmt& body);
   std::string loop_head(const ir::Var& var, const ir::Range& range);
 
@@ -64,16 +68,16 @@ class Statements {
   Lines lines_{1};
   std::map<const ir::StmtNode*, std::string> phases_;
   ir::Var thread_;
-  std::set<ir::Var> described_;  // what the places of a warpgroup's tiles are made of
-  Batches batches_;              // those whose body is being written
+  std::set<ir::Var> descriptor_vars_;  // those that the addresses of a warpgroup's tiles use
+  Batches batches_;                    // those whose body is being written
   std::set<ir::Var> used_, unrolled_;
-  std::set<ir::Buffer> copied_;
+  std::set<ir::Buffer> aligned_;  // those that a wide access reaches
   std::set<ir::Buffer> async_sums_;
   bool is_in_async_ = false;
   bool shared_is_dynamic_ = false;
 
   int64_t dynamic_shared_bytes_ = 0;
-  int shared_alignment_ = 16;
+  int shared_alignment_ = kWidestAccess;
 };
 
 }  // namespace sparloom::codegen::cuda

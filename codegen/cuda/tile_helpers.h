@@ -17,7 +17,7 @@ extern const std::string_view kWarpgroupHelpers;
 struct ProductHelper {
   bool is_for_warpgroup = false;
   ir::Type type = ir::Type::BF16;
-  // A warp's function takes any columns, and a left tile anywhere.
+  // These two are set only for a warpgroup. A warp's function is a template that serves them all.
   int columns = 0;
   bool has_local_left = false;
 

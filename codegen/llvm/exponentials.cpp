@@ -235,7 +235,7 @@ Value* emit_pow(Builder& b, Value* base, Value* exponent) {
   const Real positive = regular.unless(b.CreateOr(y.equals(0), size.equals(1)), x.constant(1));
   Value* whole = is_whole(y);
   Value* odd = b.CreateAnd(whole, b.CreateNot(is_whole(y * 0.5)));
-  Value* needs_whole = b.CreateAnd(x<0, x> - INFINITY);
+  Value* needs_whole = b.CreateAnd((x < 0), (x > -INFINITY));
   return positive.unless(odd, positive.with_sign_of(x))
       .unless(b.CreateAnd(needs_whole, b.CreateNot(whole)), x.constant(NAN))
       .value;

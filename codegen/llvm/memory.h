@@ -6,11 +6,11 @@
 
 namespace sparloom::codegen::cpu {
 
-// Where a buffer lives.
 // Memory that the function declares has this many spare elements at its end, so that a vector that starts
 // within it needs no mask.
 constexpr int64_t kSpareElements = 16;
 
+// Where a buffer lives.
 struct Place {
   Value* address = nullptr;
   ir::Type type = ir::Type::F32;
