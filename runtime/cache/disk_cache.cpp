@@ -16,6 +16,7 @@
 #include <system_error>
 
 #include "ir/diagnostics.h"
+#include "runtime/process/environment.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -124,11 +125,6 @@ std::string label_of(const std::string& path) {
   return label;
 }
 
-std::string environment(const char* name) {
-  const char* value = secure_getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::string default_folder() {
   if (std::string folder = environment("SPARLOOM_CACHE_DIR"); !folder.empty()) return folder;
   if (const std::string caches = environment("XDG_CACHE_HOME"); caches.starts_with('/'))
@@ -198,8 +194,8 @@ void DiskCache::write(const CacheKey& key, std::string_view label, std::string_v
       rename(draft.c_str(), path.c_str()) != 0) {
     unlink(draft.c_str());
   }
-  // Listing a full folder is slow. The checksum draws lots, so that it happens once in each 32nd of the
-  // limit.
+  // Listing a full folder is slow. With the checksum as a random number, it happens about once for each 32nd
+  // of the limit that is written.
   if (header.checksum % (limit_bytes_ / 32 + 1) <= sizeof header + rest.size()) trim(folder_, limit_bytes_);
 }
 

@@ -46,8 +46,7 @@ std::optional<pthread_key_t> make_scratch_key() {
   return made;
 }
 
-// A thread's scratch hangs on a key and is not thread_local, so that a static destructor can still run a
-// kernel.
+// It is kept under a pthread key and is not thread_local, so that a static destructor can still run a kernel.
 void* scratch_of_this_thread(int64_t bytes) {
   const std::optional<pthread_key_t>& key = made_once<make_scratch_key>();
   if (!key) return nullptr;
@@ -195,7 +194,7 @@ std::optional<FailedCheck> run_tasks(const Tasks& tasks, const Threads& threads,
   if (tasks.count <= 0) return std::nullopt;
   if (tasks.count > 1 && threads.count > 1) {
     const std::optional<FailedCheck> failure = run_together(tasks, threads, warn);
-    // Which failure a run meets first depends on where it was cut, so one run of them all has the last word.
+    // Which failure comes first would depend on how the tasks were divided, so they are run again as one.
     if (!failure || !tasks.come_in_runs) return failure;
   }
   void* scratch = tasks.scratch_bytes > 0 ? scratch_of_this_thread(tasks.scratch_bytes) : nullptr;

@@ -41,8 +41,8 @@ std::string bind_functions(Installation& found) {
   SPARLOOM_DRIVER_FUNCTIONS(SPARLOOM_BIND)
 #undef SPARLOOM_BIND
   if (found.version >= kOldestDriver && library.missing().empty()) return "";
-  return fmt::format("the NVIDIA driver is too old: it has CUDA {}.{}, and 12.0 is needed",
-                     found.version / 1000, found.version % 1000 / 10);
+  return fmt::format("the NVIDIA driver is too old: it has CUDA {}, and {} is needed",
+                     version_text(found.version), version_text(kOldestDriver));
 }
 
 Status describe(const DriverApi& api, int ordinal, Device& device) {

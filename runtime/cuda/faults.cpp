@@ -87,8 +87,7 @@ void FaultBoard::throw_report(const FaultSlot& slot, Handle stream) {
   if (slot.report->launch == 0) return;
   const Current api(*context_);
   // Freeing the slot must not become part of a graph, so the report waits for a later call.
-  int capture = kNotCapturing;
-  if (api->capture_status(stream, &capture) != kSuccess || capture != kNotCapturing) return;
+  if (context_->is_capturing(stream)) return;
   const ir::UserError error = error_of(*slot.report);
   slot.report->launch = 0;
   const OutsideCapture outside(driver());

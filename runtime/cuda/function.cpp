@@ -7,6 +7,7 @@
 #include "ir/diagnostics.h"
 #include "runtime/cuda/library.h"
 #include "runtime/cuda/locations.h"
+#include "runtime/process/environment.h"
 #include "runtime/process/fork.h"
 
 namespace sparloom::runtime::cuda {

@@ -1,9 +1,8 @@
 #include "runtime/cuda/library.h"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 #include <link.h>
-
-#include <cstdlib>
 
 namespace sparloom::runtime::cuda {
 
@@ -25,9 +24,6 @@ void* Library::find(const char* symbol) {
   return address;
 }
 
-std::string environment(const char* name) {
-  const char* value = secure_getenv(name);
-  return value != nullptr ? value : "";
-}
+std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
 
 }  // namespace sparloom::runtime::cuda

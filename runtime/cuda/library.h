@@ -29,7 +29,7 @@ class Library {
   std::string missing_;
 };
 
-// Empty if it is not set.
-std::string environment(const char* name);
+// "12.3" for 12030.
+std::string version_text(int version);
 
 }  // namespace sparloom::runtime::cuda

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "runtime/cuda/library.h"
+#include "runtime/process/environment.h"
 #include "runtime/process/fork.h"
 
 namespace sparloom::runtime::cuda {

@@ -12,6 +12,7 @@
 #include "runtime/cache/disk_cache.h"
 #include "runtime/cuda/library.h"
 #include "runtime/cuda/locations.h"
+#include "runtime/process/environment.h"
 #include "runtime/process/fork.h"
 
 namespace sparloom::runtime::cuda {
@@ -23,7 +24,6 @@ constexpr int kOldestMajor = 12;
 constexpr int kNewestMajor = 13;
 
 int major_of(int version) { return version / 1000; }
-std::string version_text(int version) { return fmt::format("{}.{}", major_of(version), version % 1000 / 10); }
 
 // A driver loads no code from a newer major version, so its own comes first.
 std::vector<std::string> candidate_paths(Destination destination) {
@@ -47,8 +47,7 @@ std::string not_found() {
   if (!chosen.empty())
     return fmt::format("NVRTC was not found: SPARLOOM_NVRTC is '{}', which is not that library", chosen);
   return "NVRTC was not found: install the CUDA toolkit, version 12 or 13, or pip's nvidia-cuda-nvrtc-cu12, "
-         "or "
-         "set SPARLOOM_NVRTC to a libnvrtc.so";
+         "or set SPARLOOM_NVRTC to a libnvrtc.so";
 }
 
 // Changes whenever the file does. Empty if there is none.

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "ir/diagnostics.h"
+
 namespace sparloom::inspect {
 namespace {
 
@@ -37,13 +39,13 @@ void walk_band(const Offsets& offsets, const Coordinates& coordinates, int64_t f
   }
 }
 
-// The tallest band's lines, from one place in the matrix.
+// The lines of one band of the greatest height. It has none if they hold too many entries to look at.
 struct Sample {
   std::vector<int64_t> offsets = {0};
   std::vector<int64_t> coordinates;
 };
 
-// They start at the multiples of `stride`, which is a power of two.
+// They start at the multiples of `stride`, which is a power of two and at least kTallest.
 std::vector<Sample> samples_of(Pattern& pattern, int axis, int64_t stride) {
   constexpr int64_t kMostEntries = 1 << 16;  // of one sample
   const Integers& offsets = pattern.line_offsets(axis);
@@ -78,6 +80,8 @@ std::vector<Sample> samples_of(Pattern& pattern, int axis, int64_t stride) {
 
 Bands merge_lines(const ir::MergeLines& request, const Integers& offsets, const Integers& coordinates) {
   const int64_t height = request.height;
+  if (height < 1 || height > kTallest)
+    throw ir::InternalError("a band of " + std::to_string(height) + " lines");
   const int64_t bands = (offsets.size() - 1 + height - 1) / height;
   // There is at most a step for each entry. The pages beyond the last are never touched.
   const int64_t most = coordinates.size();
@@ -109,7 +113,8 @@ Bands merge_lines(const ir::MergeLines& request, const Integers& offsets, const 
 
 decltype(ir::LineStatistics::reuse) sample_reuse(Pattern& pattern, int axis) {
   constexpr int64_t kFewestSamples = 8;
-  constexpr double kGrain = 8;  // so that like matrices share their code
+  // The result is rounded to eighths, so that similar matrices have equal facts and share their code.
+  constexpr double kGrain = 8;
   const int64_t lines = pattern.line_offsets(axis).size() - 1;
   const auto stride =
       static_cast<int64_t>(std::bit_floor<uint64_t>(std::max(lines / kFewestSamples, kTallest)));

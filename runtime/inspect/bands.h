@@ -9,6 +9,7 @@ namespace sparloom::inspect {
 struct Bands {
   Integers offsets, coordinates, members, cells;
 };
+// Unlike the inspections of tables.h, it needs all four of the request's tables.
 Bands merge_lines(const ir::MergeLines& request, const Integers& offsets, const Integers& coordinates);
 
 // LineStatistics::reuse, from a sample of the lines along the axis.

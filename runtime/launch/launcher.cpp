@@ -80,9 +80,9 @@ void Launcher::add_launch(const ir::Module& module, const ir::Launch& launch, co
     add_buffer(module, argument.buffer, arguments, resources);
   for (const ir::Var& var : launch.scalars) add_scalar(module, var, arguments);
   for (const ir::Expr& extent : launch.grid) {
-    if (extent && follow_scalars(module, extent)) step.grid_uses_scalars = true;
+    if (extent && follow_scalars(module, extent)) step.grid_varies = true;
   }
-  if (!step.grid_uses_scalars) step.grid = grid_of(launch, resources.environment);
+  if (!step.grid_varies) step.grid = grid_of(launch, resources.environment);
   launches_.push_back(step);
 }
 
@@ -92,7 +92,7 @@ bool Launcher::follow_scalars(const ir::Module& module, const ir::Expr& expr) {
   for (const ir::ScalarBinding& scalar : module.scalars) {
     if (scalar.source != ir::ScalarBinding::Source::Scalar || !ir::uses(expr, scalar.var)) continue;
     changes = true;
-    grid_scalars_.emplace_back(scalar.index, &environment_.values[scalar.var]);
+    followed_scalars_.emplace_back(scalar.index, &environment_.values[scalar.var]);
   }
   return changes;
 }
@@ -159,20 +159,20 @@ void Launcher::set_counts(const ir::Module& module, const Resources& resources) 
       if (parameter_in(module, var) == nullptr) arguments_[place] = count_bits(var);
       ++place;
     }
-    if (!step.grid_uses_scalars) step.grid = grid_of(*step.launch, environment_);
+    if (!step.grid_varies) step.grid = grid_of(*step.launch, environment_);
   }
 }
 
 void Launcher::set_scalar(int parameter, const Scalar& scalar) {
   for (const Slot& slot : slots_[parameter]) arguments_[slot.place] = scalar_bits(slot.scalar->type, scalar);
-  for (const auto& [source, value] : grid_scalars_) {
+  for (const auto& [source, value] : followed_scalars_) {
     if (source == parameter) *value = scalar.integer;
   }
 }
 
 void Launcher::run_launch(Prepared& step, FaultChannel& faults, Stream stream) {
   const ir::Launch& launch = *step.launch;
-  if (step.grid_uses_scalars) step.grid = grid_of(launch, environment_);
+  if (step.grid_varies) step.grid = grid_of(launch, environment_);
   if (step.grid[0] <= 0 || step.grid[1] <= 0 || step.grid[2] <= 0) return;
   Call call = {
       .grid = step.grid,

@@ -57,7 +57,7 @@ class Launcher {
   // These take other arrays and workspaces, and other sizes and strides. Neither allocates.
   void set_arrays(const ir::Module& module, const Arguments& arguments, const Resources& resources);
   void set_counts(const ir::Module& module, const Resources& resources);
-  // It counts from the next `set_arrays`.
+  // It takes effect at the next `set_arrays`.
   void set_placeholder(const void* memory) { settings_.placeholder = memory; }
   bool reads(int parameter) const { return !slots_[parameter].empty(); }
 
@@ -74,7 +74,7 @@ class Launcher {
     const Executable* executable = nullptr;
     std::array<int64_t, 3> grid = {};
     size_t first_argument = 0;
-    bool grid_uses_scalars = false;
+    bool grid_varies = false;  // with a scalar parameter, or with a repeat's variable
   };
 
   // The launches from `first` up to `end` run once for each value of the repeat's variable.
@@ -102,8 +102,8 @@ class Launcher {
 
   LaunchSettings settings_;
   ir::Environment environment_;
-  std::vector<std::vector<Slot>> slots_;                // for each parameter
-  std::vector<std::pair<int, int64_t*>> grid_scalars_;  // a parameter, and its place in the environment
+  std::vector<std::vector<Slot>> slots_;                    // for each parameter
+  std::vector<std::pair<int, int64_t*>> followed_scalars_;  // a parameter, and its place in the environment
   std::vector<Prepared> launches_;
   std::vector<Loop> loops_;  // in the order in which they start
   std::vector<uint64_t> arguments_;

@@ -14,11 +14,6 @@ namespace {
                       fmt::format("out of memory: the workspace '{}' is too large", workspace->name));
 }
 
-Memory size_of(const ir::Buffer& workspace, const ir::Environment& environment) {
-  const int64_t elements = elements_in(workspace, environment);
-  return {nullptr, elements, static_cast<size_t>(elements) * ir::size_in_bytes(workspace->type)};
-}
-
 }  // namespace
 
 int64_t elements_in(const ir::Buffer& workspace, const ir::Environment& environment) {
@@ -33,10 +28,16 @@ int64_t elements_in(const ir::Buffer& workspace, const ir::Environment& environm
   return count;
 }
 
+Memory unallocated(const ir::Buffer& workspace, const ir::Environment& environment) {
+  const int64_t elements = elements_in(workspace, environment);
+  return {nullptr, elements, static_cast<size_t>(elements) * ir::size_in_bytes(workspace->type)};
+}
+
 void allocate_workspaces(DeviceMemory& device, const ir::Module& module, Resources& resources,
                          Stream stream) {
   for (const ir::Workspace& workspace : ir::steps_of<ir::Workspace>(module.setup)) {
-    Memory& memory = resources.memory[workspace.buffer] = size_of(workspace.buffer, resources.environment);
+    Memory& memory = resources.memory[workspace.buffer] =
+        unallocated(workspace.buffer, resources.environment);
     if (memory.bytes > 0) memory.data = device.allocate(memory.bytes, stream, false);
   }
   zero_workspaces(device, module, resources, stream);
@@ -47,7 +48,8 @@ WorkspaceBlock::WorkspaceBlock(const ir::Module& module, Resources& resources) {
   for (const bool zeroed : {true, false}) {
     for (const ir::Workspace& workspace : ir::steps_of<ir::Workspace>(module.setup)) {
       if (workspace.zeroed != zeroed) continue;
-      Memory& memory = resources.memory[workspace.buffer] = size_of(workspace.buffer, resources.environment);
+      Memory& memory = resources.memory[workspace.buffer] =
+          unallocated(workspace.buffer, resources.environment);
       places_.emplace_back(&memory, bytes_);
       if (__builtin_add_overflow(bytes_, (memory.bytes + kAlignment - 1) / kAlignment * kAlignment, &bytes_))
         refuse_size(workspace.buffer);

@@ -24,6 +24,8 @@ struct Resources {
 
 // The size of a workspace.
 int64_t elements_in(const ir::Buffer& workspace, const ir::Environment& environment);
+// The same in elements and in bytes, with no data yet.
+Memory unallocated(const ir::Buffer& workspace, const ir::Environment& environment);
 void allocate_workspaces(DeviceMemory& device, const ir::Module& module, Resources& resources, Stream stream);
 // Clears those that a run expects to find zero.
 void zero_workspaces(DeviceMemory& device, const ir::Module& module, const Resources& resources,

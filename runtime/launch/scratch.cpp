@@ -34,11 +34,10 @@ void Scratch::adopt(std::span<const ir::Workspace> workspaces, Resources& resour
 
 void Scratch::lend(std::span<const ir::Workspace> workspaces, Resources& resources, Stream stream) {
   pair_up(workspaces, [&](const ir::Workspace& workspace, Block& block) {
-    const int64_t elements = elements_in(workspace.buffer, resources.environment);
-    const size_t bytes = static_cast<size_t>(elements) * ir::size_in_bytes(workspace.buffer->type);
-    if (bytes > block.bytes) grow(block, workspace, bytes, stream);
-    const std::shared_ptr<void> borrowed(std::shared_ptr<void>(), block.data.get());
-    resources.memory[workspace.buffer] = {borrowed, elements, bytes};
+    Memory loan = unallocated(workspace.buffer, resources.environment);
+    if (loan.bytes > block.bytes) grow(block, workspace, loan.bytes, stream);
+    loan.data = std::shared_ptr<void>(std::shared_ptr<void>(), block.data.get());  // which owns nothing
+    resources.memory[workspace.buffer] = std::move(loan);
   });
 }
 
@@ -92,7 +91,7 @@ void Scratch::release_outgrown(Stream stream) {
 
 void Scratch::clear(Stream stream) {
   for (const Block& block : zeroed_) device_.zero(block.data.get(), block.bytes, stream);
-  // A graph that faulted may have left an outgrown block unclear.
+  // A graph that faulted may have left values other than zero in an outgrown block.
   for (const Block& block : outgrown_) {
     if (block.zeroed) device_.zero(block.data.get(), block.bytes, stream);
   }

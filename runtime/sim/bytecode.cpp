@@ -49,7 +49,7 @@ class Assembler {
   int32_t emit(const Instruction& instruction) {
     code_.instructions.push_back(instruction);
     const bool accesses = instruction.opcode == Opcode::Load || instruction.opcode == Opcode::Store;
-    if (accesses && engines_arrays_.contains(instruction.array)) code_.instructions.back().engine = engine_;
+    if (accesses && engine_arrays_.contains(instruction.array)) code_.instructions.back().engine = engine_;
     code_.sites.push_back({span_});
     return here() - 1;
   }
@@ -281,7 +281,7 @@ class Assembler {
   void copy(const ir::Copy& node, Register to, bool reads) {
     const Register from = reads ? offset(node.source_indices) : constant(0);
     if (reads) emit({.opcode = Opcode::Aligned, .a = from, .array = array(node.source), .count = node.count});
-    engines_arrays_ = {array(node.target)};
+    engine_arrays_ = {array(node.target)};
     const auto nth = [&](Register first, int k) {
       return k == 0 ? first
                     : produce(top_, arithmetic(ir::BinaryOp::Add, ir::Type::I64, true, {first, constant(k)}));
@@ -300,12 +300,12 @@ class Assembler {
             .b = element,
             .array = written_array(node.target)});
     }
-    engines_arrays_.clear();
+    engine_arrays_.clear();
   }
   void assemble(const ir::Multiply& node) {
-    engines_arrays_ = {array(node.sums.buffer), array(node.left.buffer), array(node.right.buffer)};
+    engine_arrays_ = {array(node.sums.buffer), array(node.left.buffer), array(node.right.buffer)};
     scope(meaning_of(node, launch_));
-    engines_arrays_.clear();
+    engine_arrays_.clear();
   }
   void assemble(const ir::Async& node) {
     engine_ = node.engine;
@@ -396,7 +396,7 @@ class Assembler {
 
   const ir::Launch& launch_;
   std::optional<ir::Engine> engine_;  // of the Async around the statement
-  std::set<int32_t> engines_arrays_;  // those that it accesses, within one of its statements
+  std::set<int32_t> engine_arrays_;   // those that the current Copy or Multiply leaves to that engine
   Bytecode code_;
   std::unordered_map<const ir::VarNode*, Register> variables_;
   std::unordered_map<const ir::BufferNode*, int32_t> arrays_;
