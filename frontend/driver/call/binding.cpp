@@ -54,11 +54,6 @@ void bind_entry_values(const Signature& signature, int parameter, const DenseVie
   bound.values = checked_values(signature, parameter, values, device);
   const Extents& shape = bound.values.shape;
   const Extents& block = signature.parameters[parameter].block;
-  if (!block.empty() && (shape[1] != block[0] || shape[2] != block[1])) {
-    signature.refuse(parameter,
-                     fmt::format("is declared with blocks of {} by {}, but the argument's are {} by {}",
-                                 block[0], block[1], shape[1], shape[2]));
-  }
   if (shape[0] != bound.indices.shape[0]) {
     signature.refuse(parameter, fmt::format("has {} indices but {} {}", bound.indices.shape[0], shape[0],
                                             block.empty() ? "values" : "blocks"));

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "frontend/driver/call/layout.h"
+
 namespace sparloom::driver {
 namespace {
 
@@ -11,7 +13,6 @@ void add(const Extents& extents, CallKey& key) {
 }
 
 void add(const DenseView& view, CallKey& key) {
-  constexpr uintptr_t kWidestAccess = 16;
   const auto address = reinterpret_cast<uintptr_t>(view.data);
   key.insert(key.end(), {address == 0 ? -1 : static_cast<int64_t>(address % kWidestAccess),
                          static_cast<int64_t>(view.type), view.device.ordinal, view.read_only ? 1 : 0});
@@ -50,7 +51,7 @@ CallKey key_of(const Signature& signature, Arguments arguments) {
   return key;
 }
 
-void move_arrays(const Signature& signature, Arguments arguments, Binding& binding) {
+void rebind_arrays(const Signature& signature, Arguments arguments, Binding& binding) {
   for (const Argument& argument : arguments) {
     const int parameter = signature.find_parameter(argument.name);
     if (parameter < 0) continue;

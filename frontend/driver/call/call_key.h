@@ -4,11 +4,13 @@
 
 namespace sparloom::driver {
 
-// All that binding a call depends on: its arguments, less where their arrays are but for the alignment.
+// Everything in a call's arguments that its binding and its facts depend on. Of an array's address, that is
+// only its alignment and whether it is null.
 using CallKey = std::vector<int64_t>;
 CallKey key_of(const Signature& signature, Arguments arguments);
 
-// Gives a binding the addresses of other arguments that have the same key.
-void move_arrays(const Signature& signature, Arguments arguments, Binding& binding);
+// Gives a binding the addresses of other arguments that have the same key. It is for a plain program, which
+// takes no CooView.
+void rebind_arrays(const Signature& signature, Arguments arguments, Binding& binding);
 
 }  // namespace sparloom::driver

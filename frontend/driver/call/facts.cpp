@@ -11,7 +11,6 @@
 namespace sparloom::driver {
 namespace {
 
-constexpr int kVectorBytes = 16;
 constexpr int64_t kLargestExactSize = 4096;
 constexpr int64_t kSmallSize = 256;
 
@@ -234,11 +233,11 @@ ir::Facts plan_facts(const Signature& signature, const Binding& binding, Survey&
 }
 
 int alignment_of(const void* address, Type type) {
-  return reinterpret_cast<uintptr_t>(address) % kVectorBytes == 0 ? kVectorBytes : size_in_bytes(type);
+  return reinterpret_cast<uintptr_t>(address) % kWidestAccess == 0 ? kWidestAccess : size_in_bytes(type);
 }
 
 int64_t vector_multiple_in(int64_t count, Type type) {
-  return power_of_two_in(count, kVectorBytes / size_in_bytes(type));
+  return power_of_two_in(count, kWidestAccess / size_in_bytes(type));
 }
 
 bool has_small_offsets(const DenseView& view) {

@@ -1,6 +1,7 @@
 #include "frontend/driver/call/layout.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -61,9 +62,12 @@ Extents row_major_strides(const Extents& shape) {
 
 }  // namespace
 
+bool is_element_type(Type type) {
+  return std::ranges::count(ir::kTypes, ir_type(type), &ir::TypeTraits::key) > 0;
+}
+
 std::string layout_fault(const DenseView& view) {
-  if (std::ranges::count(ir::kTypes, ir_type(view.type), &ir::TypeTraits::key) == 0)
-    return "has an unknown element type";
+  if (!is_element_type(view.type)) return "has an unknown element type";
   if (!view.strides.empty() && view.strides.size() != view.shape.size()) {
     return fmt::format("has {} axes but {} strides", view.shape.size(), view.strides.size());
   }
@@ -149,7 +153,8 @@ Footprint::Footprint(const DenseView& view)
   end = (offsets.high + 1) * element_bytes;
 }
 
-// A byte counted up from the first of `left` equals one counted down from the last of `right`.
+// They share a byte if its distance from the start of `left` and its distance from the end of `right` add up
+// to the distance between those two. Each distance is a sum of multiples of the strides.
 bool shares_bytes(const Footprint& left, int64_t distance, const Footprint& right) {
   SumSearch search;
   for (const Footprint* side : {&left, &right}) {
@@ -161,11 +166,7 @@ bool shares_bytes(const Footprint& left, int64_t distance, const Footprint& righ
   return search.reaches(distance + right.end - 1 - left.begin);
 }
 
-std::string to_text(const Extents& extents) {
-  std::string text;
-  for (const int64_t extent : extents) text += fmt::format("{}{}", text.empty() ? "" : ", ", extent);
-  return "[" + text + "]";
-}
+std::string to_text(const Extents& extents) { return fmt::format("[{}]", fmt::join(extents, ", ")); }
 
 std::string to_text(Device device) {
   return device.is_host() ? "the host" : fmt::format("GPU {}", device.ordinal);

@@ -14,6 +14,12 @@ static_assert(ir_type(Type::boolean) == ir::Type::Bool && ir_type(Type::i64) == 
 // Counts and byte offsets up to this can be added and subtracted freely.
 constexpr int64_t kLargestCount = int64_t{1} << 60;
 
+// No access is wider, so no variant assumes more of an address than this alignment.
+constexpr int kWidestAccess = 16;
+
+// A caller's enumeration may hold any number.
+bool is_element_type(Type type);
+
 // What is wrong with the view's type, shape or strides, as the rest of a sentence about it; else nothing.
 // Everything below needs a view that passes.
 std::string layout_fault(const DenseView& view);

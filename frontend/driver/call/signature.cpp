@@ -110,6 +110,11 @@ void Signature::unknown_name(std::string_view name) const {
       fmt::format("'{}' has no parameter named '{}'{}", program.name, name, ir::did_you_mean(name, names)));
 }
 
+void Signature::require_shape(int parameter) const {
+  if (parameters[parameter].kind == Parameter::Kind::scalar)
+    refuse(parameter, "is a scalar, so it has no shape");
+}
+
 void Signature::refuse(int parameter, const std::string& fault) const {
   throw ir::UserError(ir::ErrorKind::Argument, program.parameters[parameter].span,
                       fmt::format("'{}' {}", parameters[parameter].name, fault));

@@ -18,6 +18,8 @@ struct Signature {
   // Throws an Argument error that suggests a name.
   int require_parameter(std::string_view name) const;
   [[noreturn]] void unknown_name(std::string_view name) const;
+  // Throws an Argument error for a scalar.
+  void require_shape(int parameter) const;
   // An Argument error at the parameter's declaration. `fault` is the rest of a sentence about it.
   [[noreturn]] void refuse(int parameter, const std::string& fault) const;
 

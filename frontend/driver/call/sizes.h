@@ -13,8 +13,8 @@ bool is_linear(const ir::Expr& expr, const ir::Var& var);
 // The declared extent of a matrix's axis, or of an axis of a view that does not count entries.
 const ir::Expr& declared_extent(const Signature& signature, int parameter, size_t axis);
 // The value of `size` that gives the axis this extent; nothing if the size makes no difference. The declared
-// extent is linear in the size, and `environment` has its other variables. It is left with any value for
-// this.
+// extent is linear in the size, and `environment` has its other variables. Trial values of the size are
+// written to `environment`, and left there.
 std::optional<int64_t> solve_linear(const Signature& signature, int parameter, size_t axis, int64_t extent,
                                     int size, ir::Environment& environment);
 

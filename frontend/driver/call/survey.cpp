@@ -186,10 +186,10 @@ const inspect::Blocks& Survey::blocks(int parameter) {
 }
 
 Extents Survey::shape_of(int parameter) {
+  signature_.require_shape(parameter);
   const Parameter::Kind kind = signature_.parameters[parameter].kind;
-  if (kind == Parameter::Kind::scalar) signature_.refuse(parameter, "is a scalar, so it has no shape");
   if (kind != Parameter::Kind::ragged) return view_shape(signature_, binding_, parameter);
-  // Reading the extents would wait for a GPU.
+  // Another ragged argument's length is tried first, because reading the extents would wait for a GPU.
   for (int other = 0; other < signature_.count(); ++other) {
     const Bound& bound = binding_.parameters[other];
     const ir::Buffer& tensor = signature_.program.parameters[other].tensor;

@@ -13,14 +13,12 @@
 namespace sparloom::driver {
 namespace {
 
-bool is_known(Type type) { return std::ranges::count(ir::kTypes, ir_type(type), &ir::TypeTraits::key) > 0; }
-
 // Nothing for a number, and for what binding will refuse.
 std::optional<ir::Type> element_type(const Argument& argument) {
   const auto* matrix = std::get_if<SparseView>(&argument.value);
   const DenseView* view = matrix != nullptr ? &matrix->values : std::get_if<DenseView>(&argument.value);
   if (const auto* list = std::get_if<CooView>(&argument.value)) view = &list->values;
-  return view != nullptr && is_known(view->type) ? std::optional(ir_type(view->type)) : std::nullopt;
+  return view != nullptr && is_element_type(view->type) ? std::optional(ir_type(view->type)) : std::nullopt;
 }
 
 }  // namespace
@@ -35,7 +33,7 @@ Instances::Instances(const Program& program, Target target, CompileOptions optio
     const size_t place = place_of(name);
     const char* fault = place == written_.type_parameters.size() ? "is not a type parameter of this kernel"
                         : fixed_[place]                          ? "is given twice"
-                        : !is_known(type)                        ? "is given an unknown type"
+                        : !is_element_type(type)                 ? "is given an unknown type"
                                                                  : nullptr;
     if (fault != nullptr)
       throw ir::UserError(ir::ErrorKind::Argument, written_.name.span, fmt::format("'{}' {}", name, fault));

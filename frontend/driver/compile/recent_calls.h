@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "frontend/driver/call/call_key.h"
+#include "runtime/launch/launcher.h"
 #include "runtime/process/fork.h"
 
 namespace sparloom::driver {
@@ -16,18 +17,23 @@ struct Compiled;
 template <class Value>
 class RecentCalls {
  public:
-  // One entry. It stays at one address.
-  using Loan = std::list<std::pair<CallKey, std::optional<Value>>>;
+  struct Entry {
+    CallKey key;
+    std::optional<Value> value;
+  };
+  // A list of one entry, so that the entry keeps its address as it is taken and given back.
+  using Loan = std::list<Entry>;
 
-  // The value is empty if no recent call had this key.
+  // The value is empty if no recent call had this key. A loan that is not given back, as after an exception,
+  // is forgotten.
   Loan take(CallKey key) {
     Loan loan;
     const runtime::ForkSafeLock lock(mutex_);
-    const auto found = std::ranges::find(entries_, key, &Loan::value_type::first);
+    const auto found = std::ranges::find(entries_, key, &Entry::key);
     if (found != entries_.end()) {
       loan.splice(loan.begin(), entries_, found);
     } else {
-      loan.emplace_back(std::move(key), std::nullopt);
+      loan.push_back({std::move(key), std::nullopt});
     }
     return loan;
   }
@@ -42,13 +48,14 @@ class RecentCalls {
   static constexpr size_t kMostEntries = 16;
 
   std::mutex mutex_;
-  Loan entries_;  // the latest first
+  std::list<Entry> entries_;  // the latest first
 };
 
-// A direct call that lacks only its workspaces.
+// What a direct call keeps for the next with the same key. Between calls its addresses are stale, and it
+// holds no memory for workspaces. It must not be copied or moved, since `workspaces` points into `resources`.
 struct PreparedCall {
   Binding binding;
-  const Compiled* compiled = nullptr;
+  const Compiled* compiled = nullptr;  // null if each call needs a plan of its own
   runtime::Resources resources;
   runtime::WorkspaceBlock workspaces;
   std::optional<runtime::Launcher> launcher;

@@ -6,7 +6,7 @@
 
 namespace sparloom::driver {
 
-// Every device has so much to stand for its empty arrays. Most modules need no more.
+// Every device has a placeholder of this size for its empty arrays. Most modules need no more.
 constexpr size_t kPlaceholderBytes = 256;
 
 // Workspaces of bytes, for the launches of each phase. One that is null or empty leaves it to the

@@ -237,8 +237,7 @@ Extents PlanCore::shape_of(std::string_view name, Arguments arguments) {
   const Turn turn(*this);
   const Signature& signature = compiler_.signature();
   const int parameter = signature.require_parameter(name);
-  if (signature.parameters[parameter].kind == Parameter::Kind::scalar)
-    signature.refuse(parameter, "is a scalar, so it has no shape");
+  signature.require_shape(parameter);
   return shapes_ ? shapes_->shape_of(parameter, arguments) : binding_.parameters[parameter].values.shape;
 }
 

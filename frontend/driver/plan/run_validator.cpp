@@ -36,7 +36,7 @@ RunValidator::RunValidator(const Signature& signature, Device device, const Bind
     if (!is_live_tensor(written) || !signature.is_written(written)) continue;
     for (int other = 0; other < signature.count(); ++other) {
       if (is_live_tensor(other) && (other < written || !signature.is_written(other))) {
-        rivals_.emplace_back(written, other);
+        must_not_overlap_.emplace_back(written, other);
       }
     }
   }
@@ -74,7 +74,7 @@ bool RunValidator::admit(Arguments arguments) {
     aligned = aligned && (reinterpret_cast<uintptr_t>(expected.data) & (expected.alignment - 1)) == 0;
   }
   if (shapes_ != nullptr) shapes_->solve();
-  for (const auto& [written, other] : rivals_) {
+  for (const auto& [written, other] : must_not_overlap_) {
     const Expected& left = expected_[written];
     const Expected& right = expected_[other];
     if (overlap(left.data, left.footprint, right.data, right.footprint))

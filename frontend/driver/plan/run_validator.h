@@ -56,7 +56,7 @@ class RunValidator {
   RunShapes* shapes_;
   std::vector<std::optional<int64_t>> sizes_;
   std::vector<Expected> expected_;
-  std::vector<std::pair<int, int>> rivals_;  // a written tensor, and another that it must not overlap
+  std::vector<std::pair<int, int>> must_not_overlap_;  // a written tensor, and another
 };
 
 }  // namespace sparloom::driver

@@ -99,7 +99,9 @@ void require_fixed_setup(const ir::Module& module) {
 
 std::shared_ptr<const Compiled> compile_for_same_tables(Compiler& compiler, const Compiled& first,
                                                         const ir::Facts& facts) {
-  const std::array<std::optional<ir::Schedule>, 2> schedules = {schedule_of(first.module.schedules)};
+  // The first variant's own schedule, and then the one that these facts would get.
+  const std::array<std::optional<ir::Schedule>, 2> schedules = {schedule_of(first.module.schedules),
+                                                                std::nullopt};
   for (const std::optional<ir::Schedule>& schedule : schedules) {
     try {
       std::shared_ptr<const Compiled> other = compiler.compile(facts, schedule);

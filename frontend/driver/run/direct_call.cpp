@@ -34,7 +34,7 @@ void prepare(Compiler& compiler, Arguments arguments, PreparedCall& call) {
 void launch(Compiler& compiler, PreparedCall& call, Stream stream) {
   call.workspaces.take(compiler.backend(), stream);
   if (call.launcher) {
-    move_launcher(*call.launcher, *call.compiled, call.binding, call.resources);
+    rebind_launcher(*call.launcher, *call.compiled, call.binding, call.resources);
   } else {
     call.launcher =
         make_launcher(compiler, *call.compiled, Launcher::Phase::Run, call.binding, call.resources);
@@ -49,9 +49,9 @@ void call_directly(Compiler& compiler, Arguments arguments, Stream stream) {
   const Signature& signature = compiler.signature();
   compiler.device_state().faults->throw_if_faulted(stream);
   auto loan = compiler.recent_calls().take(key_of(signature, arguments));
-  std::optional<PreparedCall>& call = loan.front().second;
+  std::optional<PreparedCall>& call = loan.front().value;
   if (call) {
-    move_arrays(signature, arguments, call->binding);
+    rebind_arrays(signature, arguments, call->binding);
     require_no_overlap(signature, call->binding);
   } else {
     prepare(compiler, arguments, call.emplace());
@@ -71,12 +71,12 @@ Extents shape_in_call(Compiler& compiler, int parameter, Arguments arguments, St
     return Survey(signature, bind_arguments(signature, arguments, std::nullopt), compiler.backend(), stream)
         .shape_of(parameter);
   };
-  // Its length may follow from what the arrays hold.
+  // A ragged tensor's length may follow from what the arrays hold, which no key covers.
   if (signature.parameters[parameter].kind == Parameter::Kind::ragged) return find();
   CallKey key = key_of(signature, arguments);
   key.push_back(parameter);
   auto loan = compiler.recent_shapes().take(std::move(key));
-  std::optional<Extents>& known = loan.front().second;
+  std::optional<Extents>& known = loan.front().value;
   const Extents shape = known ? *known : known.emplace(find());
   compiler.recent_shapes().give_back(std::move(loan));
   return shape;

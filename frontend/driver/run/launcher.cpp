@@ -42,15 +42,15 @@ Launcher make_launcher(Compiler& compiler, const Compiled& compiled, Launcher::P
            is_simulated, &compiler.backend(), is_simulated ? kMostSimulatedTurns : INT64_MAX}};
 }
 
-void move_launcher(Launcher& launcher, const Compiled& compiled, const Binding& binding,
-                   const Resources& resources) {
+void rebind_launcher(Launcher& launcher, const Compiled& compiled, const Binding& binding,
+                     const Resources& resources) {
   if (const void* stand_in = memory_of(compiled.stand_ins.run, resources)) launcher.set_placeholder(stand_in);
   launcher.set_arrays(compiled.module, arguments_of(binding), resources);
 }
 
 void resize_launcher(Launcher& launcher, const Compiled& compiled, const Binding& binding,
                      const Resources& resources) {
-  move_launcher(launcher, compiled, binding, resources);
+  rebind_launcher(launcher, compiled, binding, resources);
   launcher.set_counts(compiled.module, resources);
 }
 

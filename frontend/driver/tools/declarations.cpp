@@ -1,12 +1,14 @@
 // What a kernel declares, for a host that works out shapes by itself or stores the kernel.
 #include <algorithm>
 
+#include "frontend/driver/call/sizes.h"
 #include "frontend/driver/plan/plan.h"
 #include "frontend/dsl/access.h"
 #include "frontend/dsl/state.h"
 #include "frontend/errors/errors.h"
 #include "ir/build.h"
 #include "ir/traverse.h"
+#include "runtime/inspect/tables.h"
 #include "sparloom/tools.h"
 
 namespace sparloom::tools {
@@ -58,6 +60,51 @@ std::vector<std::vector<std::string>> declared_extents(const Kernel& kernel, std
          axis < tensor->shape.size(); ++axis)
       add_in_postfix(tensor->shape[axis], extents.emplace_back());
     return extents;
+  });
+}
+
+bool shape_uses(const Kernel& kernel, std::string_view parameter, std::string_view size) {
+  return guarded([&] {
+    const driver::Signature& signature = kernel.state().compiler.signature();
+    const int found = signature.find_size(size);
+    return found >= 0 && signature.shape_uses(signature.require_parameter(parameter), found);
+  });
+}
+
+Extents declared_shape(const Kernel& kernel, std::string_view parameter, Arguments arguments) {
+  return guarded([&] {
+    const driver::Signature& signature = kernel.instance(arguments).state().compiler.signature();
+    const int found = signature.require_parameter(parameter);
+    signature.require_shape(found);
+    return driver::declared_shape(signature, driver::bind_arguments(signature, arguments, std::nullopt),
+                                  found);
+  });
+}
+
+Extents known_extents(const Kernel& kernel, std::string_view parameter, Arguments arguments) {
+  return guarded([&] {
+    const driver::Signature& signature = kernel.instance(arguments).state().compiler.signature();
+    const driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
+    const int found = signature.require_parameter(parameter);
+    signature.require_shape(found);
+    Extents extents;
+    for (const ir::Expr& declared : signature.program.parameters[found].tensor->shape) {
+      const bool is_known = driver::is_known(declared, binding.environment);
+      extents.push_back(is_known ? inspect::evaluate_exactly(declared, binding.environment).value_or(-1)
+                                 : -1);
+    }
+    return extents;
+  });
+}
+
+std::optional<std::string> first_open_size(const Kernel& kernel, Arguments arguments) {
+  return guarded([&]() -> std::optional<std::string> {
+    const driver::Signature& signature = kernel.instance(arguments).state().compiler.signature();
+    const driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
+    for (size_t at = 0; at < binding.sizes.size(); ++at) {
+      if (!binding.sizes[at]) return signature.program.sizes[at]->name;
+    }
+    return std::nullopt;
   });
 }
 

@@ -1,6 +1,7 @@
 #include "frontend/driver/tools/explain.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -42,13 +43,6 @@ std::string_view name_of(ir::BarrierDecision::Outcome outcome) {
   return {};
 }
 
-std::string joined(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (const std::string& part : parts)
-    text += fmt::format("{}{}", &part == parts.data() ? "" : separator, part);
-  return text;
-}
-
 std::vector<std::string> dynamic_names(const Compiled& compiled) {
   std::vector<std::string> names;
   for (size_t at = 0; at < compiled.facts.sizes.size(); ++at) {
@@ -67,7 +61,7 @@ std::string dynamic_line(const Compiled& compiled) {
     if (size.multiple_of > 1)
       parts.back() += fmt::format(" (a second variant takes what {} does not divide)", size.multiple_of);
   }
-  return parts.empty() ? "" : "Dynamic: " + joined(parts, "; ") + "\n";
+  return parts.empty() ? "" : fmt::format("Dynamic: {}\n", fmt::join(parts, "; "));
 }
 
 // A number if the host knows it, else the formula.
@@ -88,7 +82,7 @@ std::string extents_text(const Json& extents) {
     const std::string text = text_of(extents[at]);
     parts.push_back(count > 1 && text.find(' ') != std::string::npos ? "(" + text + ")" : text);
   }
-  return parts.empty() ? "1" : joined(parts, " x ");
+  return parts.empty() ? "1" : fmt::format("{}", fmt::join(parts, " x "));
 }
 
 std::string bytes_text(double bytes) {
@@ -113,7 +107,7 @@ std::string schedule_text(const Report& report) {
 Json describe(const ir::Launch& launch, const Report& report) {
   Json result = {{"name", launch.name}, {"statements", launch.heading}, {"grid", Json::array()}};
   for (const ir::Expr& extent : launch.grid) result["grid"].push_back(value_of(extent, report));
-  if (!is_gpu(report)) result["grid"][1] = 1;  // there it only bounds the last of a run of tasks
+  if (!is_gpu(report)) result["grid"][1] = 1;  // on a CPU this axis only marks where a run of tasks ends
   result["block"] = launch.block;
   result["shared_bytes"] = ir::shared_bytes(launch, 16);
   result["barriers"] = Json::array();
@@ -258,7 +252,7 @@ std::string inspection_text(const Json& inspection, const Report&) {
     tables.push_back(text_of(table["name"]) +
                      (table["bytes"].is_null() ? "" : " (" + bytes_text(table["bytes"]) + ")"));
   }
-  return "  " + text_of(inspection["purpose"]) + ": " + joined(tables, ", ");
+  return fmt::format("  {}: {}", text_of(inspection["purpose"]), fmt::join(tables, ", "));
 }
 
 std::string workspace_text(const Json& workspace, const Report&) {
@@ -287,6 +281,32 @@ Json describe(const std::vector<ir::Note>& notes) {
   for (const ir::Note& note : notes)
     list.push_back({{"line", note.span.line}, {"column", note.span.column}, {"message", note.message}});
   return list;
+}
+
+Json describe_variant(const Report& report) {
+  const ir::Module& module = report.compiled->module;
+  Json nests = Json::array();
+  for (const ir::NestSchedule& nest : module.schedules) {
+    Json rewrites = Json::array();
+    for (const ir::Rewrite& rewrite : nest.rewrites) rewrites.push_back(ir::to_text(rewrite));
+    nests.push_back({{"name", nest.nest}, {"reason", nest.reason}, {"rewrites", rewrites}});
+  }
+  return {{"version", kJsonVersion},
+          {"kernel", report.compiled->program.name},
+          {"backend", is_gpu(report) ? "cuda" : "cpu"},
+          {"gpu", is_gpu(report) ? describe(report.options.gpu) : Json()},
+          {"planned", report.compiled->facts.planned},
+          {"tuned", report.tuned},
+          {"dynamic", dynamic_names(*report.compiled)},
+          {"schedule", schedule_text(report)},
+          {"nests", nests},
+          {"inspections", describe_all(ir::steps_of<ir::Inspection>(module.setup), report)},
+          {"setup", describe_launches(module.setup, report)},
+          {"launches", describe_launches(module.run, report)},
+          {"workspaces", describe_all(ir::steps_of<ir::Workspace>(module.setup), report)},
+          {"memory_bytes", report.memory_bytes ? Json(*report.memory_bytes) : Json()},
+          {"warnings", describe(warnings_of(report))},
+          {"remarks", describe(remarks_of(module))}};
 }
 
 }  // namespace
@@ -336,36 +356,6 @@ std::string explain_as_text(const Report& report) {
     text += "\n" + ir::render("remark", remark.span, remark.message) + "\n";
   return text;
 }
-
-namespace {
-
-Json describe_variant(const Report& report) {
-  const ir::Module& module = report.compiled->module;
-  Json nests = Json::array();
-  for (const ir::NestSchedule& nest : module.schedules) {
-    Json rewrites = Json::array();
-    for (const ir::Rewrite& rewrite : nest.rewrites) rewrites.push_back(ir::to_text(rewrite));
-    nests.push_back({{"name", nest.nest}, {"reason", nest.reason}, {"rewrites", rewrites}});
-  }
-  return {{"version", kJsonVersion},
-          {"kernel", report.compiled->program.name},
-          {"backend", is_gpu(report) ? "cuda" : "cpu"},
-          {"gpu", is_gpu(report) ? describe(report.options.gpu) : Json()},
-          {"planned", report.compiled->facts.planned},
-          {"tuned", report.tuned},
-          {"dynamic", dynamic_names(*report.compiled)},
-          {"schedule", schedule_text(report)},
-          {"nests", nests},
-          {"inspections", describe_all(ir::steps_of<ir::Inspection>(module.setup), report)},
-          {"setup", describe_launches(module.setup, report)},
-          {"launches", describe_launches(module.run, report)},
-          {"workspaces", describe_all(ir::steps_of<ir::Workspace>(module.setup), report)},
-          {"memory_bytes", report.memory_bytes ? Json(*report.memory_bytes) : Json()},
-          {"warnings", describe(warnings_of(report))},
-          {"remarks", describe(remarks_of(module))}};
-}
-
-}  // namespace
 
 std::string explain_as_json(const Report& report, const std::vector<Report>& stages) {
   Json document = describe_variant(report);

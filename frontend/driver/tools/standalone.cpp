@@ -158,15 +158,4 @@ bool can_be_left_out(const Parameter& parameter) {
          (is_tensor && ir::is_float(driver::ir_type(parameter.type)));
 }
 
-std::optional<std::string> first_open_size(const Kernel& kernel, Arguments arguments) {
-  return guarded([&]() -> std::optional<std::string> {
-    const driver::Signature& signature = kernel.instance(arguments).state().compiler.signature();
-    const driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
-    for (size_t at = 0; at < binding.sizes.size(); ++at) {
-      if (!binding.sizes[at]) return signature.program.sizes[at]->name;
-    }
-    return std::nullopt;
-  });
-}
-
 }  // namespace sparloom::tools

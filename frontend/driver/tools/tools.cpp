@@ -4,13 +4,11 @@
 
 #include "frontend/backend/gpu_machines.h"
 #include "frontend/backend/host_backend.h"
-#include "frontend/driver/call/sizes.h"
 #include "frontend/driver/compile/instances.h"
 #include "frontend/driver/plan/plan.h"
 #include "frontend/errors/errors.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/cuda/locations.h"
-#include "runtime/inspect/tables.h"
 
 namespace sparloom::tools {
 namespace {
@@ -115,40 +113,6 @@ CacheUsage cache_usage() {
 
 void clear_cache() {
   guarded([] { runtime::DiskCache::from_environment().clear(); });
-}
-
-bool shape_uses(const Kernel& kernel, std::string_view parameter, std::string_view size) {
-  return guarded([&] {
-    const driver::Signature& signature = kernel.state().compiler.signature();
-    const int found = signature.find_size(size);
-    return found >= 0 && signature.shape_uses(signature.require_parameter(parameter), found);
-  });
-}
-
-Extents declared_shape(const Kernel& kernel, std::string_view parameter, Arguments arguments) {
-  return guarded([&] {
-    const driver::Signature& signature = kernel.instance(arguments).state().compiler.signature();
-    const int found = signature.require_parameter(parameter);
-    if (!signature.program.parameters[found].tensor)
-      signature.refuse(found, "is a scalar, so it has no shape");
-    return driver::declared_shape(signature, driver::bind_arguments(signature, arguments, std::nullopt),
-                                  found);
-  });
-}
-
-Extents known_extents(const Kernel& kernel, std::string_view parameter, Arguments arguments) {
-  return guarded([&] {
-    const driver::Signature& signature = kernel.instance(arguments).state().compiler.signature();
-    const driver::Binding binding = driver::bind_arguments(signature, arguments, std::nullopt);
-    Extents extents;
-    for (const ir::Expr& declared :
-         signature.program.parameters[signature.require_parameter(parameter)].tensor->shape) {
-      const bool is_known = driver::is_known(declared, binding.environment);
-      extents.push_back(is_known ? inspect::evaluate_exactly(declared, binding.environment).value_or(-1)
-                                 : -1);
-    }
-    return extents;
-  });
 }
 
 }  // namespace sparloom::tools

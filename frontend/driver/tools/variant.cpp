@@ -1,5 +1,6 @@
-// Variants to look at.
+// tools::Variant, which shows the source and the schedule of a call or a plan without running it.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -105,11 +106,9 @@ Variant expanded_variant(driver::Compiler& compiler, Arguments arguments, const 
 std::string after_pass(const driver::Report& report, std::string_view stage) {
   const std::vector<std::string> known = stages();
   if (std::ranges::count(known, stage) == 0) {
-    std::string list;
-    for (const std::string& name : known) list += (list.empty() ? "" : ", ") + name;
     throw ir::UserError(ir::ErrorKind::Argument, {},
                         fmt::format("there is no stage '{}'{}", stage, ir::did_you_mean(stage, known)),
-                        {{{}, "the stages are " + list}});
+                        {{{}, fmt::format("the stages are {}", fmt::join(known, ", "))}});
   }
   const runtime::ForkGuard guard;
   const driver::Compiled& compiled = *report.compiled;
