@@ -49,12 +49,12 @@ void Borrowed::note_writes() const {
   for (const nb::handle tensor : written_torch_tensors_) note_torch_write(tensor);
 }
 
-SparseView Borrowed::matrix_of(std::string_view name, nb::handle parts, const Parameter* parameter) {
+SparseView Borrowed::matrix_of(std::string_view name, nb::handle parts, const Parameter& parameter) {
   SparseView matrix = {static_cast<Format>(nb::cast<uint8_t>(parts[0])), nb::cast<int64_t>(parts[1]),
                        nb::cast<int64_t>(parts[2]), view_of(name, parts[3], false),
                        view_of(name, parts[4], false)};
-  if (parameter->kind == Parameter::Kind::sparse) {
-    matrix.values = view_of(name, parts[5], parameter->role != Parameter::Role::input);
+  if (parameter.kind == Parameter::Kind::sparse) {
+    matrix.values = view_of(name, parts[5], parameter.role != Parameter::Role::input);
   }
   return matrix;
 }
@@ -76,7 +76,7 @@ Argument Borrowed::argument_of(std::string_view name, nb::handle value) {
     if (is_matrix && nb::isinstance<SparseMatrix>(value)) return {name, nb::inst_ptr<SparseMatrix>(value)};
     if (is_matrix && (PyList_Check(value.ptr()) || PyTuple_Check(value.ptr()))) {
       if (PyTuple_Check(nb::object(value[1]).ptr())) return {name, list_of(name, value, *parameter)};
-      return {name, matrix_of(name, value, &*parameter)};
+      return {name, matrix_of(name, value, *parameter)};
     }
     return {name, view_of(name, value, parameter->role != Parameter::Role::input)};
   }

@@ -16,7 +16,7 @@ class Borrowed {
   Borrowed(const Kernel& kernel, const nanobind::dict& arguments);
 
   Arguments all() const { return {arguments_.data(), arguments_.size()}; }
-  // An output that was made for this call, so that nothing need be told of its writing.
+  // Adds an output that was made for this call. `note_writes` leaves it out, since nothing has saved it yet.
   void add_new(std::string_view name, nanobind::handle tensor);
   DenseView view_of(std::string_view name, nanobind::handle tensor, bool written);
   // Tells the libraries that keep track that the kernel has written its outputs and `inout` tensors.
@@ -24,7 +24,7 @@ class Borrowed {
 
  private:
   Argument argument_of(std::string_view name, nanobind::handle value);
-  SparseView matrix_of(std::string_view name, nanobind::handle parts, const Parameter* parameter);
+  SparseView matrix_of(std::string_view name, nanobind::handle parts, const Parameter& parameter);
   CooView list_of(std::string_view name, nanobind::handle parts, const Parameter& parameter);
 
   const Kernel& kernel_;

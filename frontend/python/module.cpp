@@ -33,6 +33,8 @@ Stream stream_at(uintptr_t address) {
   return reinterpret_cast<Stream>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
+std::vector<int64_t> as_vector(const Extents& extents) { return {extents.begin(), extents.end()}; }
+
 template <class Work>
 auto without_gil(const Work& work) {
   const nb::gil_scoped_release released;
@@ -184,8 +186,7 @@ void bind_kernel(const nb::module_& module) {
                        uintptr_t stream) { without_gil([&] { kernel.check(stream_at(stream)); }); })
       .def("shape_of",
            [](const Kernel& kernel, std::string_view name, const nb::dict& arguments, uintptr_t stream) {
-             const Extents shape = shape_for_call(kernel, name, Borrowed(kernel, arguments).all(), stream);
-             return std::vector<int64_t>(shape.begin(), shape.end());
+             return as_vector(shape_for_call(kernel, name, Borrowed(kernel, arguments).all(), stream));
            })
       .def("instance",
            [](const Kernel& kernel, const nb::dict& arguments) {
@@ -199,8 +200,7 @@ void bind_kernel(const nb::module_& module) {
            })
       .def("block_of",
            [](const Kernel& kernel, std::string_view name) {
-             const Extents& block = std::ranges::find(kernel.parameters(), name, &Parameter::name)->block;
-             return std::vector<int64_t>(block.begin(), block.end());
+             return as_vector(std::ranges::find(kernel.parameters(), name, &Parameter::name)->block);
            })
       .def("has_list",
            [](const Kernel& kernel) {
@@ -228,8 +228,7 @@ void bind_plan(const nb::module_& module) {
            })
       .def("shape_of",
            [](PlanOfKernel& self, std::string_view name, const nb::dict& arguments) {
-             const Extents shape = self.plan.shape_of(name, Borrowed(self.kernel, arguments).all());
-             return std::vector<int64_t>(shape.begin(), shape.end());
+             return as_vector(self.plan.shape_of(name, Borrowed(self.kernel, arguments).all()));
            })
       .def("pattern_of", [](const PlanOfKernel& self,
                             std::string_view name) { return parts_of(self.plan.pattern_of(name)); })

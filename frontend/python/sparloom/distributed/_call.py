@@ -8,6 +8,7 @@ from .. import _sparse
 from .._plan import Plan
 from .._pytorch import dtype_of
 from .._reports import error
+from .._runners import hollow_like
 from ._local import LocalKernel
 from ._matrix import Matrix
 from ._parts import Part, Selection
@@ -18,7 +19,7 @@ _MOST_PLANS = 64
 Tensors = dict[str, Any]
 
 
-class Term(NamedTuple):
+class Contribution(NamedTuple):
     """What some of this rank's places of an input add to its gradient."""
 
     operand: Operand
@@ -120,7 +121,7 @@ class Call:
             return []
         kept = inputs | {name: results[place] for name, place in training.saved.items()}
         for name in kept.keys() & training.unread:  # only its shape is needed, and a halo may be large
-            kept[name] = kept[name].new_empty_strided(kept[name].shape, (0,) * kept[name].dim())
+            kept[name] = hollow_like(kept[name])
         self._kept_names += [(part, name) for name in kept]
         return list(kept.values())
 
@@ -151,7 +152,7 @@ class Call:
             saved, count = context.saved_tensors, len(self._local.sources)
             tensors = dict(zip(self._local.sources, saved, strict=False))
             kept = dict(zip(self._kept_names, saved[count:], strict=True))
-            terms, halos = self._terms_of(outer, kept, slopes)
+            contributions, halos = self._contributions_of(outer, kept, slopes)
             transfers = {
                 each: matrix._halo_route.outward(
                     halos.get(each, tensors[each.source].narrow(each.axis, 0, 0)).movedim(each.axis, 0)
@@ -161,13 +162,15 @@ class Call:
             }
         with matrix._ranks.agreement():
             with in_flight(list(transfers.values())):
-                terms = self._terms_of(inner, kept, slopes)[0] + terms
-            terms += [
-                Term(each, matrix._wanted, transfer.received.movedim(0, each.axis))
+                contributions = self._contributions_of(inner, kept, slopes)[0] + contributions
+            contributions += [
+                Contribution(each, matrix._wanted, transfer.received.movedim(0, each.axis))
                 for each, transfer in transfers.items()
             ]
             gradients = {
-                source: _total(tensors[source], [term for term in terms if term.operand.source == source])
+                source: _total(
+                    tensors[source], [each for each in contributions if each.operand.source == source]
+                )
                 for source in dict.fromkeys(each.source for each in self._learned)
             }
         for each in self._learned:
@@ -175,9 +178,9 @@ class Call:
                 matrix._ranks.reduce(gradients[each.source])
         return gradients
 
-    def _terms_of(
+    def _contributions_of(
         self, part: Part, kept: dict[tuple[Part, str], Any], slopes: list[Any]
-    ) -> tuple[list[Term], dict[Operand, Any]]:
+    ) -> tuple[list[Contribution], dict[Operand, Any]]:
         """What the part gives this rank's inputs, and what it gives the halo."""
         if not part.matrix.rows:
             return [], {}
@@ -187,13 +190,13 @@ class Call:
         for name, (each, slope) in zip(training.slopes, floats, strict=True):
             arguments[name] = part.own[each.share].take(slope, each.axis).contiguous()
         results = _as_list(training.backward._run(arguments | self._constants(part)))
-        terms, halos = [], {}
+        contributions, halos = [], {}
         for each, gradient in zip(self._learned, results, strict=True):
             if each.share is Share.COLUMNS and part.halo_places:
                 halos[each] = part.halo_places.take(gradient, each.axis)
                 gradient = part.own_places.take(gradient, each.axis)
-            terms.append(Term(each, part.own.get(each.share), gradient))
-        return terms, halos
+            contributions.append(Contribution(each, part.own.get(each.share), gradient))
+        return contributions, halos
 
 
 def _as_list(results: Any) -> list[Any]:
@@ -214,22 +217,22 @@ def _input_of(part: Part, operand: Operand, tensor: Any, halos: dict[str, Transf
     return joined
 
 
-def _total(tensor: Any, terms: list[Term]) -> Any:
-    """A term that covers the whole tensor in order takes the others, which saves two passes over it."""
+def _total(tensor: Any, contributions: list[Contribution]) -> Any:
+    """The others are added to one that covers the whole tensor in order, which saves two passes over it."""
     covers = (
-        term
-        for term in terms
-        if term.values.shape == tensor.shape and (not term.places or term.places.is_run)
+        each
+        for each in contributions
+        if each.values.shape == tensor.shape and (not each.places or each.places.is_run)
     )
     first = next(covers, None)
     total = first.values.contiguous() if first else tensor.new_zeros(tensor.shape)
-    for term in terms:
-        if term is first:
+    for each in contributions:
+        if each is first:
             continue
-        if term.places:
-            term.places.add(total, term.operand.axis, term.values)
+        if each.places:
+            each.places.add(total, each.operand.axis, each.values)
         else:
-            total.add_(term.values)
+            total.add_(each.values)
     return total
 
 

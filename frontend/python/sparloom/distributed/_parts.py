@@ -10,9 +10,10 @@ import torch
 from .. import _sparse
 from ._writer import Share
 
-# A run of rows is used in place, and scattered ones are copied. So a few may as well wait for the exchange.
+# A run of rows is used in place, and scattered ones are copied. So if the longest run holds this share of the
+# inner rows, the rest of them wait for the exchange with the outer ones.
 _SHARE_WORTH_A_RUN = 0.9
-_CSR = 0
+_CSR = _sparse.FORMATS.index("csr")
 
 
 class Selection:
