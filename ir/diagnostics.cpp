@@ -105,7 +105,9 @@ std::string did_you_mean(std::string_view name, const std::vector<std::string>& 
   constexpr size_t kLongestName = 64;
   if (name.size() > kLongestName) return {};
   const std::string* best = nullptr;
-  size_t best_distance = (name.size() + 1) / 3 + 1 + (name.size() == 4 ? 1 : 0);
+  // About one edit for every three letters is near.
+  const size_t most_edits = name.size() == 4 ? 2 : (name.size() + 1) / 3;
+  size_t best_distance = most_edits + 1;
   for (const std::string& candidate : candidates) {
     if (candidate.size() > kLongestName) continue;
     if (const size_t distance = edit_distance(name, candidate); distance < best_distance) {

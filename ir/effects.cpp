@@ -1,5 +1,7 @@
 #include "ir/effects.h"
 
+#include <algorithm>
+
 #include "ir/build.h"
 #include "ir/traverse.h"
 
@@ -91,5 +93,10 @@ Purity purity_of(const Stmt& root) {
 
 Effects effects_of(const Expr& root) { return effects_in(accesses_of(root)); }
 Effects effects_of(const Stmt& root) { return effects_in(accesses_of(root)); }
+
+bool loads_any(const Expr& root, const std::set<Buffer>& buffers) {
+  return std::ranges::any_of(accesses_of(root),
+                             [&](const Access& read) { return buffers.contains(read.buffer); });
+}
 
 }  // namespace sparloom::ir

@@ -16,7 +16,7 @@ struct Access {
   bool writes = false;  // a store that combines, and a counter, do both
 };
 
-// Every access at or below the root, but for hints.
+// Every access at or below the root. A Prefetch is not one.
 std::vector<Access> accesses_of(const Expr& root);
 std::vector<Access> accesses_of(const Stmt& root);
 
@@ -50,5 +50,8 @@ struct Effects {
 
 Effects effects_of(const Expr& root);
 Effects effects_of(const Stmt& root);
+
+// Whether the expression, which may be null, reads one of the buffers.
+bool loads_any(const Expr& root, const std::set<Buffer>& buffers);
 
 }  // namespace sparloom::ir

@@ -62,6 +62,8 @@ struct CheckSites {
 };
 CheckSites check_sites(const Launch& launch);
 
+constexpr int64_t kSharedAlignment = 16;  // in bytes, of each buffer in a GPU's shared memory
+
 // The size of all Shared buffers, each at its own alignment and rounded up to `alignment`.
 int64_t shared_bytes(const Launch& launch, int64_t alignment);
 

@@ -136,7 +136,7 @@ struct Select {
 enum class Demand : uint8_t { Guard, Data, Argument };
 
 // Gives `value` if begin <= value < end. Otherwise the run fails with `message`, in which {value},
-// {begin}, {end} and {position} are filled in. A target may stop there, or go on with `begin`.
+// {begin}, {end}, {last} and {position} are filled in. A target may stop there, or go on with `begin`.
 struct Check {
   Expr value, begin, end;
   Expr position;  // may be null
@@ -187,8 +187,7 @@ struct Allocate {
   Buffer buffer;
   bool zeroed = false;
   // These two are decided last, for a code generator.
-  bool uniform =
-      false;  // the lanes of the Vector loop around it agree on its values, so one copy serves them
+  bool uniform = false;  // the lanes of the Vector loop around it agree on its values, so one copy will do
   bool cleared = false;  // it gets zeros that nothing reads, so that no register holds its earlier values
 };
 
@@ -203,14 +202,16 @@ constexpr bool is_plain(Sharing sharing) {
   return sharing == Sharing::Disjoint || sharing == Sharing::Contested;
 }
 
-// `value` has the buffer's type for Assign, else its compute type. Until scatters are resolved, an Add may
-// also bring F64 to a narrower float, and then accumulates in F64.
+// `value` has the type `value_type()`. Until scatters are resolved, an Add or a Mul may also bring F64 to a
+// narrower float, and then accumulates in F64.
 struct Store {
   Buffer buffer;
   std::vector<Expr> indices;
   Expr value;
   StoreOp op = StoreOp::Assign;
   Sharing sharing = Sharing::Unknown;
+
+  Type value_type() const { return op == StoreOp::Assign ? buffer->type : compute_type(buffer->type); }
 };
 // One aligned GPU access of `count` consecutive elements, 16 bytes at most. An Atomic one adds four F32 to
 // global memory, each atomically.

@@ -297,9 +297,7 @@ class Verifier {
     check_access(node.buffer, node.indices);
     const bool adds_wider =
         !finished_ && accumulates(node.op) && type == Type::F64 && is_float(node.buffer->type);
-    require(adds_wider ||
-                type == (node.op == StoreOp::Assign ? node.buffer->type : compute_type(node.buffer->type)),
-            "a stored value has its buffer's type");
+    require(adds_wider || type == node.value_type(), "a stored value has its buffer's type");
   }
 
   void check_node(const Copy& node) {

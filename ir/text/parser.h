@@ -25,7 +25,8 @@ Number number_from(std::string_view text, const Span& span) {
 // An expression, or a literal that has yet to meet its type.
 struct Operand {
   Expr expr;
-  std::string untyped;
+  std::string untyped;  // the text of a literal with no suffix
+
   Expr as(Type wanted) const;
   Expr beside(const Operand& other) const;
 };
@@ -151,7 +152,7 @@ class Parser {
 
  private:
   // ---- Declarations
-  // The node's name is as it is spelt. Gives the node the hint that this stands for.
+  // Puts the node in scope under its name as spelt, such as i'1. The node itself keeps only the hint, i.
   template <class Node>
   Identity<Node> define(Node node, Identity<Node> (*make)(Node)) {
     std::string spelt = node.name;
@@ -186,7 +187,6 @@ class Parser {
   Allocate declared_buffer(Space space);
   void declare_level();
   void declare_reducer();
-  void launch_axis(Launch& launch);
 
   // ---- Expressions
   Operand operand_after(std::string_view symbol);
@@ -208,6 +208,8 @@ class Parser {
   std::vector<Stmt> statement_list(std::string_view close);
   Sharing sharing();
   decltype(StmtNode::node) statement();
+  Store store_statement();
+  While while_statement();
   If if_statement();
   Let let_statement();
   For for_statement();
@@ -218,6 +220,8 @@ class Parser {
   Multiply multiply_statement();
   Engine engine();
   Await await_statement();
+  void launch_axis(Launch& launch);
+
   std::vector<Token> tokens_;
   size_t position_ = 0;
   std::vector<std::pair<std::string, std::variant<Var, Buffer, Level, Reducer>>> scope_;

@@ -10,8 +10,9 @@
 namespace sparloom::ir {
 
 struct Style {
-  bool spans = false;             // with these, and their sources, the text is a whole stored form
-  bool as_first_release = false;  // names that clash are told apart as i_1, not i'1; tuning files digest that
+  bool spans = false;  // with these, and their sources, the text is a whole stored form
+  // As release 0.1 printed, where names that clash are i_1, not i'1. Tuning files hold a digest of that text.
+  bool as_first_release = false;
 };
 
 // One line, with no declarations.

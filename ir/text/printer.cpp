@@ -1,53 +1,21 @@
+// The printer's lines, records, names and declarations.
 #include "ir/text/printer.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
-
-#include "ir/build.h"
 
 namespace sparloom::ir::text {
 namespace {
 
-std::string in_quotes(std::string_view text) {
-  std::string result = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\' || c == '\n') result += '\\';
-    result += c == '\n' ? 'n' : c;
-  }
-  return result + '"';
-}
+using spelling::in_quotes;
 
 std::string identifier(std::string hint) {
   std::ranges::replace_if(hint, [](char c) { return !spelling::is_word(c); }, '_');
   return hint.empty() || spelling::is_digit(hint[0]) ? "_" + hint : hint;
 }
 
-std::string float_text(double value, Type type) {
-  std::string text =
-      type == Type::F64 ? fmt::format("{}", value) : fmt::format("{}", static_cast<float>(value));
-  return std::isfinite(value) && text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
-}
-
 std::string interval_text(std::string_view name, const Interval& interval) {
   return interval == Interval{} ? "" : fmt::format(" @{}({}, {})", name, interval.low, interval.high);
-}
-
-std::string sharing_text(Sharing sharing) {
-  return sharing == Sharing::Unknown ? "" : fmt::format(" @{}", spelling::kSharings[sharing].word);
-}
-
-bool is_literal(const Expr& expr) {
-  return expr.as<IntConst>() != nullptr || expr.as<FloatConst>() != nullptr;
-}
-
-// What one of two operands can count on the parser to infer from the other.
-Type type_beside(const Expr& other) { return !other || is_literal(other) ? Type::I64 : other->type; }
-
-bool is_wide(const Domain& domain) {
-  const auto* range = std::get_if<Range>(&domain);
-  const auto wide = [](const Expr& bound) { return !bound || bound->type == Type::I64; };
-  return range == nullptr || (wide(range->begin) && wide(range->end) && wide(range->step));
 }
 
 }  // namespace
@@ -61,19 +29,6 @@ std::string Printer::print(const Style& style, const std::function<void(Printer&
   printer.sources_ = std::move(scout.sources_);
   write(printer);
   return std::move(printer.text_);
-}
-
-std::string Printer::expr(const Expr& value, Precedence context, Type wanted) {
-  if (!value) return "<null>";
-  Text text = match(value, [&](const auto& node) { return spell(node, value->type); });
-  const bool has_fraction = value.as<FloatConst>() != nullptr;
-  if (is_literal(value) && value->type != Type::Bool &&
-      value->type != spelling::literal_type(has_fraction, wanted)) {
-    text.text += fmt::format("_{}", name_of(value->type));
-  }
-  if (const std::string at = place(value->span); !at.empty())
-    return at + (text.level < Precedence::Atom ? " (" + text.text + ")" : " " + text.text);
-  return text.level < context ? "(" + text.text + ")" : text.text;
 }
 
 void Printer::line(std::string_view text) {
@@ -236,255 +191,6 @@ void Printer::write_declarations() {
   for (const Var& var : free_vars_) line("var " + name(var) + description(var, true));
   for (const auto& [serial, named] : free_others_)
     std::visit([&](const auto& each) { declare(each); }, named);
-}
-
-// ---- Expressions
-
-std::string Printer::list(const std::vector<Expr>& values) {
-  std::string text;
-  for (const Expr& value : values) text += (text.empty() ? "" : ", ") + expr(value);
-  return text;
-}
-
-std::string Printer::access(const Buffer& buffer, const std::vector<Expr>& indices) {
-  const std::string text = name(buffer);
-  return indices.empty() ? text : text + "[" + list(indices) + "]";
-}
-
-std::string Printer::pair(const Expr& left, const Expr& right) {
-  const std::string text = expr(left, Precedence::Or, type_beside(right));
-  return text + ", " + expr(right, Precedence::Or, type_beside(left));
-}
-
-std::string Printer::domain_text(const Domain& domain, Type type) {
-  return std::visit(Overloaded{[&](const Range& range) {
-                                 std::string text = expr(range.begin, Precedence::Or, type) + "..";
-                                 text += expr(range.end, Precedence::Or, type);
-                                 const std::string step = expr(range.step, Precedence::Or, type);
-                                 if (step != "1") text += " step " + step;
-                                 if (!range.level) return text;
-                                 const std::string level = name(range.level);
-                                 return text + " @line(" + level + ", " + expr(range.line) + ")";
-                               },
-                               [&](const Walk& walk) {
-                                 const std::string pattern = name(walk.pattern);
-                                 const std::string fixed = expr(walk.fixed);
-                                 return pattern +
-                                        (walk.axis == 1 ? "[" + fixed + ", :]" : "[:, " + fixed + "]");
-                               }},
-                    domain);
-}
-
-std::string Printer::loop_head(const Var& var, const Domain& domain) {
-  const Type type = var ? var->type : Type::I64;
-  const std::string over = domain_text(domain, type);
-  return "for " + definition(var, type != Type::I64 || !is_wide(domain)) + " in " + over;
-}
-
-Text Printer::spell(const IntConst& node, Type type) {
-  if (type == Type::Bool) return {node.value != 0 ? "true" : "false"};
-  return {std::to_string(node.value)};
-}
-
-Text Printer::spell(const FloatConst& node, Type type) { return {float_text(node.value, type)}; }
-
-Text Printer::spell(const VarRef& node, Type) { return {name(node.var)}; }
-
-Text Printer::spell(const Load& node, Type) { return {access(node.buffer, node.indices)}; }
-
-Text Printer::spell(const Cast& node, Type type) {
-  return {fmt::format("{}({})", name_of(type), expr(node.operand))};
-}
-
-Text Printer::spell(const Vote& node, Type) {
-  return {fmt::format("vote({}, {})", expr(node.condition), node.width)};
-}
-
-Text Printer::spell(const Shuffle& node, Type) {
-  return {fmt::format("shuffle({}, {}, {})", expr(node.value), node.distance, node.width)};
-}
-
-Text Printer::spell(const Unary& node, Type) {
-  if (node.op == UnaryOp::Not) return {"not " + expr(node.operand, Precedence::Not), Precedence::Not};
-  if (node.op == UnaryOp::Negate && !is_literal(node.operand)) {
-    return {"-" + expr(node.operand, Precedence::Atom), Precedence::Prefix};
-  }
-  return {fmt::format("{}({})", kUnaryOps[node.op].word, expr(node.operand))};
-}
-
-Text Printer::spell(const Binary& node, Type type) {
-  const std::string_view word = kBinaryOps[node.op].word;
-  const Precedence level = spelling::precedence_of(node.op);
-  if (level == Precedence::Atom) return {fmt::format("{}({})", word, pair(node.left, node.right))};
-  const Precedence inner = spelling::tighter(level);
-  const std::string left =
-      expr(node.left, level == Precedence::Compare ? inner : level, type_beside(node.right));
-  const std::string right = expr(node.right, inner, type_beside(node.left));
-  const bool marked = node.may_wrap && spelling::has_wrapping_form(node.op) && is_integer(type);
-  return {fmt::format("{} {}{} {}", left, word, marked ? "%" : "", right), level};
-}
-
-Text Printer::spell(const Select& node, Type) {
-  const std::string condition = expr(node.condition);
-  return {fmt::format("select({}, {})", condition, pair(node.if_true, node.if_false))};
-}
-
-Text Printer::spell(const Check& node, Type type) {
-  std::string text = std::string(spelling::kDemands[node.demand].word) + "(" + expr(node.value);
-  for (const Expr& bound : {node.begin, node.end}) text += ", " + expr(bound, Precedence::Or, type);
-  text += ", " + in_quotes(node.message);
-  if (node.position) text += ", " + expr(node.position);
-  return {text + ")"};
-}
-
-Text Printer::spell(const Reduce& node, Type type) {
-  const size_t outer = scope_.size();
-  std::string text = fmt::format("{}({}", kReduceOps[node.op].word, loop_head(node.var, node.domain));
-  if (node.filter) text += " if " + expr(node.filter);
-  text += ": " + expr(node.value);
-  close_scope(outer);
-  if (node.empty) text += ", empty = " + expr(node.empty, Precedence::Or, type);
-  return {text + ")"};
-}
-
-// ---- Statements
-
-void Printer::write_statements(const Stmt& body) {
-  const size_t outer = scope_.size();
-  const auto* block = body.as<Block>();
-  for (const Stmt& stmt : block != nullptr ? block->statements : std::vector{body}) {
-    if (!stmt) continue;
-    const std::string at = place(stmt->span);
-    statement_place_ = at.empty() ? "" : at + " ";
-    match(stmt, [&](const auto& node) { write(node); });
-  }
-  close_scope(outer);
-}
-
-void Printer::write_nested(const std::string& head, const Stmt& body, bool close) {
-  nested(head, [&] { write_statements(body); }, close);
-}
-
-void Printer::write(const Let& node) {
-  const Type type = node.var ? node.var->type : Type::I64;
-  const bool with_type = !node.value || type != node.value->type;
-  const std::string value = expr(node.value, Precedence::Or, with_type ? type : Type::I64);
-  line("let " + definition(node.var, with_type) + " = " + value);
-}
-
-void Printer::write(const Allocate& node) {
-  const std::string rest = description(node.buffer);
-  line(fmt::format("{} {}{}{}{}{}", spelling::kSpaces[node.buffer->space].word,
-                   define(node.buffer.get(), node.buffer->name), rest, node.zeroed ? " @zeroed" : "",
-                   node.uniform ? " @uniform" : "", node.cleared ? " @cleared" : ""));
-}
-
-void Printer::write(const Store& node) {
-  const std::string target = access(node.buffer, node.indices);
-  const Type type = node.op == StoreOp::Assign ? node.buffer->type : compute_type(node.buffer->type);
-  line(fmt::format("{} {} {}{}", target, kStoreOps[node.op].word, expr(node.value, Precedence::Or, type),
-                   sharing_text(node.sharing)));
-}
-
-void Printer::write(const Copy& node) {
-  const std::string target = access(node.target, node.target_indices);
-  const std::string source = access(node.source, node.source_indices);
-  line(fmt::format("copy {} {} = {}{}{}", node.count, target, source,
-                   node.condition ? " where " + expr(node.condition) : "", sharing_text(node.sharing)));
-}
-
-void Printer::write(const Multiply& node) {
-  std::vector<std::string> tiles;
-  for (const Tile* tile : {&node.sums, &node.left, &node.right})
-    tiles.push_back(access(tile->buffer, tile->indices) + (tile->transposed ? " @transposed" : ""));
-  line(fmt::format("multiply {} by {} in {} {} += {} * {}", node.rows, node.columns, node.width, tiles[0],
-                   tiles[1], tiles[2]));
-}
-
-void Printer::write(const Async& node) {
-  write_nested(fmt::format("async {} ", spelling::kEngines[node.engine].word), node.body);
-}
-
-void Printer::write(const Await& node) {
-  line(fmt::format("await {} {}{}{}", spelling::kEngines[node.engine].word, node.pending,
-                   node.reason.empty() ? "" : " " + in_quotes(node.reason),
-                   node.sums.empty() ? "" : attribute("sums", node.sums)));
-}
-
-void Printer::write(const FetchAdd& node) {
-  const std::string target = access(node.target, node.target_indices);
-  const std::string counter = access(node.counter, node.indices);
-  line(fmt::format("fetch {} = {} += {}", target, counter,
-                   expr(node.amount, Precedence::Or, node.counter->type)));
-}
-
-void Printer::write(const For& node) {
-  std::string tail;
-  if (node.kind != LoopKind::Serial) {
-    tail = fmt::format(" {}{}", is_bound_loop(node.kind) ? "bind " : "", kLoopKinds[node.kind].word);
-  }
-  for (const Accumulator& accumulator : node.accumulators) {
-    const std::string reducer = name(accumulator.reducer);
-    tail += attribute(reducer, accumulator.state);
-  }
-  const size_t outer = scope_.size();
-  write_nested(loop_head(node.var, node.domain) + tail + " ", node.body);
-  close_scope(outer);
-}
-
-void Printer::write(const If& node) {
-  const std::string tail =
-      node.tail == Tail::None ? "" : fmt::format("@{} ", spelling::kTails[node.tail].word);
-  write_nested("if " + expr(node.condition) + " " + tail, node.then_body, !node.else_body);
-  if (node.else_body) write_nested("} else ", node.else_body);
-}
-
-void Printer::write(const Barrier& node) {
-  std::string text = std::to_string(node.width);
-  if (node.width == kBlockWidth) text = "block";
-  if (node.width == kWarpWidth) text = "warp";
-  line("sync " + text + (node.reason.empty() ? "" : " " + in_quotes(node.reason)) +
-       (node.publishes_tiles ? " @publishes_tiles" : ""));
-}
-
-void Printer::write(const Arrive& node) {
-  const std::string cell = access(node.counter, node.indices);
-  write_nested("arrive " + cell + " of " + expr(node.expected) + " ", node.last);
-}
-
-void Printer::write(const Prefetch& node) { line("prefetch " + access(node.buffer, node.indices)); }
-
-void Printer::write(const While& node) {
-  write_nested("while " + expr(node.condition) + (node.may_not_end ? " @may_not_end " : " "), node.body);
-}
-
-void Printer::write(const Block& node) { write_nested("", make_stmt(node)); }
-
-void Printer::write_axis(std::string_view kind, int axis, const Var& var, const std::string& extent) {
-  if (!var && extent == "1") return;
-  line(fmt::format("{}.{}{} < {}", kind, "xyz"[axis],
-                   var ? " " + definition(var, var->type != Type::I64) : "", extent));
-}
-
-void Printer::write_launch(const Launch& launch) {
-  std::vector<Buffer> streamed;
-  for (const LaunchBuffer& argument : launch.buffers) {
-    if (argument.streamed) streamed.push_back(argument.buffer);
-  }
-  for (const std::string& heading : launch.heading) line("heading " + in_quotes(heading));
-  for (const Note& remark : launch.remarks) line("remark" + attributes(remark));
-  for (const BarrierDecision& decision : launch.barriers) line("decision" + attributes(decision));
-  if (!streamed.empty()) line("streams " + value(streamed));
-  if (launch.has_threads) line("threaded");
-  if (launch.needs_barriers) line("needs_barriers");
-  if (launch.resident_blocks > 0) line(fmt::format("resident {}", launch.resident_blocks));
-  const size_t outer = scope_.size();
-  for (int axis = 0; axis < 3; ++axis)
-    write_axis("block", axis, launch.block_vars[axis], launch.grid[axis] ? expr(launch.grid[axis]) : "1");
-  for (int axis = 0; axis < 3; ++axis)
-    write_axis("thread", axis, launch.thread_vars[axis], std::to_string(launch.block[axis]));
-  write_statements(launch.body);
-  close_scope(outer);
 }
 
 }  // namespace sparloom::ir::text

@@ -165,6 +165,7 @@ class Printer {
   void write(const While& node);
   void write(const Block& node);
   void write_axis(std::string_view kind, int axis, const Var& var, const std::string& extent);
+
   Style style_;
   std::string statement_place_;  // for the next line
   std::vector<const Source*> sources_;

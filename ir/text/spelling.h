@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <string_view>
 
 #include "ir/nodes.h"
@@ -74,7 +75,7 @@ constexpr auto kKeywords = std::to_array<std::string_view>(
      "and",      "or",      "not",     "true",    "false",    "inf",     "nan",    "inf_f16",
      "inf_bf16", "inf_f32", "inf_f64", "nan_f16", "nan_bf16", "nan_f32", "nan_f64"});
 
-// Nor under these, which the digests of tuning files did not know.
+// Nor under these, except in the style of release 0.1, whose text is what tuning files hold a digest of.
 constexpr auto kLaterKeywords = std::to_array<std::string_view>(
     {"level", "reducer", "located", "source", "streams", "threaded", "needs_barriers", "resident", "remark",
      "decision", "fetch", "multiply", "async", "await", "where"});
@@ -82,6 +83,19 @@ constexpr auto kLaterKeywords = std::to_array<std::string_view>(
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr bool is_word(char c) {
   return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+}
+
+inline std::string in_quotes(std::string_view text) {
+  std::string result = "\"";
+  for (const char c : text) {
+    if (c == '"' || c == '\\' || c == '\n') result += '\\';
+    result += c == '\n' ? 'n' : c;
+  }
+  return result + '"';
+}
+
+inline bool is_literal(const Expr& expr) {
+  return expr.as<IntConst>() != nullptr || expr.as<FloatConst>() != nullptr;
 }
 
 // The type of a literal with no suffix, where a value of type `wanted` would fit.
