@@ -25,6 +25,7 @@ bool needs_inspection(const ir::Program& program, const ir::Facts& facts, const 
 // For each parameter, by Walk::axis, whether the program walks it that way.
 std::vector<std::array<bool, 2>> walked_axes(const ir::Program& program);
 
+// The schedules that the tuner may try for each nest.
 std::vector<NestCandidates> candidates(const ir::Program& program, const ir::Facts& facts,
                                        const ir::Options& options);
 

@@ -29,6 +29,8 @@ std::vector<ir::Expr> exprs_of(const ir::Domain& domain);
 bool covers(const ir::Domain& domain, const ir::Expr& extent);
 // Never negative.
 ir::Expr trip_count(const ir::Range& bounds);
+// The number of iterations, or a number below one if there are none.
+ir::Expr signed_trip_count(const ir::Range& range);
 std::set<ir::Buffer> allocated_in(const ir::Stmt& root);
 
 // Knows every variable that the tree defines, and none of its conditions.

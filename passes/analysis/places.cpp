@@ -41,4 +41,8 @@ Stmt with_places_changed(const Stmt& stmt, const std::function<void(Buffer&, std
       [&](const Block&) { return stmt; }, [&](const Barrier&) { return stmt; });
 }
 
+bool has_small_offsets(const Buffer& buffer) {
+  return buffer->space != Space::Global || range_of(Type::I32).contains(buffer->offsets);
+}
+
 }  // namespace sparloom::passes

@@ -11,4 +11,7 @@ namespace sparloom::passes {
 ir::Stmt with_places_changed(const ir::Stmt& stmt,
                              const std::function<void(ir::Buffer&, std::vector<ir::Expr>&)>& change);
 
+// Whether the element offset of every access that is in range fits 32 bits.
+bool has_small_offsets(const ir::Buffer& buffer);
+
 }  // namespace sparloom::passes

@@ -16,16 +16,19 @@ using namespace ir;
 
 constexpr int64_t kLargestDivisor = 1 << 20;
 constexpr int kProofSteps = 64;
+constexpr int kProofDepth = 4;
 constexpr size_t kMostTerms = 12;
 
 // Wrapping keeps only the powers of two among a value's divisors.
 int64_t power_of_two_part(int64_t divisor) { return divisor & -divisor; }
 
+// A divisor of `divisor` that is small enough to be multiplied by another.
 int64_t bounded(int64_t divisor) {
   return divisor >= 0 && divisor <= kLargestDivisor ? divisor
                                                     : std::gcd(divisor % kLargestDivisor, kLargestDivisor);
 }
 
+// larger - smaller - gap
 Linear difference(Linear larger, const Linear& smaller, int64_t gap = 0) {
   larger.add(smaller, -1);
   larger.add({.constant = -gap});
@@ -211,7 +214,7 @@ struct Ranges::Knowledge {
     }
     int steps = kProofSteps;
     of_operators.clear();
-    return prove(difference(expand(larger), expand(smaller), gap), steps, 4);
+    return prove(difference(expand(larger), expand(smaller), gap), steps, kProofDepth);
   }
 
   void narrow(const Expr& side, Interval bounds) {

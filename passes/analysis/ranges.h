@@ -6,6 +6,9 @@
 
 namespace sparloom::passes {
 
+// A few values in this interval can be added or subtracted, in any order, with no overflow.
+constexpr ir::Interval kFarFromOverflow = {-(int64_t{1} << 56), int64_t{1} << 56};
+
 // What is known of integer values at one point of a tree. Tell it of each definition on the way down.
 class Ranges {
  public:

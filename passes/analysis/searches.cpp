@@ -1,7 +1,5 @@
 #include "passes/analysis/searches.h"
 
-#include <algorithm>
-
 #include "ir/build.h"
 #include "ir/effects.h"
 #include "ir/traverse.h"
@@ -49,11 +47,7 @@ std::optional<Window> window_of(const For& loop) {
   std::optional<Window> window = window_of(loop.var, loop.domain, choice->condition);
   if (!window) return window;
   const std::set<Buffer> written = effects_of(loop.body).writes;
-  for (const Expr& bound : {window->lowest, window->beyond}) {
-    if (std::ranges::any_of(effects_of(bound).reads,
-                            [&](const Buffer& read) { return written.contains(read); }))
-      return std::nullopt;
-  }
+  if (loads_any(window->lowest, written) || loads_any(window->beyond, written)) return std::nullopt;
   return window;
 }
 

@@ -32,6 +32,7 @@ class ShapeFinder {
 
   Shape find() {
     std::vector<Layer> layers = layers_of(nest_);
+    const size_t depth = layers.size();
     // A loop that follows a reduction stays inside it, or the reduction would be repeated.
     const auto ends_band = [](const Layer& layer) {
       return (layer.loop() != nullptr && layer.loop()->kind != LoopKind::Free) ||
@@ -42,7 +43,8 @@ class ShapeFinder {
       if (layer.loop() != nullptr) shape_.free.push_back(axis_of(*layer.loop()));
     }
     const Stmt body = layers.empty() ? nest_ : layers.back().inside();
-    find_reduction(body, layers.size() == layers_of(nest_).size());
+    find_reduction(body, layers.size() == depth);
+    find_other_loops(body);
     scan(nest_, 1, false);
     shape_.work *= shape_.points();
     return shape_;
@@ -53,7 +55,7 @@ class ShapeFinder {
     return std::max<int64_t>(static_cast<int64_t>(trips_.of(outer)), 1);
   }
 
-  // In its longest chain of loops.
+  // The iterations of the statement's longest chain of nested loops.
   double steps_in(const Stmt& stmt) const {
     double steps = 1;
     for_each_child(
@@ -106,7 +108,10 @@ class ShapeFinder {
           stands_alone && (axis.walk ? std::ranges::any_of(shape_.free, is_line) : axis.is_static);
       shape_.can_part = stands_alone && !axis.walk && !axis.is_static;
     }
-    for (const Stmt& stmt : statements) {
+  }
+
+  void find_other_loops(const Stmt& body) {
+    for (const Stmt& stmt : statements_of(body)) {
       const auto* other = stmt.as<For>();
       if (other != nullptr && shape_.reduction && other->var != shape_.reduction->var &&
           !contains_stmt<For>(other->body) && (other->kind == LoopKind::Free || !other->accumulators.empty()))
@@ -155,10 +160,12 @@ class ShapeFinder {
           });
         },
         [](const Stmt&) {});
-    if (const auto* node = stmt.as<Store>()) note({node->buffer, node->indices, true, in_reduction, count});
-    if (const auto* node = stmt.as<Store>(); node != nullptr && node->sharing == Sharing::Atomic) {
-      shape_.has_atomics = true;
-      shape_.adds_in_fours = shape_.adds_in_fours && adds_in_fours(*node);
+    if (const auto* node = stmt.as<Store>()) {
+      note({node->buffer, node->indices, true, in_reduction, count});
+      if (node->sharing == Sharing::Atomic) {
+        shape_.has_atomics = true;
+        shape_.adds_in_fours = shape_.adds_in_fours && adds_in_fours(*node);
+      }
     }
     if (const auto* fetch = stmt.as<FetchAdd>(); fetch != nullptr && fetch->target->space == Space::Local)
       note({fetch->counter, fetch->indices, true, in_reduction, count});

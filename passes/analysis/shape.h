@@ -49,18 +49,18 @@ struct Shape {
   std::vector<Axis> nested;            // those of the inner reductions that are inside the reduction
   std::vector<Axis> outer_nested;      // the reductions directly inside it, with loops of their own or not
   std::optional<Axis> sweep;           // with no reduction, a lone loop in order that holds no other
-  std::vector<Axis> beside;            // those of the inner loops that come just before or after it
+  std::vector<Axis> beside;            // the innermost loops that stand just before or after the reduction
   std::vector<Operand> operands;
-  std::set<ir::Var>
-      steering;         // the loops along which the reduction's bounds change, or a bound or a branch in it
-  int state_bytes = 0;  // of the reduction's accumulators
+  // The loops along which the reduction's bounds change, or a bound or a branch in it.
+  std::set<ir::Var> steering;
+  int state_bytes = 0;                       // of the reduction's accumulators
   std::map<ir::Var, int> state_bytes_along;  // those of them that differ along a free axis
   bool can_cut = false;         // whether `pieces` applies to the reduction, and repeats no other one
   bool can_part = false;        // likewise for `parts`, where only the device knows its length
   bool is_linear = false;       // whether the reduction is a `LinearWalk`
   bool is_mostly_idle = false;  // few of its points have any work
   bool has_atomics = false;
-  bool adds_in_fours = true;  // each of them
+  bool adds_in_fours = true;  // whether every atomic update may be done four at a time
   double work = 1;            // operations in all
 
   double points() const;

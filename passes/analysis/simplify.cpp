@@ -129,12 +129,11 @@ class Simplifier {
     }
     if (node.may_wrap || !is_ring(node.op) || expr->type != Type::I64) return result;
     // Regrouped terms must not overflow where the original did not.
-    constexpr Interval kModest = {-(int64_t{1} << 56), int64_t{1} << 56};
     const Linear form = linear_form(result);
     const auto modest = [&](const Linear::Term& term) {
-      return kModest.contains(ranges_.interval(cast(Type::I64, term.atom) * term.factor));
+      return kFarFromOverflow.contains(ranges_.interval(cast(Type::I64, term.atom) * term.factor));
     };
-    if (form.overflowed || !kModest.contains({form.constant, form.constant}) ||
+    if (form.overflowed || !kFarFromOverflow.contains({form.constant, form.constant}) ||
         !std::ranges::all_of(form.terms, modest)) {
       return result;
     }

@@ -1,9 +1,10 @@
 // The checks of a batch of indices become one test, since a branch for each keeps their loads apart:
 //
-//   for n in 0..8 unroll {                for n in 0..8 unroll { j[n] = at[n]; signs |= at[n] | K - 1 - at[n]
-//   }
-//     j[n] = check(at[n], 0, K)     =>    if signs < 0 { the first bad one is checked, and each becomes 0 }
-//   }
+//   for n in 0..8 unroll {              for n in 0..8 unroll {
+//     j[n] = check(at[n], 0, K)   =>      j[n] = at[n]
+//   }                                     signs |= at[n] | (K - 1 - at[n])
+//                                       }
+//                                       if signs < 0 { the first bad one is checked, and each becomes 0 }
 #include <algorithm>
 
 #include "ir/build.h"

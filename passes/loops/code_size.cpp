@@ -25,7 +25,7 @@ bool is_expanded(const Stmt& stmt) {
 double expanded_size(const Stmt& stmt) {
   double size = 1;
   for_each_child(
-      stmt, [&](const Expr& expr) { visit_exprs(expr, [&](const Expr&) { ++size; }); },
+      stmt, [&](const Expr& expr) { size += node_count(expr); },
       [&](const Stmt& child) { size += expanded_size(child); });
   return is_expanded(stmt) ? size * static_cast<double>(constant_extent(*stmt.as<For>()).value_or(1)) : size;
 }

@@ -35,6 +35,9 @@ std::string element_name(const Buffer& buffer, const std::vector<Expr>& indices)
   return buffer->name + "_" + (reads_well ? letters : "value");
 }
 
+// Sinks one loop of constant extent into its body. Its iterations are called lanes. What they have in common
+// is done once, and a value that differs between them goes into a local array with an element for each.
+// With `copies`, the lanes' neighbouring accesses become Copies.
 class Interleaver {
  public:
   Interleaver(const For& outer, Ranges& ranges, bool copies, bool on_gpu)
@@ -196,12 +199,8 @@ class Interleaver {
   }
 
   bool must_wait(const Expr& expr, const Scope& scope) const {
-    return std::ranges::any_of(effects_of(expr).reads,
-                               [&](const Buffer& read) {
-                                 return carried_.contains(read) || scope.deferred_buffers.contains(read);
-                               }) ||
-           std::ranges::any_of(free_vars(expr),
-                               [&](const Var& var) { return scope.deferred_vars.contains(var); });
+    return loads_any(expr, carried_) || loads_any(expr, scope.deferred_buffers) ||
+           uses_any(expr, scope.deferred_vars);
   }
 
   // Gives the loads and checks that a rewritten expression always evaluates steps of their own, so that all
@@ -286,9 +285,7 @@ class Interleaver {
 
   // Whether the condition holds for every lane if it does for the last.
   bool is_upper_bound(const Expr& condition) const {
-    return upper_bound_on(lane_, condition) && !may_fault(condition) &&
-           std::ranges::none_of(effects_of(condition).reads,
-                                [&](const Buffer& read) { return written_.contains(read); });
+    return upper_bound_on(lane_, condition) && !may_fault(condition) && !loads_any(condition, written_);
   }
 
   void add_branch(const If& choice, Expr condition, const Span& span, Scope& scope) {
@@ -323,7 +320,7 @@ class Interleaver {
            std::none_of(indices.begin(), indices.end() - 1, [&](const Expr& index) { return varies(index); });
   }
 
-  // Whether the statement only loads one into a local array, so that it needs no step of its own for that.
+  // Whether the statement only loads such a row from global memory, which then needs no step of its own.
   bool fills_local_row(const Stmt& stmt) const {
     const auto* node = stmt.as<Store>();
     return node != nullptr && node->op == StoreOp::Assign && carried_.empty() &&
@@ -501,7 +498,7 @@ bool waits_for_memory(const For& outer) {
 
 Launch interleave_loops(Launch launch, bool on_gpu) {
   if (on_gpu) launch.body = load_rows_at_once(launch.body);
-  bool is_simple = false;
+  bool has_simplified = false;
   // Vector loops go first, so that their index is the last of every array and Copies stay contiguous.
   for (const LoopKind kind : {LoopKind::Vector, LoopKind::Interleave, LoopKind::Unroll}) {
     if (!on_gpu && kind != LoopKind::Interleave) continue;
@@ -514,7 +511,8 @@ Launch interleave_loops(Launch launch, bool on_gpu) {
       const For counted = normalised(*outer);
       return Interleaver(counted, ranges, kind == LoopKind::Vector, on_gpu).sink(counted.body, {});
     });
-    if (!std::exchange(is_simple, true) || !launch.body.same_as(before)) launch = simplify(std::move(launch));
+    if (!std::exchange(has_simplified, true) || !launch.body.same_as(before))
+      launch = simplify(std::move(launch));
   }
   return launch;
 }

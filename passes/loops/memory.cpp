@@ -40,7 +40,7 @@ void check_memory(const Launch& launch, const Options& options) {
     }
   }
   const int64_t most_shared = on_gpu ? options.gpu.shared_bytes : 256L << 20;
-  if (const int64_t shared = shared_bytes(launch, 16); shared > most_shared) {
+  if (const int64_t shared = shared_bytes(launch, kSharedAlignment); shared > most_shared) {
     kernel_error(launch.span, fmt::format("a block needs {} bytes of shared memory, and the most is {}",
                                           shared, most_shared));
   }

@@ -10,7 +10,7 @@ namespace {
 
 using namespace ir;
 
-Stmt in_block(const Stmt& stmt) {
+Stmt with_whole_rows(const Stmt& stmt) {
   const auto field_of = [](const Stmt& part) -> const Load* {
     const auto* binding = part.as<Let>();
     if (binding == nullptr) return nullptr;
@@ -56,6 +56,6 @@ Stmt in_block(const Stmt& stmt) {
 
 }  // namespace
 
-Stmt load_rows_at_once(const Stmt& root) { return rewrite_stmts(root, in_block); }
+Stmt load_rows_at_once(const Stmt& root) { return rewrite_stmts(root, with_whole_rows); }
 
 }  // namespace sparloom::passes

@@ -52,7 +52,6 @@ bool holds_loop(const Stmt& root, LoopKind kind) {
 }
 
 Stmt stop_early(const Stmt& stmt, const Ranges& ranges) {
-  constexpr Interval kFarFromOverflow = {-(int64_t{1} << 56), int64_t{1} << 56};
   For outer = *stmt.as<For>();
   const auto guarded = is_unmapped(outer.kind) ? as_guarded(outer) : std::nullopt;
   if (!guarded || guarded->position.factor != 1 || has_bound_loops(outer.body) ||

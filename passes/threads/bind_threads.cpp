@@ -24,7 +24,6 @@ namespace {
 using namespace ir;
 
 constexpr std::array<int64_t, 3> kGridLimits = {std::numeric_limits<int32_t>::max(), 65535, 65535};
-constexpr int64_t kSharedAlignment = 16;
 // Blocks for an extent that only the device knows: enough to fill it, or a few if another axis may do that.
 constexpr int64_t kBlindBlocks = 1024;
 constexpr int64_t kBlindBlocksBesideOthers = 32;

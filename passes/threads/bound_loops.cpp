@@ -9,6 +9,7 @@
 #include "ir/effects.h"
 #include "ir/evaluate.h"
 #include "ir/traverse.h"
+#include "passes/analysis/loops.h"
 #include "passes/analysis/ranges.h"
 
 namespace sparloom::passes {
@@ -227,12 +228,6 @@ class CopyCheck {
 };
 
 }  // namespace
-
-Expr signed_trip_count(const Range& range) {
-  Expr length = range.end - range.begin;
-  if (as_integer(range.step) == 1) return length;
-  return binary(BinaryOp::Div, length + (range.step - 1), range.step, /*may_wrap=*/true);
-}
 
 BoundLoops find_bound_loops(const Stmt& nest) {
   BoundLoops loops = Survey(nest).found;

@@ -34,7 +34,4 @@ struct BoundLoops {
 // Throws a UserError for a binding that has no meaning on a GPU.
 BoundLoops find_bound_loops(const ir::Stmt& nest);
 
-// The number of iterations, or a number below one if there are none.
-ir::Expr signed_trip_count(const ir::Range& range);
-
 }  // namespace sparloom::passes

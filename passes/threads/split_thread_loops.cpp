@@ -9,8 +9,8 @@
 #include "ir/build.h"
 #include "ir/effects.h"
 #include "ir/traverse.h"
+#include "passes/analysis/loops.h"
 #include "passes/analysis/places.h"
-#include "passes/threads/bound_loops.h"
 #include "passes/threads/thread_loops.h"
 #include "passes/threads/threads.h"
 
@@ -74,8 +74,7 @@ class Splitter {
       const auto* memory = part.as<Allocate>();
       if (binding ? is_scalar(binding->value) : memory && memory->buffer->space == Space::Shared) {
         scalar.push_back(part);
-      } else if (memory &&
-                 (effects.reads.contains(memory->buffer) || effects.writes.contains(memory->buffer))) {
+      } else if (memory && effects.touches(memory->buffer)) {
         copies_[memory->buffer] =
             one_for_each_thread(memory->buffer->name, memory->buffer->type, memory->buffer->shape);
         if (memory->zeroed) region.push_back(fill_with_zeros(memory->buffer));
@@ -94,10 +93,7 @@ class Splitter {
     });
   }
 
-  bool is_scalar(const Expr& value) const {
-    return is_repeatable(value) &&
-           std::ranges::none_of(free_vars(value), [&](const Var& var) { return per_thread_.contains(var); });
-  }
+  bool is_scalar(const Expr& value) const { return is_repeatable(value) && !uses_any(value, per_thread_); }
 
   // The thread is the last axis, so that lanes are neighbours.
   Buffer one_for_each_thread(const std::string& name, Type type, std::vector<Expr> shape) {

@@ -1,3 +1,4 @@
+// Marks that change no result, but steer how a back end's compiler unrolls loops and uses registers.
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/variation.h"
