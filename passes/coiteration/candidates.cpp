@@ -76,7 +76,7 @@ bool Candidates::find_by_lines(const std::vector<Stmt>& statements, Joiner& join
   for (const Nest& nest : nests) {
     const Var own = as_var(nest.store.indices[axis_across(axis_)]);
     Query points = present_points(nest, known);
-    std::erase_if(points.variables, [&](const Variable& variable) { return variable.var == own; });
+    points.remove(own);
     // To turn a lone operand first would be to do the whole job twice.
     const bool may_turn = nests.size() > 1 || !points.conditions.empty() || points.atoms.size() > 1;
     const Scope scope = Scope{known}.inside(own, range(integer(0), lines));
@@ -125,11 +125,9 @@ Stmt Candidates::count(const Buffer& counts) const {
       return make_stmt(Store{counts, {line}, integer(1), StoreOp::Add}, matrix_->span);
     });
   }
-  const Stmt ones =
-      at_each_place([](const Expr&, const Expr&) { return make_stmt(Store{.value = integer(1)}); });
-  return loop(
-      line_, range(integer(0), counts->shape[0]), LoopKind::Free,
-      store(counts, {ref(line_)}, reduction_of_stores(ones, ReduceOp::Sum, Type::I64), matrix_->span));
+  const Stmt ones = at_each_place([](const Expr&, const Expr&) { return counted_once(); });
+  return loop(line_, range(integer(0), counts->shape[0]), LoopKind::Free,
+              store(counts, {ref(line_)}, count_of(ones), matrix_->span));
 }
 
 Stmt Candidates::list_in_order(const Buffer& keys, const Buffer& ends, const Range& lines,
@@ -163,8 +161,7 @@ Stmt Candidates::list_at_cursors(const Buffer& keys, const Buffer& cursors, cons
     const auto around = [&](const Stmt& body) {
       return run != nullptr ? loop(run->var, run->domain, LoopKind::Serial, body, span) : body;
     };
-    const Expr count =
-        reduction_of_stores(around(make_stmt(Store{.value = integer(1)})), ReduceOp::Sum, Type::I64);
+    const Expr count = count_of(around(counted_once()));
     const Expr owner = comes_by_lines() ? ref(number) : node->indices[axis_across(axis_)];
     const Buffer slot = make_buffer("slot", cursors->type, Space::Local);
     const Stmt stores = store(keys, {load(slot)}, cast(keys->type, node->indices[axis_]), span);

@@ -90,7 +90,7 @@ class Grouper {
     return make_buffer(std::move(node));
   }
 
-  // One that nothing has written is empty.
+  // A matrix that nothing has written yet gets a version with no entries.
   void require_current(const Buffer& matrix) {
     if (!current_.contains(matrix)) groups_.push_back({{current_[matrix] = next_version(matrix)}, {}});
   }
@@ -149,7 +149,7 @@ class Grouper {
       if (current_.contains(matrix) && !replaces) parts.push_back(kept_entries(matrix, nest, stmt->span));
     }
     parts.push_back(stmt);
-    // What is read before it is written is not the last, even if this statement's is.
+    // An empty version made here precedes this statement, so the statement counts as one still to come.
     --next_;
     for (const Buffer& tensor : tensors_in(stmt)) {
       if (has_new_pattern(tensor) && (!decided.contains(tensor) || reads(stmt, tensor)))

@@ -38,20 +38,19 @@ Stmt copy_of_entries(const Buffer& source, const Buffer& target, bool copies_val
   const int axis = stored_axis(pattern);
   const Var line = make_var("line");
   const Var entry = make_var("entry");
-  const Walk walk = {pattern, axis, ref(line)};
+  const std::array<Var, 2> vars = axis == 1 ? std::array{line, entry} : std::array{entry, line};
   const Stmt stores =
       for_each_element({source->shape.begin() + 2, source->shape.end()}, [&](std::vector<Expr> at) {
-        std::ranges::copy(place_in(walk, ref(entry)).indices, std::inserter(at, at.begin()));
+        at.insert(at.begin(), {ref(vars[0]), ref(vars[1])});
         const Expr value =
             copies_values ? as_addend(load(source, at), target) : number(0, compute_type(target->type));
         return make_stmt(Store{target, at, value, target->type == Type::Bool ? StoreOp::Max : StoreOp::Add},
                          source->span);
       });
-  return loop(line, range(integer(0), pattern->shape[walk.fixed_axis()]), LoopKind::Free,
-              loop(entry, walk, LoopKind::Free, stores, source->span), source->span);
+  return for_each_entry(pattern, vars, stores, source->span);
 }
 
-// But for tiles, whose sums are in order anyway.
+// Tiled statements count as index notation too, since their sums are in order anyway.
 bool is_index_notation(const Stmt& body) {
   return std::ranges::all_of(statements_of(body), [](const Stmt& stmt) {
     return stmt.as<Allocate>() != nullptr || as_store_nest(stmt) || is_tiled(stmt);
@@ -268,16 +267,7 @@ class Expander final : Workbench {
     const Buffer fibres = fibres_[{list, axes}] =
         make_fibres(new_name(fmt::format("{}_by{}", list->name, fmt::join(axes, ""))),
                     ask({Ask::Entries, parameter_of(list)}), list->span);
-    const Var entry = make_var("entry");
-    std::vector<Expr> coordinates;
-    coordinates.reserve(axes.size());
-    for (const size_t axis : axes) coordinates.push_back(coordinate_of(list, axis, ref(entry)));
-    const Store member = {
-        fibres, {fibre_at(fibres, coordinates).fixed, ref(entry)}, number(0, fibres->type), StoreOp::Add};
-    find_pattern(fibres,
-                 {loop(entry, range(integer(0), entries_of(list)), LoopKind::Free,
-                       make_stmt(member, list->span), list->span)},
-                 {fibres});
+    find_pattern(fibres, {fill_fibres(fibres, list, axes, *this)}, {fibres});
     return fibres;
   }
 

@@ -15,6 +15,18 @@ Buffer make_fibres(std::string name, int64_t entries, const Span& span) {
                       .span = span});
 }
 
+Stmt fill_fibres(const Buffer& fibres, const Buffer& list, const std::vector<size_t>& axes,
+                 Sources& sources) {
+  const Var entry = make_var("entry");
+  std::vector<Expr> coordinates;
+  coordinates.reserve(axes.size());
+  for (const size_t axis : axes) coordinates.push_back(sources.coordinate_of(list, axis, ref(entry)));
+  const Store member = {
+      fibres, {fibre_at(fibres, coordinates).fixed, ref(entry)}, number(0, fibres->type), StoreOp::Add};
+  return loop(entry, range(integer(0), sources.entries_of(list)), LoopKind::Free,
+              make_stmt(member, list->span), list->span);
+}
+
 Walk fibre_at(const Buffer& fibres, const std::vector<Expr>& coordinates) {
   // Fibonacci hashing: the high bits of a product with 2^64 over the golden ratio.
   constexpr auto kMultiplier = static_cast<int64_t>(0x9E3779B97F4A7C15);

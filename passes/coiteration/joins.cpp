@@ -18,9 +18,6 @@ using namespace ir;
 // Marks the lengths that choose a line. A comparison of the user's own must not be changed.
 constexpr const char* kChoosing = "choosing";
 
-Expr count_of(const Stmt& loops) { return reduction_of_stores(loops, ReduceOp::Sum, Type::I64); }
-Stmt counted_once() { return make_stmt(Store{.value = integer(1)}); }
-
 // Each step takes something from the query, and puts a loop or a branch around what is left.
 class Join {
  public:
@@ -70,7 +67,7 @@ class Join {
       query.conditions.insert(query.conditions.begin(),
                               {less_equal(bounds.begin, ref(var)), less(ref(var), bounds.end)});
     }
-    std::erase_if(query.variables, [&](const Variable& variable) { return variable.var == var; });
+    query.remove(var);
   }
 
   static bool is_read_elsewhere(const Place& place, const Query& query) {
@@ -139,7 +136,7 @@ class Join {
   Stmt search(const Atom& atom, const Place& sought, const Query& rest, const Scope& scope) {
     const Place& place = atom.place;
     const bool scans = place.is_list() || is_searched_once(place, scope);
-    // Asking lets the entries of a sorted argument be found by halving.
+    // The answer is not used here, but asking marks a sorted argument, so that its lines are halved.
     if (atom.is_entry && !scans) joiner_.sources().is_sorted(place.pattern);
     const Buffer walked = scans || atom.is_entry ? place.pattern : joiner_.sorted(place.pattern);
     const auto around = [&](const std::function<Stmt(const std::vector<Expr>&)>& body) {
@@ -157,9 +154,9 @@ class Join {
     });
   }
 
-  // Entries of a list, among which are all that have the place's coordinates on these axes. A table would not
-  // repay a single look.
-  Domain entries_near(const Place& sought, const std::vector<size_t>& axes, const Scope& scope) {
+  // The entries of a list that may have the place's coordinates on these axes; the caller must still compare
+  // them. Outside all loops the list is searched just once, so it is scanned and no table is built.
+  Domain possible_matches(const Place& sought, const std::vector<size_t>& axes, const Scope& scope) {
     Sources& sources = joiner_.sources();
     if (axes.empty() || scope.loops.empty()) return range(integer(0), sources.entries_of(sought.pattern));
     std::vector<Expr> coordinates;
@@ -177,7 +174,7 @@ class Join {
     for (const size_t axis : axes)
       matches = both(matches, equal(joiner_.sources().coordinate_of(sought.pattern, axis, ref(entry)),
                                     sought.indices[axis]));
-    return loop(entry, entries_near(sought, axes, scope), LoopKind::Serial,
+    return loop(entry, possible_matches(sought, axes, scope), LoopKind::Serial,
                 branch(matches, body({ref(entry)})), sought.span);
   }
 
@@ -196,15 +193,15 @@ class Join {
     return {};
   }
 
-  // For a place of which some coordinates may be known.
-  Domain fibre_of(Place place, const Query& query, const Scope& scope) {
+  // The entries of a list that may match those of the place's indices which can already be evaluated.
+  Domain entries_to_walk(Place place, const Query& query, const Scope& scope) {
     std::vector<size_t> known;
     for (size_t axis = 0; axis < place.indices.size(); ++axis) {
       if (!is_readable(place.indices[axis], query)) continue;
       known.push_back(axis);
       place.indices[axis] = joiner_.value(place.indices[axis], scope);
     }
-    return entries_near(place, known, scope);
+    return possible_matches(place, known, scope);
   }
 
   Stmt walk_list(const Query& query, const Scope& scope) {
@@ -220,7 +217,7 @@ class Join {
     Query rest = without_atom(query, found - query.atoms.begin());
     const bool takes_each =
         found->is_entry || ignores_repeats(place, rest) || sources.is_sorted(place.pattern);
-    const Domain entries = fibre_of(place, query, scope);
+    const Domain entries = entries_to_walk(place, query, scope);
     Scope inside = scope;
     inside.loops.push_back(entry);
     Place own = place;
@@ -319,7 +316,7 @@ class Join {
     return loop(line.var, domain, LoopKind::Serial, loops(rest, inside), place.span);
   }
 
-  // What taking all of a variable's range is worth: most if lines in their stored order then follow.
+  // Ranks the variables for a loop over a whole range. The best is one that numbers a pattern's stored lines.
   static int worth_of(const Var& var, const Query& query) {
     enum Worth : uint8_t { kDense, kAcross, kIndexes, kAlong };
     int worth = kDense;
@@ -346,7 +343,7 @@ class Join {
     }
     if (best == nullptr) return {};
     Query rest = query;
-    std::erase_if(rest.variables, [&](const Variable& variable) { return variable.var == best->var; });
+    rest.remove(best->var);
     return loop(best->var, joiner_.domain(best->range, scope), LoopKind::Serial,
                 loops(rest, scope.inside(best->var, best->range)), goal_.value ? goal_.value->span : Span());
   }
@@ -365,6 +362,15 @@ Scope Scope::inside(const Var& var, const Domain& domain) const {
     scope.extents[var] = walk->pattern->shape[walk->axis];
   } else if (const auto& bounds = std::get<Range>(domain); covers(bounds, bounds.end)) {
     scope.extents[var] = bounds.end;
+  }
+  return scope;
+}
+
+Scope Scope::inside_loop(const Var& var, const Domain& written, const Domain& lowered) const {
+  Scope scope = inside(var, written);
+  if (const auto* walk = std::get_if<Walk>(&written)) {
+    scope.reach(
+        {place_in(*walk, ref(var)), walk->pattern, place_in(std::get<Walk>(lowered), ref(var)).indices});
   }
   return scope;
 }

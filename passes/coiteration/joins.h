@@ -30,6 +30,9 @@ struct Scope {
   std::map<ir::Var, ir::Expr> extents;  // of the variables that are from 0 to less than that
 
   Scope inside(const ir::Var& var, const ir::Domain& domain) const;
+  // The same for a loop that keeps its domain, so that a walk also reaches its entry. `lowered` is what
+  // `Joiner::domain` makes of `written`.
+  Scope inside_loop(const ir::Var& var, const ir::Domain& written, const ir::Domain& lowered) const;
   void reach(Entry entry);
   const Entry* entry_at(const Place& place) const;
 };
@@ -45,8 +48,8 @@ struct Goal {
   Kind kind = Kind::Each;
   ir::Expr value;                // that each point reads, if any
   std::vector<ir::Var> outputs;  // bound first, where that makes no difference
-  bool in_stored_order = false;  // a copy serves any walk across a pattern's lines
-  bool outputs_rise = false;     // and any walk that gives an output its values, unless its line is sorted
+  bool in_stored_order = false;  // a walk across a pattern's lines takes a turned copy instead
+  bool outputs_rise = false;     // a walk that gives an output its values takes a sorted line
 };
 
 class Joiner {

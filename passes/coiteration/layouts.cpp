@@ -6,6 +6,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
 #include "passes/analysis/places.h"
+#include "passes/coiteration/nests.h"
 #include "passes/coiteration/simple_reductions.h"
 #include "passes/coiteration/slices.h"
 
@@ -144,8 +145,7 @@ bool has_blocks(const Buffer& tensor) {
 
 void Layouts::add_list(const Buffer& pattern, Type coordinate_type) {
   List& list = lists_[pattern];
-  list.entries =
-      make_var({.name = new_name_(pattern->name + "_entries"), .range = {0, range_of(Type::I64).high}});
+  list.entries = make_size(new_name_(pattern->name + "_entries"));
   for (size_t axis = 0; axis < pattern->shape.size(); ++axis) {
     list.coordinates.push_back(make_buffer({.name = new_name_(fmt::format("{}_axis{}", pattern->name, axis)),
                                             .type = coordinate_type,

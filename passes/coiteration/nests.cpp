@@ -136,6 +136,14 @@ std::optional<Nest> as_nest(const Stmt& root, const Known& known) {
                                                                                    : std::nullopt;
 }
 
+Stmt for_each_entry(const Buffer& pattern, const std::array<Var, 2>& vars, const Stmt& body,
+                    const Span& span) {
+  const int axis = stored_axis(pattern);
+  const Var& line = vars[axis_across(axis)];
+  return loop(line, range(integer(0), pattern->shape[axis_across(axis)]), LoopKind::Free,
+              loop(vars[axis], Walk{pattern, axis, ref(line)}, LoopKind::Free, body, span), span);
+}
+
 bool is_whole_axis(const Range& bounds) {
   return covers(bounds, bounds.end) && purity_of(bounds.end).is_arithmetic() &&
          !purity_of(bounds.end).is_partial && !contains_expr<Reduce>(bounds.end) &&

@@ -23,23 +23,28 @@ struct Nest {
   bool reads_target() const;
   // The stored value before a last conversion that sums may be taken through.
   ir::Expr unconverted_value() const;
-  // Free loops if it has no condition.
+  // Under a condition the loops become serial, unless the store is to a new pattern.
   ir::Stmt as_stmt() const;
 };
 
 // Nothing if the order of the iterations matters.
 std::optional<Nest> as_nest(const ir::Stmt& root, const Known& known);
 
+// Free loops over the pattern's entries, in stored order. `vars` are the row and the column.
+ir::Stmt for_each_entry(const ir::Buffer& pattern, const std::array<ir::Var, 2>& vars, const ir::Stmt& body,
+                        const ir::Span& span);
+
 // Whether it is from 0 to an extent that is made of sizes.
 bool is_whole_axis(const ir::Range& bounds);
-// Only a size is known never to be negative.
+// Tells a size from a scalar parameter, whose range is its type's.
 inline bool is_size(const ir::Var& var) { return var->range.low == 0; }
 
 inline ir::Var make_size(std::string name) {
   return ir::make_var({.name = std::move(name), .range = {0, ir::range_of(ir::Type::I64).high}});
 }
 
-// Such a condition could hold in one program of an expansion, and fail when another tests it again.
+// Whether it has arithmetic on floats. Such a condition could hold in one program of an expansion, and fail
+// when another tests it again.
 bool may_round(const ir::Expr& condition);
 
 // The value in the type in which `+=` brings it to the tensor.

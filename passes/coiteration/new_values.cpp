@@ -18,15 +18,6 @@ using namespace ir;
 
 const Known kDeciding = {.decides_pattern = true};
 
-// Free loops over the pattern's entries, in stored order.
-Stmt for_each_entry(const Buffer& pattern, const std::array<Var, 2>& vars, const Stmt& body,
-                    const Span& span) {
-  const int axis = stored_axis(pattern);
-  const Var& line = vars[axis_across(axis)];
-  return loop(line, range(integer(0), pattern->shape[axis_across(axis)]), LoopKind::Free,
-              loop(vars[axis], Walk{pattern, axis, ref(line)}, LoopKind::Free, body, span), span);
-}
-
 std::array<Var, 2> place_variables(const Nest& nest) {
   return {as_var(nest.store.indices[0]), as_var(nest.store.indices[1])};
 }
@@ -98,11 +89,8 @@ std::optional<Accumulation> as_accumulation(const std::vector<Nest>& nests, cons
       Term term = is_semiring ? term_of(*whole, kDeciding) : as_sum(summand, kDeciding);
       Query points = cells;
       points.append(term.points);
-      if (!points.confines(vars[axis]) ||
-          std::ranges::any_of(points.atoms, [](const Atom& atom) { return atom.place.is_list(); }))
-        return std::nullopt;
-      std::erase_if(points.variables,
-                    [&](const Variable& variable) { return variable.var == vars[axis_across(axis)]; });
+      if (!points.confines(vars[axis]) || points.has_list()) return std::nullopt;
+      points.remove(vars[axis_across(axis)]);
       result.terms.emplace_back(&nest, Term{points, term.value});
     }
   }
@@ -163,7 +151,8 @@ Stmt accumulated_by_lines(const Accumulation& sums, const Buffer& matrix, Worker
 
 // ---- On a GPU, warps add up the terms in tiles of the line.
 
-// Whether no operand holds the place itself, as a mask or a summand does. An entry would have to seek far.
+// Whether some term is a sum with no operand at the result's own place, where a mask or a summand would be.
+// For each entry to seek such terms would be slow.
 bool has_indirect_term(const Accumulation& sums) {
   return std::ranges::any_of(sums.terms, [](const auto& entry) {
     const std::array<Var, 2> vars = place_variables(*entry.first);

@@ -105,7 +105,8 @@ class Storer {
     const bool is_spread =
         nest.store.op == StoreOp::Add || (nest.store.op == StoreOp::Assign && nest.is_direct());
     std::vector<std::pair<Expr, Expr>> stored;
-    // A condition would be computed again for each product, and a list be scanned for each cell.
+    // A sum is stored whole if it is in a condition, which each product would test again, or if it reads a
+    // list, which each cell would search. Any other is regrouped.
     const std::function<Expr(const Expr&, bool)> rewrite = [&](const Expr& expr, bool in_condition) {
       if (expr.as<Reduce>() == nullptr)
         return map_children(expr, [&](const Expr& child) { return rewrite(child, in_condition); });
@@ -117,9 +118,7 @@ class Storer {
         return expr;
       const bool is_sparse = in_condition && has_new_pattern(nest.store.buffer) &&
                              !is_true(presence_of(expr, {})) && expr.as<Reduce>()->op == ReduceOp::Sum;
-      const bool scans_list = !(is_spread && expr.same_as(whole)) &&
-                              std::ranges::any_of(as_sum(expr, known).points.atoms,
-                                                  [](const Atom& atom) { return atom.place.is_list(); });
+      const bool scans_list = !(is_spread && expr.same_as(whole)) && as_sum(expr, known).points.has_list();
       // A dense temporary would forget where the value is absent.
       const bool keeps_presence = !in_condition && has_new_pattern(nest.store.buffer);
       const Expr read =

@@ -157,9 +157,17 @@ void Query::append(const Query& other) {
   }
 }
 
+void Query::remove(const Var& var) {
+  std::erase_if(variables, [&](const Variable& variable) { return variable.var == var; });
+}
+
 const Variable* Query::find(const Var& var) const {
   const auto found = std::ranges::find(variables, var, &Variable::var);
   return found == variables.end() ? nullptr : &*found;
+}
+
+bool Query::has_list() const {
+  return std::ranges::any_of(atoms, [](const Atom& atom) { return atom.place.is_list(); });
 }
 
 bool Query::confines(const Var& var) const {

@@ -13,7 +13,7 @@ struct Variable {
 
 struct Atom {
   Place place;
-  bool is_entry = false;  // a walk's: each of its repeats is a point, and has its own value
+  bool is_entry = false;  // it comes from a walk, so each repeat is a point with its own value
 };
 
 struct Query {
@@ -27,8 +27,11 @@ struct Query {
   // The points where `condition` fails may be left out, or not.
   void prefer(const ir::Expr& condition, const Known& known);
   void append(const Query& other);
+  // For a variable that a loop around the query now gives its values.
+  void remove(const ir::Var& var);
 
   const Variable* find(const ir::Var& var) const;
+  bool has_list() const;
   // Whether an atom or a union confines the variable to stored coordinates.
   bool confines(const ir::Var& var) const;
   // `outside`, and the entries of its walks.

@@ -97,4 +97,8 @@ Expr reduction_of_stores(const Stmt& root, ReduceOp op, Type type) {
   return total ? total : plain_reducer(op, type)->identity[0];
 }
 
+Expr count_of(const Stmt& loops) { return reduction_of_stores(loops, ReduceOp::Sum, Type::I64); }
+
+Stmt counted_once() { return make_stmt(Store{.value = integer(1)}); }
+
 }  // namespace sparloom::passes::coiteration

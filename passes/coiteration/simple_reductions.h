@@ -12,4 +12,8 @@ ir::Expr from_simple_reductions(const ir::Expr& reduction, const ir::ExprMap& lo
 // A simple reduction of the values that loops and branches store, each of which has this type.
 ir::Expr reduction_of_stores(const ir::Stmt& root, ir::ReduceOp op, ir::Type type);
 
+// How often these loops and branches reach a `counted_once`, which is their only kind of store.
+ir::Expr count_of(const ir::Stmt& loops);
+ir::Stmt counted_once();
+
 }  // namespace sparloom::passes::coiteration

@@ -9,9 +9,9 @@ class Sources {
  public:
   // Whether the pattern's entries are in order, with no repeats.
   virtual bool is_sorted(const ir::Buffer& pattern) = 0;
-  // False for a pattern that the call does not give.
+  // Whether it has many lines, and none would keep a warp busy. False unless the call gives the pattern.
   virtual bool has_many_short_lines(const ir::Buffer& pattern) = 0;
-  // A new pattern that is, with the same places in lines along this axis.
+  // A new, sorted pattern with the same places, in lines along this axis.
   virtual ir::Buffer sorted_copy(const ir::Buffer& pattern, int axis) = 0;
   // A tensor like that copy, with the sums of this one's repeats. Null if the statement at hand writes it.
   virtual ir::Buffer values_in(const ir::Buffer& copy, const ir::Buffer& tensor) = 0;

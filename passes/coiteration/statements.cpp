@@ -20,9 +20,7 @@ bool is_better_spread(const Term& term, const Query& cells) {
   const auto confined = std::ranges::count_if(cells.variables, [&](const Variable& variable) {
     return term.points.confines(variable.var) && !cells.confines(variable.var);
   });
-  const bool has_list =
-      std::ranges::any_of(term.points.atoms, [](const Atom& atom) { return atom.place.is_list(); });
-  return confined >= (has_list ? 1 : 2);
+  return confined >= (term.points.has_list() ? 1 : 2);
 }
 
 // Places whose lines hold every value of `var` for which the condition can hold. Empty if there are none.
@@ -138,12 +136,7 @@ class Lowering {
   Stmt lower_loop(For outer, const Span& span, const Scope& scope) {
     if (Stmt confined = over_stored_coordinates(outer, span, scope)) return confined;
     const Domain written = std::exchange(outer.domain, joiner_.domain(outer.domain, scope));
-    Scope inside = scope.inside(outer.var, written);
-    if (const auto* walk = std::get_if<Walk>(&written)) {
-      inside.reach({place_in(*walk, ref(outer.var)), walk->pattern,
-                    place_in(std::get<Walk>(outer.domain), ref(outer.var)).indices});
-    }
-    outer.body = lower(outer.body, inside);
+    outer.body = lower(outer.body, scope.inside_loop(outer.var, written, outer.domain));
     return make_stmt(std::move(outer), span);
   }
 

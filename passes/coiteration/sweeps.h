@@ -3,8 +3,9 @@
 //
 //   for j in A[i, :] {            for each 32 of the j {
 //     for k in B[j, :] { ... }      each lane measures one B[j, :], and the warp sums those lengths
-//   }                               for each 32 of their points { each lane finds its j by halving, and its k
-//   }
+//   }                               for each 32 of their points {
+//                                     each lane finds its j by halving, and then its k
+//                                   }
 //                                 }
 #pragma once
 

@@ -87,7 +87,7 @@ Stmt count_below(const Walk& line, const Expr& bound, const Buffer& count, const
   return sequence(steps);
 }
 
-// Where most lines have many turns, as many as leave each thread one.
+// A thread for each turn of an average line, if that is more than usual and shared memory allows it.
 int64_t block_threads(const SweptLine& swept, int64_t bytes_for_a_thread, Workbench& bench) {
   int64_t turns = 0;
   for (const Sweep& sweep : swept.sweeps) {
@@ -139,7 +139,7 @@ class Tiler {
         warps_.in_blocks(block, by_blocks + ceil_div(by_warps, warps_.count()), sequence(steps)));
   }
 
-  // Each has too few tiles to be worth a table.
+  // Short lines have too few tiles to be worth a table, so each line's are taken in turn.
   Stmt values_of_short_lines() {
     const Var block = make_var(VarNode{.name = "block", .label = kTileLabel});
     const Var begin = make_var("begin");

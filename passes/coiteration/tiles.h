@@ -1,8 +1,8 @@
 // On a GPU, the values of a new pattern. A *tile* is a slice of a line, whose coordinates and sums a warp
 // keeps in shared memory while it sweeps the terms that fall between its ends. Each sum takes its terms in
 // the order of the outer loop, so nothing is atomic and the bits never change. Where that loop is long, the
-// warps of a block share its turns, and their sums are added in order. Where all lines are short,
-// a part of a warp takes each.
+// warps of a block share its turns, and their sums are added in order. Where all lines are short, a part of a
+// warp takes each.
 #pragma once
 
 #include "passes/coiteration/sweeps.h"

@@ -128,11 +128,7 @@ Expr Joiner::reduction(const Expr& expr, const Scope& scope) {
     });
   }
   const Domain written = std::exchange(node.domain, domain(node.domain, scope));
-  Scope inside = scope.inside(node.var, written);
-  if (const auto* walk = std::get_if<Walk>(&written)) {
-    inside.reach({place_in(*walk, ref(node.var)), walk->pattern,
-                  place_in(std::get<Walk>(node.domain), ref(node.var)).indices});
-  }
+  const Scope inside = scope.inside_loop(node.var, written, node.domain);
   if (node.filter) node.filter = value(node.filter, inside);
   node.value = value(node.value, inside);
   return make_expr(std::move(node), expr->type, expr->span);

@@ -21,7 +21,7 @@ class Workbench : public Sources {
   virtual int64_t shared_bytes() const = 0;  // of a block
   // Roughly, or 0 for a pattern that the call does not give.
   virtual int64_t mean_line_length(const ir::Buffer& pattern) = 0;
-  // Of coordinates below this.
+  // The type that holds the coordinates below this extent.
   virtual ir::Type coordinate_type(const ir::Expr& extent) = 0;
   virtual void add_tiles(const ir::Buffer& pattern, const TileTables& tables, const ir::Stmt& list) = 0;
   virtual std::string new_name(const std::string& hint) = 0;
