@@ -8,8 +8,8 @@
 namespace sparloom::driver {
 namespace {
 
-constexpr int64_t kMostHashed = 512;  // MOST
-constexpr int64_t kRun = 4096;        // RUN
+constexpr int64_t kMostHashed = 512;  // the kernels' MOST
+constexpr int64_t kRun = 4096;        // the kernels' RUN
 enum Tally : uint8_t { kEntries, kLongLines, kLongLinesTaken, kRuns, kLongestSorted, kTallies };
 
 // Of the lanes that find one slot empty, the highest key takes it. The keys that are left are ranked, or if

@@ -1,8 +1,8 @@
 // On a GPU, drops the repeats of each line's candidates and sorts the rest, in the way that suits its work:
 //
-//   a short line                       a warp hashes them in shared memory, and sorts those that are left
-//   a long one, in a narrow stretch    a block marks them in a dense window there, and reads the marks in
-//   order any other                          blocks sort runs of them there, and the runs are merged
+//   a short line                     a warp hashes them in shared memory, and sorts those that are left
+//   a long one, in a narrow stretch  a block marks them in a dense window there, and reads that in order
+//   any other                        blocks sort runs of them there, and the runs are merged
 #pragma once
 
 #include "frontend/driver/expand/patterns.h"

@@ -24,7 +24,7 @@ ir::Stmt with_promises(const ir::Stmt& root) {
       return ir::make_stmt(std::move(node), stmt->span);
     }
     if (const auto* outer = stmt.as<ir::While>())
-      return ir::make_stmt(ir::While{outer->condition, outer->body}, stmt->span);
+      return ir::make_stmt(ir::While{outer->condition, outer->body, /*may_not_end=*/false}, stmt->span);
     const auto* outer = stmt.as<ir::For>();
     const auto is_global = [](const ir::Buffer& buffer) { return buffer->space == ir::Space::Global; };
     if (outer == nullptr || outer->kind != ir::LoopKind::Serial ||

@@ -93,7 +93,7 @@ class Inspector {
  public:
   Inspector(Compiler& compiler, const Binding& binding) : compiler_(compiler), binding_(binding) {}
 
-  // The simulator looks as a GPU would.
+  // The simulator runs the same kernels as a GPU, though its arguments are on the host.
   bool takes_a_launch(int parameter) const {
     const Bound& bound = binding_.parameters[parameter];
     if (!bound.given || (is_list(parameter) && bound.offsets.shape[1] == 0)) return false;
@@ -111,7 +111,7 @@ class Inspector {
     LineOrder order = {bound.indices.type == Type::i32
                            ? rise(static_cast<const int32_t*>(bound.indices.data))
                            : rise(static_cast<const int64_t*>(bound.indices.data))};
-    // Only a GPU asks, when a kernel is explained.
+    // Only a GPU's kernels ask this. Their arguments are on the host when they are explained.
     order.has_many_short_lines =
         compiler_.target().kind != Target::Kind::cpu && order.is_sorted && has_many_lines(parameter);
     for (int64_t line = 1; order.has_many_short_lines && line < bound.offsets.shape[0]; ++line)

@@ -40,10 +40,7 @@ Array PatternJob::result(Type type, int64_t length) const {
   return {layout, std::move(memory)};
 }
 
-Array PatternJob::room(Type type, int64_t length) const {
-  constexpr int64_t kGrain = 512;
-  return scratch(type, (std::min(length, kLargestCount) / kGrain + 1) * kGrain);
-}
+Array PatternJob::room(Type type, int64_t length) const { return scratch(type, rounded_length(length)); }
 
 Array PatternJob::zeros(int64_t length) const {
   const Array cells = scratch(Type::i64, length);
@@ -74,6 +71,11 @@ void ListJob::until_counts_agree(const std::function<bool()>& list) const {
   throw ir::UserError(ir::ErrorKind::Data, work.matrix->span,
                       "the places of this matrix differ each time that they are worked out; they must not "
                       "depend on the order of a 'fetch_add'");
+}
+
+int64_t rounded_length(int64_t length) {
+  constexpr int64_t kGrain = 512;
+  return (std::min(length, kLargestCount) / kGrain + 1) * kGrain;
 }
 
 DenseView stretch_in(DenseView view, int64_t first, int64_t length) {

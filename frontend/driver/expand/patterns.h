@@ -20,11 +20,11 @@ struct PatternJob {
   // On the target, and not initialised.
   Array scratch(Type type, int64_t length) const;
   Array result(Type type, int64_t length) const;
-  // Scratch of at least that length, rounded so that kernels need few variants for it.
+  // Scratch of the rounded length.
   Array room(Type type, int64_t length) const;
   // Of i64.
   Array zeros(int64_t length) const;
-  // For i64. It waits.
+  // Copies an array of i64 to the host, and waits for that.
   std::vector<int64_t> read(const DenseView& numbers) const;
 };
 
@@ -39,6 +39,9 @@ struct ListJob : PatternJob {
   // stand, and `list` is called again. It gives whether they agreed.
   void until_counts_agree(const std::function<bool()>& list) const;
 };
+
+// A larger length, rounded so that kernels need few variants for it.
+int64_t rounded_length(int64_t length);
 
 // Elements of a contiguous view of one axis.
 DenseView stretch_in(DenseView view, int64_t first, int64_t length);

@@ -24,7 +24,6 @@ class SharedArguments {
   void hold(const std::string& name, const Array& array);
   void hold(const std::string& name, const SparseMatrix& matrix);
 
-  bool has(std::string_view name) const { return values_.contains(name); }
   const DenseView& dense(const std::string& name) const { return std::get<DenseView>(values_.at(name)); }
   const SparseView& sparse(const std::string& name) const { return std::get<SparseView>(values_.at(name)); }
   const std::map<std::string, SparseMatrix>& matrices() const { return matrices_; }

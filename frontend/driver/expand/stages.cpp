@@ -9,6 +9,7 @@
 #include "frontend/driver/expand/patterns.h"
 #include "ir/build.h"
 #include "ir/text/print.h"
+#include "passes/coiteration/places.h"
 #include "runtime/inspect/tables.h"
 
 namespace sparloom::driver {
@@ -83,7 +84,7 @@ class StageRunner {
 
   PatternJob job_for(const ir::Buffer& matrix) const {
     const std::array<int64_t, 2> shape = {extent_of(matrix, 0), extent_of(matrix, 1)};
-    const int axis = ir::sparse_of(matrix)->format == ir::SparseFormat::Csr ? 1 : 0;
+    const int axis = coiteration::stored_axis(matrix);
     const bool is_output = compiler_.signature().find_parameter(matrix->name) >= 0;
     return {compiler_,
             stream_,
@@ -112,20 +113,17 @@ class StageRunner {
   void list_tiles(const coiteration::ListTiles& work, const ir::Buffer& matrix, const Kernel& list) {
     const PatternJob job = job_for(matrix);
     const int64_t entries = arguments_.sparse(matrix->name).indices.shape[0];
-    // Lengths are rounded, so that the kernels need few variants.
-    const auto rows_for = [](int64_t tiles) { return (tiles / 512 + 1) * 512; };
+    const int64_t most_tiles = std::min(job.lines, entries) + entries / work.tile_entries;
     const Array counts = job.zeros(std::ssize(work.kinds));
     for (const coiteration::ListTiles::Kind& kind : work.kinds)
-      arguments_.hold(
-          kind.table,
-          scratch(Type::i64, {rows_for(std::min(job.lines, entries) + entries / work.tile_entries), 2}));
+      arguments_.hold(kind.table, scratch(Type::i64, {rounded_length(most_tiles), 2}));
     arguments_.hold(work.counts, counts);
     list.run(arguments_.of(list), stream_);
     const std::vector<int64_t> found = job.read(counts);
     list.check(stream_);
     for (size_t at = 0; at < found.size(); ++at) {
       DenseView used = arguments_.dense(work.kinds[at].table);
-      used.shape = {rows_for(found[at]), 2};
+      used.shape = {rounded_length(found[at]), 2};
       arguments_.set({work.kinds[at].table, used});
       arguments_.set({work.kinds[at].count, found[at]});
     }

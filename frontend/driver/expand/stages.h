@@ -8,7 +8,7 @@ namespace sparloom::driver {
 
 enum class Lasting : uint8_t { Outputs, All };  // which new matrices outlast the call
 
-// It waits for the stream, if there are any. Each new matrix gets room for its values.
+// Waits for the stream, if there are any stages. Each new matrix gets room for its values.
 void run_stages(Compiler& compiler, const Expanded& expanded, const Binding& binding,
                 SharedArguments& arguments, Stream stream, Lasting lasting);
 
