@@ -274,10 +274,8 @@ std::optional<Conflict> certain_conflict(const Access& first, const Guard& first
                                          const Guard& second_guard, bool different_blocks) {
   const bool first_is_stricter = includes(first_guard.undecided, second_guard.undecided);
   if (!first_is_stricter && !includes(second_guard.undecided, first_guard.undecided)) return std::nullopt;
-  int width = kBlockWidth;  // over which all that is unknown is equal
-  for (const Value& condition : (first_is_stricter ? first_guard : second_guard).undecided) {
-    width = std::min(width, condition.width());
-  }
+  // The width over which all that is unknown is equal.
+  int width = least_width((first_is_stricter ? first_guard : second_guard).undecided);
   for (size_t axis = 0; axis < first.indices.size(); ++axis) {
     if (first.indices[axis].terms != second.indices[axis].terms) return std::nullopt;
     for (const Term& term : first.indices[axis].terms) width = std::min(width, term.symbol->width);

@@ -49,9 +49,8 @@ std::optional<Interval> unwrapped(BinaryOp op, const Interval& left, const Inter
 }
 
 bool is_defined(BinaryOp op, int64_t right, Type type) {
-  if (op == BinaryOp::Div || op == BinaryOp::Mod) return right != 0;
-  if (op != BinaryOp::ShiftLeft && op != BinaryOp::ShiftRight) return true;
-  return right >= 0 && right < 8L * size_in_bytes(type);
+  if (is_division(op)) return right != 0;
+  return !is_shift(op) || (right >= 0 && right < 8L * size_in_bytes(type));
 }
 
 }  // namespace

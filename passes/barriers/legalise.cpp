@@ -222,9 +222,4 @@ Stmt legalise(const Outline& outline, const Cover& cover, const std::map<int, St
   return Legaliser(outline, cover, barriers, remarks).build_arm(0, {});
 }
 
-std::string group_name(int width) {
-  if (width == kBlockWidth) return "the block";
-  return width == kWarpWidth ? "a warp" : fmt::format("a group of {} lanes", width);
-}
-
 }  // namespace sparloom::passes::barriers

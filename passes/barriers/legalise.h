@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/barriers/hazards.h"
+#include "passes/barriers/cover.h"
 
 namespace sparloom::passes::barriers {
 
@@ -9,8 +9,5 @@ namespace sparloom::passes::barriers {
 // costs.
 ir::Stmt legalise(const Outline& outline, const Cover& cover, const std::map<int, ir::Stmt>& barriers,
                   std::vector<ir::Note>& remarks);
-
-// "the block", "a warp" or "a group of 8 lanes".
-std::string group_name(int width);
 
 }  // namespace sparloom::passes::barriers

@@ -23,12 +23,6 @@ Interval within(Type type, const Interval& promised) {
   return {std::max(promised.low, range_of(type).low), std::min(promised.high, range_of(type).high)};
 }
 
-int least_width(const std::vector<Value>& values) {
-  int width = kBlockWidth;
-  for (const Value& value : values) width = std::min(width, value.width());
-  return width;
-}
-
 // The axis along which a Copy's `count` elements lie, if they cannot run on into the next row.
 std::optional<size_t> contiguous_axis(const Buffer& buffer, int count) {
   const std::vector<Expr> strides = strides_of(buffer);
@@ -140,8 +134,7 @@ class Walker {
 
   Value evaluate_binary(const Binary& node, Threads active) {
     const Value left = evaluate(node.left, active);
-    if (node.op == BinaryOp::And || node.op == BinaryOp::Or)
-      active &= values_.where(left, node.op == BinaryOp::And);
+    if (is_logical(node.op)) active &= values_.where(left, node.op == BinaryOp::And);
     return values_.binary(node.op, left, evaluate(node.right, active), node.left->type);
   }
 
@@ -429,6 +422,11 @@ std::string thread_name(const Launch& launch, int thread) {
   const auto [x, y, z] = launch.block;
   if (z > 1) return fmt::format("({}, {}, {})", thread % x, thread / x % y, thread / (x * y));
   return y > 1 ? fmt::format("({}, {})", thread % x, thread / x) : std::to_string(thread);
+}
+
+std::string group_name(int width) {
+  if (width == kBlockWidth) return "the block";
+  return width == kWarpWidth ? "a warp" : fmt::format("a group of {} lanes", width);
 }
 
 }  // namespace sparloom::passes::barriers

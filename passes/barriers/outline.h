@@ -86,4 +86,7 @@ bool strides_over_blocks(const ir::Stmt& stmt);
 // "5" in a block with one axis, else "(5, 1)".
 std::string thread_name(const ir::Launch& launch, int thread);
 
+// "the block", "a warp" or "a group of 8 lanes".
+std::string group_name(int width);
+
 }  // namespace sparloom::passes::barriers

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/barriers/hazards.h"
+#include "passes/barriers/cover.h"
 
 namespace sparloom::passes::barriers {
 

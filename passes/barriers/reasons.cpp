@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "ir/build.h"
-#include "passes/barriers/legalise.h"
 
 namespace sparloom::passes::barriers {
 namespace {

@@ -41,9 +41,8 @@ Values::Key key_of(BinaryOp op, Type type) {
 
 // A symbol that changes whenever an operand does.
 Symbol function_of(const std::vector<Value>& operands) {
-  Symbol symbol;
+  Symbol symbol = {.width = least_width(operands)};
   for (const Value& operand : operands) {
-    symbol.width = std::min(symbol.width, operand.width());
     for (const Term& term : operand.terms) {
       symbol.depth = std::max(symbol.depth, term.symbol->depth);
       symbol.causes |= term.symbol->causes;
@@ -85,6 +84,12 @@ Interval Value::range_in(int thread) const {
     if (terms[0].symbol->is_false[thread]) return {0, 0};
   }
   return add_terms({own, own}, terms).value_or(Interval());
+}
+
+int least_width(const std::vector<Value>& values) {
+  int width = kBlockWidth;
+  for (const Value& value : values) width = std::min(width, value.width());
+  return width;
 }
 
 Threads Values::where(const Value& condition, bool truth) const {

@@ -72,6 +72,9 @@ struct Value {
   ir::Interval range_in(int thread) const;
 };
 
+// The width over which all of them are equal.
+int least_width(const std::vector<Value>& values);
+
 // Makes Values, and owns what they point to.
 class Values {
  public:
@@ -83,7 +86,6 @@ class Values {
   Values(const Values&) = delete;
   Values& operator=(const Values&) = delete;
 
-  int threads() const { return threads_; }
   Threads all_threads() const { return ~Threads() >> (ir::kBlockWidth - threads_); }
   // The threads in which a condition may have this truth.
   Threads where(const Value& condition, bool truth) const;

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "passes/barriers/legalise.h"
+#include "passes/barriers/cover.h"
 
 namespace sparloom::passes::barriers {
 namespace {
@@ -19,9 +19,8 @@ struct Disagreement {
 // Two threads of one group, of which the first may run the arm while the second does not.
 std::optional<Disagreement> find_disagreement(const Outline& outline, const Arm& arm, int width,
                                               int threads) {
-  // What is left open, once the conditions that depend on the thread alone have had their say.
-  int agreed = kBlockWidth;
-  for (const Value& condition : arm.guard.undecided) agreed = std::min(agreed, condition.width());
+  // The width over which threads agree on the conditions and loops that only a run can settle.
+  int agreed = least_width(arm.guard.undecided);
   for (int node = arm.owner; node != kNone; node = outline.arm_of(node).owner) {
     if (outline.nodes[node].is_loop()) agreed = std::min(agreed, outline.nodes[node].width);
   }

@@ -32,11 +32,9 @@ std::vector<Stretch> path_to_wait(const Outline& outline, const Hazard& hazard) 
   const Access& sink = outline.accesses[hazard.sink];
   const std::vector<int> around_source = outline.chain_to(outline.accesses[hazard.source].node);
   const auto is_common = [&](const Stretch& stretch) {
-    const bool is_within_loop =
-        outline.arms[stretch.arm].depth > hazard.timing.same_depth + hazard.timing.distance ||
-        outline.arms[stretch.arm].depth > hazard.timing.same_depth + 1;
-    const int owner = outline.arms[stretch.arm].owner;
-    if (hazard.timing.distance > 0) return !is_within_loop && outline.nodes[owner].is_loop();
+    const Arm& arm = outline.arms[stretch.arm];
+    if (hazard.timing.distance > 0)
+      return arm.depth <= hazard.timing.same_depth + 1 && outline.nodes[arm.owner].is_loop();
     return std::ranges::any_of(around_source,
                                [&](int node) { return outline.nodes[node].arm == stretch.arm; });
   };
