@@ -1,4 +1,14 @@
 // Walks neighbouring lines of a matrix together, so that what their shared coordinates gather is loaded once.
+// The plan merges the lines of each band into steps. A step is a coordinate, and the members that have it.
+//
+//   for band in 0..ceil(lines / 4) free {
+//     for step in band_offsets[band]..band_offsets[band + 1] {
+//       let B_shared = B[band_indices[step], k]
+//       if members & 1 { sum_0 += A_0 * B_shared }, and so on for the other three
+//     }
+//   }
+//
+// If every term has an entry's value as a factor, the tests are left out, and absent members add zeros.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -97,7 +107,6 @@ class StepValues {
   }
 
   const Value& add(const Expr& original) {
-    constexpr int64_t kAccessBytes = 16;
     const Buffer& array = original.as<Load>()->buffer;
     const int64_t height = tables_.height;
     const int64_t width = std::min<int64_t>(height, kAccessBytes / size_in_bytes(array->type));
@@ -119,10 +128,7 @@ class StepValues {
 
   void fill(const Buffer& copy, const Expr& original, int64_t width) {
     const Buffer& array = original.as<Load>()->buffer;
-    const Stmt clear = for_each_element(copy->shape, [&](const std::vector<Expr>& indices) {
-      return own_store(copy, indices, number(0, copy->type));
-    });
-    draft_.add_nest(copy->name, clear, copy->name + " starts as zeros", Draft::When::Setup);
+    draft_.clear_in_setup(copy);
     const Stmt spread = for_each_element({reduction_.level->entries}, [&](const std::vector<Expr>& position) {
       const Var cell = make_var("cell");
       const Expr value = substitute(original, {{reduction_.fold.var, position[0]}});
@@ -144,9 +150,9 @@ class StepValues {
 
 // Divides a step's statements into what is the same for all its members, and the rest. Only what every entry
 // would evaluate is shared, so nothing is read that the lines would not have read.
-class Step {
+class DividedStep {
  public:
-  Step(const Stmt& body, std::set<Var> own_vars) : own_vars_(std::move(own_vars)) {
+  DividedStep(const Stmt& body, std::set<Var> own_vars) : own_vars_(std::move(own_vars)) {
     for (const Stmt& stmt : statements_of(body)) {
       const auto* binding = stmt.as<Let>();
       if (binding != nullptr && is_common(binding->value)) {
@@ -180,24 +186,25 @@ class Step {
   }
 
  private:
+  // Whether it loads a local, or from a place that changes with the step.
   bool reads_by_step(const Expr& root, std::set<Var> stepping) const {
     for (const Stmt& stmt : common_) stepping.insert(stmt.as<Let>()->var);
     bool found = false;
     visit_exprs(root, [&](const Expr& expr) {
       const auto* read = expr.as<Load>();
-      found = found || (read != nullptr &&
-                        (read->buffer->space != Space::Global ||
-                         std::ranges::any_of(stepping, [&](const Var& var) { return uses(expr, var); })));
+      found =
+          found || (read != nullptr && (read->buffer->space != Space::Global || uses_any(expr, stepping)));
     });
     return found;
   }
 
   bool is_common(const Expr& expr) const {
-    return std::ranges::none_of(free_vars(expr), [&](const Var& var) { return own_vars_.contains(var); }) &&
-           std::ranges::all_of(effects_of(expr).reads,
-                               [](const Buffer& read) { return read->space == Space::Global; });
+    return !uses_any(expr, own_vars_) && std::ranges::all_of(effects_of(expr).reads, [](const Buffer& read) {
+      return read->space == Space::Global;
+    });
   }
 
+  // Moves the common parts that load, and are sure to be evaluated, into lets of their own.
   Expr shared(const Expr& expr) {
     const Effects effects = effects_of(expr);
     if (effects.reads.empty()) return expr;
@@ -253,8 +260,7 @@ Stmt redo_unless_finite(const For& masked) {
     total = cast(type, total) + cast(type, load(sum.state[0]));
     resets = sequence({resets, reset(sum)});
   }
-  const Range steps = range(wide_load(bounds.level->offsets, {bounds.line}),
-                            wide_load(bounds.level->offsets, {bounds.line + 1}));
+  const Range steps = positions_of(bounds.level, bounds.line);
   return branch(negation(is_finite(total)),
                 sequence({resets, fresh_copy(loop(masked.var, steps, LoopKind::Serial, masked.body))}));
 }
@@ -286,7 +292,7 @@ void carry_out(const rewrite::Bands& how, Draft& draft) {
   for (const Stmt& stmt : statements_of(first.before)) {
     if (const auto* binding = stmt.as<Let>()) own_vars.insert(binding->var);
   }
-  const Step divided(body, own_vars);
+  const DividedStep divided(body, own_vars);
   first.fold.body = divided.own();
 
   const Expr band = ref(how.band);

@@ -15,10 +15,6 @@ namespace {
 
 using namespace ir;
 
-Range positions_of(const Level& level, const Expr& line) {
-  return range(wide_load(level->offsets, {line}), wide_load(level->offsets, {line + 1}));
-}
-
 // Adds an entry to its cell. A half cannot hold every sum of repeated entries; it then gets NaN, for which
 // the line is redone.
 Stmt add_entry(const Buffer& dense, const std::vector<Expr>& cell, const Expr& value) {
@@ -43,10 +39,7 @@ class DenseCopy {
                                           .type = is_narrow ? values->type : linear.entry->type,
                                           .shape = shape});
     if (is_narrow) draft.dense_copies[buffer_] = level->entries;
-    const Stmt clear = for_each_element(shape, [&](const std::vector<Expr>& indices) {
-      return own_store(buffer_, indices, number(0, buffer_->type));
-    });
-    draft.add_nest(buffer_->name, clear, buffer_->name + " starts as zeros", Draft::When::Setup);
+    draft.clear_in_setup(buffer_);
     const Var line = make_var("line");
     const Var position = make_var("p");
     const Stmt spread = add_entry(buffer_, cell(ref(line), wide_load(level->coordinates, {ref(position)})),

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/build.h"
 #include "ir/traverse.h"
 #include "ir/verify.h"
 #include "passes/analysis/loop_tree.h"
@@ -16,8 +17,8 @@ namespace {
 
 using namespace ir;
 
-bool has_name(const Draft& draft, const std::string& name) {
-  return std::ranges::any_of(draft.names, [&](const auto& entry) { return entry.second == name; });
+bool has_name(const std::map<Var, std::string>& names, const std::string& name) {
+  return std::ranges::any_of(names, [&](const auto& entry) { return entry.second == name; });
 }
 
 // A loop that is gone frees its name, even for the rewrite that took it away.
@@ -28,7 +29,8 @@ void rename_loops(Draft& draft, const std::vector<Var>& new_loops) {
   });
   std::erase_if(draft.names, [&](const auto& entry) { return !present.contains(entry.first); });
   for (const Var& var : new_loops) {
-    if (has_name(draft, var->name)) refuse(fmt::format("there is already a loop named '{}'", var->name));
+    if (has_name(draft.names, var->name))
+      refuse(fmt::format("there is already a loop named '{}'", var->name));
     if (present.contains(var)) draft.names[var] = var->name;
   }
 }
@@ -38,6 +40,12 @@ std::string cannot_apply(const Rewrite& written, const Refusal& refusal) {
 }
 
 }  // namespace
+
+std::string unused_name(const std::map<Var, std::string>& names, const std::string& hint) {
+  std::string name = hint;
+  for (int number = 2; has_name(names, name); ++number) name = fmt::format("{}_{}", hint, number);
+  return name;
+}
 
 Draft::Draft(Nest nest, const Options& options, bool planned)
     : nest(std::move(nest)),
@@ -51,11 +59,7 @@ Draft::Draft(Nest nest, const Options& options, bool planned)
   });
 }
 
-void Draft::add_name(const Var& loop, const std::string& hint) {
-  std::string name = hint;
-  for (int number = 2; has_name(*this, name); ++number) name = fmt::format("{}_{}", hint, number);
-  names[loop] = name;
-}
+void Draft::add_name(const Var& loop, const std::string& hint) { names[loop] = unused_name(names, hint); }
 
 const std::string& Draft::name_of(const Var& loop) const {
   const auto found = names.find(loop);
@@ -94,15 +98,11 @@ void Draft::add_nest(std::string name, const Stmt& body, std::string heading, Wh
   }
 }
 
-void refuse(const std::string& why) { throw Refusal(why); }
-
-void require_cpu(const Draft& draft) {
-  if (draft.on_gpu()) refuse("it is for the CPU");
-  if (draft.hand_bound) refuse("the kernel's own bound loops stay as they are written");
-}
-
-void require_read(const Buffer& tensor, const Stmt& scope) {
-  if (!effects_of(scope).reads.contains(tensor)) refuse(fmt::format("'{}' is not read there", tensor->name));
+void Draft::clear_in_setup(const Buffer& workspace) {
+  const Stmt clear = for_each_element(workspace->shape, [&](const std::vector<Expr>& indices) {
+    return own_store(workspace, indices, number(0, workspace->type));
+  });
+  add_nest(workspace->name, clear, workspace->name + " starts as zeros", When::Setup);
 }
 
 std::variant<Draft, Refusal> apply(const rewrite::Any& rewrite, Draft draft) {

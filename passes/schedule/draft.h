@@ -10,6 +10,12 @@
 
 namespace sparloom::passes {
 
+constexpr int kAccessBytes = 16;  // the most that a GPU's thread loads at once
+constexpr int64_t kMostVectorLanes = 128;
+
+// `hint`, with a number if a loop has that name.
+std::string unused_name(const std::map<ir::Var, std::string>& names, const std::string& hint);
+
 // A nest on its way through a schedule, with all that its rewrites have added.
 struct Draft {
   Draft(ir::Nest nest, const ir::Options& options, bool planned);
@@ -60,6 +66,8 @@ struct Draft {
   ir::Nest helper(std::string name, const ir::Stmt& body, std::string heading) const;
   enum class When : uint8_t { EachRun, Setup };
   void add_nest(std::string name, const ir::Stmt& body, std::string heading, When when);
+  // Has the plan's set-up fill the workspace with zeros.
+  void clear_in_setup(const ir::Buffer& workspace);
 };
 
 // Why a rewrite does not apply.

@@ -68,7 +68,8 @@ void carry_out(const rewrite::Prefetch& how, Draft& draft) {
   const Stmt site = draft.loop(how.loop);
   For outer = *site.as<For>();
   const Buffer& tensor = how.tensor;
-  require_read(tensor, outer.body);
+  if (!effects_of(outer.body).reads.contains(tensor))
+    refuse(fmt::format("'{}' is not read there", tensor->name));
   const Foresight foresight(outer, how.distance);
   std::vector<std::vector<Expr>> hinted;
   outer.body = rewrite_stmts(outer.body, [&](const Stmt& stmt) {

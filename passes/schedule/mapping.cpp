@@ -17,18 +17,12 @@ namespace {
 
 using namespace ir;
 
-constexpr int64_t kMostLanes = 128;
 constexpr int64_t kMostCopies = 256;
 
 void set_kind(Draft& draft, const Stmt& stmt, LoopKind kind) {
   For changed = *stmt.as<For>();
   changed.kind = kind;
   draft.replace(stmt, make_stmt(std::move(changed), stmt->span));
-}
-
-bool holds_shared_memory(const Stmt& root) {
-  return std::ranges::any_of(allocated_in(root),
-                             [](const Buffer& buffer) { return buffer->space == Space::Shared; });
 }
 
 void require_independence(const Draft& draft, const For& target) {
@@ -49,8 +43,7 @@ void require_constant_extent(const Draft& draft, const For& target, int64_t most
 
 bool writes_outer_memory(const For& target, Space space) {
   std::set<Buffer> own = allocated_in(target.body);
-  for (const Accumulator& accumulator : target.accumulators)
-    own.insert(accumulator.state.begin(), accumulator.state.end());
+  for (const Buffer& cell : state_cells(target)) own.insert(cell);
   return std::ranges::any_of(effects_of(target.body).writes, [&](const Buffer& buffer) {
     return buffer->space == space && !own.contains(buffer);
   });
@@ -108,11 +101,9 @@ Stmt fold_in_vector_lanes(const Stmt& stmt, int64_t count, const Var& lane, cons
   const For& whole = *stmt.as<For>();
   std::vector<Stmt> steps;
   std::map<Buffer, Buffer> shares;
-  for (const Accumulator& accumulator : whole.accumulators) {
-    for (const Buffer& cell : accumulator.state) {
-      shares[cell] = make_buffer(cell->name + "_lanes", cell->type, Space::Local, {integer(count)});
-      steps.push_back(allocate(shares[cell]));
-    }
+  for (const Buffer& cell : state_cells(whole)) {
+    shares[cell] = make_buffer(cell->name + "_lanes", cell->type, Space::Local, {integer(count)});
+    steps.push_back(allocate(shares[cell]));
   }
   const auto in_lane = [&](const Stmt& body, const Expr& index) {
     const Stmt loads = rewrite_exprs(body, [&](const Expr& expr) {
@@ -184,8 +175,8 @@ void spread_over_lanes(const rewrite::Lanes& how, LoopKind axis, Draft& draft) {
     refuse(fmt::format("'{}' is not a reduction", draft.name_of(how.reduction)));
   if (draft.hand_bound) refuse("the kernel's own bound loops already use the lanes");
   const int64_t count = how.count;
-  if (!draft.on_gpu() && count > kMostLanes)
-    refuse(fmt::format("the count must be from 2 to {}", kMostLanes));
+  if (!draft.on_gpu() && count > kMostVectorLanes)
+    refuse(fmt::format("the count must be from 2 to {}", kMostVectorLanes));
   if (!std::has_single_bit(static_cast<uint64_t>(count))) refuse("the count must be a power of two");
   if (has_bound_loops(whole.body)) refuse("it holds bound loops");
   // The threads' shares are merged once, so they must start from nothing.
@@ -270,7 +261,7 @@ void carry_out(const rewrite::Vector& how, Draft& draft) {
   if (writes_outer_memory(*target.as<For>(), Space::Shared) && !draft.hand_bound)
     refuse("its iterations take turns with a staged tile");
   if (draft.hand_bound && !draft.on_gpu()) refuse("the kernel's own threads are the vector lanes");
-  require_constant_extent(draft, *target.as<For>(), kMostLanes);
+  require_constant_extent(draft, *target.as<For>(), kMostVectorLanes);
   set_kind(draft, target, LoopKind::Vector);
 }
 

@@ -18,19 +18,12 @@ std::vector<Expr> after(const Expr& first, std::vector<Expr> rest) {
   return rest;
 }
 
-std::vector<Buffer> cells_of(const For& fold) {
-  std::vector<Buffer> cells;
-  for (const Accumulator& accumulator : fold.accumulators)
-    cells.insert(cells.end(), accumulator.state.begin(), accumulator.state.end());
-  return cells;
-}
-
 // What is read back differs for each point, as far as the compiler knows. Were it read into the reduction's
 // cells, one that neighbouring points have in common, such as a count, would be computed for each of them.
 Stmt with_cells_of_its_own(const Stmt& merge, const For& fold) {
   std::map<Buffer, Buffer> own;
   std::vector<Stmt> steps;
-  for (const Buffer& cell : cells_of(fold)) {
+  for (const Buffer& cell : state_cells(fold)) {
     own[cell] = make_buffer("merged_" + cell->name, cell->type, Space::Local);
     steps.push_back(allocate(own[cell]));
   }
@@ -43,7 +36,7 @@ Stmt with_cells_of_its_own(const Stmt& merge, const For& fold) {
 PartialStates::PartialStates(const For& fold, const Cut& cut, PointsAround points, Merger merger,
                              Draft& draft)
     : fold_(fold), cut_(cut), points_(std::move(points)) {
-  for (const Buffer& cell : cells_of(fold)) {
+  for (const Buffer& cell : state_cells(fold)) {
     workspaces_[cell] = add_workspace(draft.setup, {.name = "partial_" + cell->name,
                                                     .type = cell->type,
                                                     .shape = after(cut.slots, points_.extents),
@@ -53,7 +46,7 @@ PartialStates::PartialStates(const For& fold, const Cut& cut, PointsAround point
 
 Stmt PartialStates::publish() const {
   std::vector<Stmt> stores;
-  for (const Buffer& cell : cells_of(fold_))
+  for (const Buffer& cell : state_cells(fold_))
     stores.push_back(own_store(workspaces_.at(cell), after(cut_.slot, points_.indices), load(cell)));
   return sequence(stores);
 }

@@ -107,13 +107,9 @@ void extend_middle(Phases& phases) {
     if (const auto* binding = stmt.as<Let>()) results.insert(binding->var);
   }
   const ExprMap move = [&](const Expr& expr) {
-    const std::set<Var> vars = free_vars(expr);
-    const auto uses_any = [&](const std::set<Var>& some) {
-      return std::ranges::any_of(vars, [&](const Var& var) { return some.contains(var); });
-    };
     const Purity purity = purity_of(expr);
-    if (as_var(expr) || !uses_any(results)) return expr;
-    if (!is_float(expr->type) || uses_any(too_late) || purity.loads || !purity.may_speculate())
+    if (as_var(expr) || !uses_any(expr, results)) return expr;
+    if (!is_float(expr->type) || uses_any(expr, too_late) || purity.loads || !purity.may_speculate())
       return map_children(expr, move);
     for (const Stmt& stmt : phases.middle) {
       if (stmt.as<Let>() != nullptr && same_expr(stmt.as<Let>()->value, expr))

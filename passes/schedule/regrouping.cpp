@@ -75,11 +75,9 @@ Stmt repeat(const std::string& name, const Expr& count, const std::function<Stmt
 }
 
 WaitingStates::WaitingStates(const For& fold, const std::vector<Expr>& shape) {
-  for (const Accumulator& accumulator : fold.accumulators) {
-    for (const Buffer& cell : accumulator.state) {
-      arrays[cell] = make_buffer(cell->name + "_so_far", cell->type, Space::Local, shape);
-      declare = sequence({declare, allocate(arrays[cell])});
-    }
+  for (const Buffer& cell : state_cells(fold)) {
+    arrays[cell] = make_buffer(cell->name + "_so_far", cell->type, Space::Local, shape);
+    declare = sequence({declare, allocate(arrays[cell])});
   }
 }
 

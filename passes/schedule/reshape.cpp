@@ -65,9 +65,8 @@ Band band_of(const Draft& draft, const std::vector<Var>& loops) {
         "the loops are not nested directly in each other. To move a loop inside a reduction, split it and "
         "unroll or vectorise the inner part");
   }
-  const auto is_shared = [](const Buffer& buffer) { return buffer->space == Space::Shared; };
   const Stmt between = wrap(band.between, sequence({}));
-  if (has_bound_loops(between) || std::ranges::any_of(allocated_in(between), is_shared)) {
+  if (has_bound_loops(between) || holds_shared_memory(between)) {
     refuse("threads cooperate between these loops; do this before stage or lanes");
   }
   if (draft.hand_bound &&

@@ -40,10 +40,14 @@ void carry_out(const rewrite::Owners& how, Draft& draft);
 [[noreturn]] void refuse(const std::string& why);
 // Refuses on a GPU, and in a nest that is bound by hand.
 void require_cpu(const Draft& draft);
-// Refuses unless `scope` reads the tensor.
-void require_read(const ir::Buffer& tensor, const ir::Stmt& scope);
 // Refuses if the loops that are now bound, parallel or vectorised cannot run that way.
 void check_mapping(const Draft& draft);
+
+bool holds_shared_memory(const ir::Stmt& root);
+// The states of all of a reduction's accumulators.
+std::vector<ir::Buffer> state_cells(const ir::For& fold);
+// A line's positions, as a plain range that later rewrites do not take for a walk.
+ir::Range positions_of(const ir::Level& level, const ir::Expr& line);
 
 // Splits a loop into one over tiles and one within a tile. Its end is evaluated again in each iteration.
 ir::Stmt split(const ir::Stmt& loop, int64_t factor, const ir::Var& outer, const ir::Var& inner,

@@ -165,10 +165,9 @@ void carry_out(const rewrite::Share& how, Draft& draft) {
   const auto is_common = [&](const Buffer& buffer) {
     return buffer->space == Space::Local && !variation.varies(buffer, how.lanes);
   };
-  const auto is_shared = [](const Buffer& buffer) { return buffer->space == Space::Shared; };
   if (!std::ranges::all_of(effects.writes, is_common) || purity_of(target).collective)
     refuse(fmt::format("its result may differ between iterations of '{}'", draft.name_of(how.lanes)));
-  if (std::ranges::any_of(allocated_in(draft.nest.body), is_shared)) refuse("do this before stage");
+  if (holds_shared_memory(draft.nest.body)) refuse("do this before stage");
   bring_lanes_together(how, draft);
 
   auto& bounds = std::get<Range>(share.domain);

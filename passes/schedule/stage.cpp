@@ -189,7 +189,7 @@ class Stager {
         std::any_of(tile_.dimensions.begin(), inner.begin(),
                     [&](const Dimension& each) { return tile_.step_in_source(each) == 1; });
     if (is_transposed && lanes_read_rows && draft_.on_gpu())
-      shape[1] += Tile::kAccessBytes / size_in_bytes(tensor->type);
+      shape[1] += kAccessBytes / size_in_bytes(tensor->type);
     tile_.buffer = make_buffer({.name = tensor->name + "_tile",
                                 .type = tensor->type,
                                 .space = space_,
@@ -278,7 +278,7 @@ std::vector<Expr> loads_of(const Stmt& root, const Buffer& tensor) {
 
 void require_room(const Draft& draft) {
   if (!draft.on_gpu()) return;
-  const int64_t bytes = shared_bytes({.body = draft.nest.body}, Tile::kAccessBytes);
+  const int64_t bytes = shared_bytes({.body = draft.nest.body}, kAccessBytes);
   const int64_t limit = draft.options->gpu.shared_bytes;
   if (bytes > limit) {
     refuse(fmt::format("a block would need {} bytes of shared memory, but the device's limit is {}", bytes,

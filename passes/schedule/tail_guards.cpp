@@ -64,9 +64,9 @@ class GuardSinker {
   Stmt guarded(const Stmt& body) const { return make_stmt(If{condition_, body, {}, Tail::Independent}); }
 
   bool is_tainted(const Expr& expr) const {
-    return std::ranges::any_of(free_vars(expr), [&](const Var& var) { return tainted_.contains(var); }) ||
-           std::ranges::any_of(effects_of(expr).reads,
-                               [](const Buffer& read) { return read->space != Space::Global; });
+    return uses_any(expr, tainted_) || std::ranges::any_of(effects_of(expr).reads, [](const Buffer& read) {
+             return read->space != Space::Global;
+           });
   }
 
   // Some thread of the tile is inside the guard, so what does not depend on its variable runs anyway.

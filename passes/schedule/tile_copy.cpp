@@ -9,6 +9,7 @@
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/linear.h"
+#include "passes/schedule/draft.h"
 
 namespace sparloom::passes {
 namespace {
@@ -118,13 +119,12 @@ bool Tile::holds_same_as(const Tile& other) const {
 }
 
 Stmt copy_in_loops(const Tile& tile, bool vectorise) {
-  constexpr int64_t kMostLanes = 128;
   const Buffer item = make_registers(tile, {});
   Stmt copy =
       sequence({allocate(item, /*zeroed=*/true), fetch_into(tile, item, {}), put_in_tile(tile, load(item))});
   for (const Dimension& dimension : std::views::reverse(tile.dimensions)) {
     const bool is_vector = vectorise && &dimension == &tile.dimensions.back() && dimension.is_lane &&
-                           dimension.size <= kMostLanes;
+                           dimension.size <= kMostVectorLanes;
     copy = loop(dimension.counter, range(integer(0), integer(dimension.size)),
                 is_vector ? LoopKind::Vector : LoopKind::Serial, copy);
   }
@@ -140,8 +140,7 @@ SharedCopy::SharedCopy(const Tile& tile, const Copiers& copiers)
   const bool is_wide =
       !counted.empty() && counted.back().is_lane && counted.back().counter == tile.dimensions.back().counter;
   const int64_t width =
-      is_wide ? std::gcd<int64_t>(counted.back().size, Tile::kAccessBytes / size_in_bytes(tile.buffer->type))
-              : 1;
+      is_wide ? std::gcd<int64_t>(counted.back().size, kAccessBytes / size_in_bytes(tile.buffer->type)) : 1;
   items_ = counted_loop("item", width, LoopKind::Vector);
   if (is_wide) {
     const Var group = make_var("group");

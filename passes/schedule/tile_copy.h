@@ -9,7 +9,6 @@
 namespace sparloom::passes {
 
 struct Tile {
-  static constexpr int kAccessBytes = 16;
   static constexpr int64_t kLongestAxis = 1 << 24;
 
   struct Dimension {

@@ -10,8 +10,8 @@ struct CpuMapping {
   const Axis* vector_axis = nullptr;  // a free axis, or the reduction
   int64_t lanes = 1;
   const Axis* inside_tiles = nullptr;  // the first of the axes that run inside the loop over vector tiles
-  const Axis* register_axis =
-      nullptr;  // several of its iterations share each vector that the reduction loads
+  // Several of its iterations share each vector that the reduction loads.
+  const Axis* register_axis = nullptr;
   int64_t register_rows = 1;
 
   // Loops that are sunk into the reductions, a tile at a time, where there is no vector axis.
@@ -47,7 +47,7 @@ constexpr double kSmallCpuCost = 100'000;
 constexpr double kCostOfCpuTask = 30'000;
 constexpr int64_t kLargestGrain = 1 << 20;  // of a task or a piece, in iterations
 constexpr int64_t kLinesInABand = 128;
-constexpr int64_t kMostCpuLanes = 128;
+constexpr int64_t kMostCpuLanes = kMostVectorLanes;
 
 Choices write_cpu_schedule(const Draft& draft, const Shape& shape, const CpuMapping& mapping);
 

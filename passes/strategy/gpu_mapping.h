@@ -37,8 +37,8 @@ struct GpuMapping {
   int64_t batch = 1;   // iterations of the reduction whose loads are in flight together
   int64_t limit = 0;   // of a piece; 0 leaves the reduction whole
   int64_t window = 0;  // in which pieces are sorted by length
-  int64_t lane_terms =
-      0;              // if not 0, each line gets a lane for this many terms, in place of `reduction_lanes`
+  // If not 0, each line gets a lane for this many terms, in place of `reduction_lanes`.
+  int64_t lane_terms = 0;
   int64_t parts = 1;  // in place of pieces, where the length is not known
   int64_t threads = kSmallBlock;
   bool spreads_beside = true;  // the loops before and after a whole reduction take its lanes too
@@ -50,8 +50,6 @@ struct GpuMapping {
 
   bool operator==(const GpuMapping&) const = default;
 };
-
-constexpr int kAccessBytes = 16;  // the most that a thread loads at once
 
 constexpr int kWordsInAnAccess = kAccessBytes / 4;
 

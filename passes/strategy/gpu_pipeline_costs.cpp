@@ -26,24 +26,31 @@ constexpr double kCyclesOfAnEntry = 0.2;    // to unpack it
 constexpr double kCyclesOfACopy = 38;       // that a thread takes to issue one
 constexpr double kCyclesOfAnElement = 115;  // that a thread takes to stage one by itself
 constexpr double kCyclesOfABarrier = 40;
-constexpr double kCyclesOfAStep =
-    230;  // in which a lone block's tensor cores idle, if it does its own copies
+constexpr double kCyclesOfAStep = 230;   // that a lone block's tensor cores idle, if it does its own copies
 constexpr double kCyclesOfADrain = 135;  // and if it waits for its products
 constexpr double kCyclesOfAStart = 1800;
+constexpr double kCyclesOfAThread = 1.0 / 16;  // at a barrier
 
 // Such tilings ran slower than the rates say.
 double measured_excess(const PipelineJob& job, const tiles::Tiling& tiling, const tiles::Footprint& taken) {
   constexpr int64_t kQuickRegisters = 170;
   constexpr int64_t kQuickMultipliers = 256;
+  constexpr double kExcessOfLargeBlocks = 1.15;  // for each of those two limits that is passed
+  constexpr double kExcessOfSplitLines = 1.2;
   const bool splits_cache_lines = tiling.unit != Unit::Fma && static_cast<double>(tiling.depth) < job.depth &&
                                   tiling.depth * size_in_bytes(job.work->type) < kLongestLineBytes;
-  return (taken.registers > kQuickRegisters ? 1.15 : 1) *
-         (tiling.multipliers() > kQuickMultipliers ? 1.15 : 1) * (splits_cache_lines ? 1.2 : 1);
+  return (taken.registers > kQuickRegisters ? kExcessOfLargeBlocks : 1) *
+         (tiling.multipliers() > kQuickMultipliers ? kExcessOfLargeBlocks : 1) *
+         (splits_cache_lines ? kExcessOfSplitLines : 1);
 }
 
 double idle_schedulers_factor(const tiles::Tiling& tiling) {
   return std::max(kSchedulers * kWarpWidth / static_cast<double>(tiling.multipliers()), 1.0);
 }
+
+// How much more a packed left takes than a dense one, as a share of that. Each entry has a value and a place,
+// both of 16 bits.
+double packing_excess(const PipelineJob& job) { return 2 * job.left_density.value_or(1) - 1; }
 
 // Uneven extents end half a tile short on average.
 double tiles_along(int64_t extent, int64_t tile, bool is_uneven) {
@@ -61,12 +68,13 @@ PipelineCosts::PipelineCosts(const PipelineJob& job, const GpuMachine& machine)
 
 // What a step takes on a multiprocessor that has enough else to do meanwhile.
 double PipelineCosts::busy_step(const tiles::Tiling& tiling, const tiles::Footprint& taken) const {
+  constexpr double kWarpgroupRows = 64;
   const double size = size_in_bytes(job_.work->type);
   const double rate = tiling.unit == Unit::Fma
                           ? rates_.tile_terms * 4 / size
                           : (tiling.unit == Unit::Mma ? kWarpTerms : kWarpgroupTerms) * 2 / size;
   // Each warp reads its own rows and columns. The warps of a warpgroup read the columns once, for each strip.
-  const double rows = tiling.unit == Unit::Wgmma ? 64.0 : static_cast<double>(tiling.group_rows());
+  const double rows = tiling.unit == Unit::Wgmma ? kWarpgroupRows : static_cast<double>(tiling.group_rows());
   const double read_bytes = taken.step_terms * size *
                             (1 / rows + 1 / static_cast<double>(tiling.group_columns())) *
                             (tiling.unit == Unit::Fma ? 2 : 1);
@@ -76,14 +84,16 @@ double PipelineCosts::busy_step(const tiles::Tiling& tiling, const tiles::Footpr
   double fetched = staged * kSwizzleBytes / job_.access_bytes / (job_.access_bytes < kSwizzleBytes ? 2 : 1);
   if (tiling.packs_left) {
     others += left_cells * job_.left_density.value_or(1) * kCyclesOfAnEntry;
-    fetched += left_cells * size * (2 * job_.left_density.value_or(1) - 1);
+    fetched += left_cells * size * packing_excess(job_);
   }
   const std::array<double, 3> limits = {taken.step_terms / rate + others,
                                         (read_bytes + staged) / rates_.shared_bytes + others,
                                         fetched / kStagedBytes};
   // They overlap, though not perfectly.
-  return 0.86 * std::ranges::max(limits) + 0.14 * (limits[0] + limits[1] + limits[2]) + kCyclesOfABarrier +
-         static_cast<double>(tiling.threads()) / 16;
+  constexpr double kOverlappedShare = 0.86;
+  constexpr double kSerialShare = 0.14;
+  return kOverlappedShare * std::ranges::max(limits) + kSerialShare * (limits[0] + limits[1] + limits[2]) +
+         kCyclesOfABarrier + static_cast<double>(tiling.threads()) * kCyclesOfAThread;
 }
 
 // And what it takes in a block that has a multiprocessor to itself. A thread spends `issue` on its copies.
@@ -106,11 +116,16 @@ double PipelineCosts::lone_step(const tiles::Tiling& tiling, double busy, double
 double PipelineCosts::memory_cycles(const tiles::Tiling& tiling) const {
   double bytes = job_.bytes;
   if (tiling.packs_left)
-    bytes += static_cast<double>(job_.rows) * job_.depth * 2 * (2 * job_.left_density.value_or(1) - 1);
+    bytes +=
+        static_cast<double>(job_.rows) * job_.depth * size_in_bytes(job_.work->type) * packing_excess(job_);
   return bytes / (rates_.far_bytes * kMemoryShare) / machine_.multiprocessors;
 }
 
 double PipelineCosts::cycles_of(const tiles::Tiling& tiling) const {
+  constexpr double kCostOfStoringAlongRows = 1.5;  // as a factor of the epilogue
+  constexpr double kCostOfSpills = 0.3;            // in that factor, beside 1 for each product
+  constexpr double kIdleShareOfALoneWarp = 0.3;
+  constexpr double kUnhiddenShare = 0.05;  // of the shorter of computing and waiting for memory
   const tiles::Footprint taken = tiles::footprint_of(*job_.work, tiling);
   const double blocks = job_.batches * tiles_along(job_.rows, tiling.rows, job_.has_uneven_rows) *
                         tiles_along(job_.columns, tiling.columns, job_.has_uneven_columns);
@@ -124,7 +139,8 @@ double PipelineCosts::cycles_of(const tiles::Tiling& tiling) const {
                        (job_.access_bytes < tiles::kFewestAsyncBytes ? kCyclesOfAnElement : kCyclesOfACopy);
   const auto products = static_cast<double>(job_.work->products.size());
   const double epilogue = static_cast<double>(tiling.rows * tiling.columns) * products / kStoredCells *
-                          (stores_along_rows_ ? 1.5 : 1) * (taken.is_cramped(tiling) ? 0.3 + products : 1);
+                          (stores_along_rows_ ? kCostOfStoringAlongRows : 1) *
+                          (taken.is_cramped(tiling) ? kCostOfSpills + products : 1);
   const double busy_block = steps * busy + epilogue / 2;
   const double lone_block = steps * lone_step(tiling, busy, issue) + kCyclesOfAStart +
                             static_cast<double>(tiling.ahead) * issue +
@@ -133,10 +149,10 @@ double PipelineCosts::cycles_of(const tiles::Tiling& tiling) const {
   const double rounds = job_.is_exact ? std::ceil(turns / together) : turns / together;
   const double warps = together * static_cast<double>(tiling.multipliers()) / kWarpWidth;
   const double cycles = (turns * busy_block + rounds * (lone_block - busy_block) / std::sqrt(together)) *
-                        (1 + 0.3 / warps) * measured_excess(job_, tiling, taken);
+                        (1 + kIdleShareOfALoneWarp / warps) * measured_excess(job_, tiling, taken);
 
   const double memory = memory_cycles(tiling);
-  return std::max(cycles, memory) + 0.05 * std::min(cycles, memory);
+  return std::max(cycles, memory) + kUnhiddenShare * std::min(cycles, memory);
 }
 
 }  // namespace sparloom::passes

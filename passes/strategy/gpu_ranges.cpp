@@ -28,9 +28,7 @@ Choices write_ragged_tiles(ScheduleWriter writer, const Shape& shape) {
   writer.bind(writer.fuse(listed), LoopKind::BlockX);
   writer.bind(across.inner, LoopKind::ThreadX);
   writer.bind(down.inner, LoopKind::ThreadY);
-  if (shape.reduction)
-    writer.unroll(
-        writer.split(shape.reduction->var, kLoadsInFlight, shape.reduction->var, "batch", "next").inner);
+  if (shape.reduction) writer.unroll_in_batches(shape.reduction->var, kLoadsInFlight, shape.reduction->var);
   return writer.finish("a block for each tile of the ragged axes");
 }
 

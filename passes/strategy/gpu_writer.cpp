@@ -111,9 +111,13 @@ void write_nested_reductions(ScheduleWriter& writer, const Shape& shape, const G
       writer.unroll(wide.outer);
     } else if (mapping.batch == 1 && nested.extent > kLoadsInFlight * round &&
                std::ranges::any_of(shape.operands, is_gathered)) {
-      writer.unroll(writer.split(wide.outer, kWideLoadsInFlight, nested.var, "batch", "next").inner);
+      writer.unroll_in_batches(wide.outer, kWideLoadsInFlight, nested.var);
     }
   }
+}
+
+void write_streams(ScheduleWriter& writer, const Shape& shape) {
+  for (const Buffer& buffer : read_once(shape)) writer.apply(rewrite::Stream{buffer});
 }
 
 Choices write_gangs(ScheduleWriter writer, const Shape& shape, const GpuMapping& mapping) {
@@ -123,10 +127,9 @@ Choices write_gangs(ScheduleWriter writer, const Shape& shape, const GpuMapping&
   const auto blocks = writer.split(gang, mapping.threads / kWarpWidth, gang, "block", "slot");
   writer.bind(blocks.outer, LoopKind::BlockX);
   writer.bind(blocks.inner, LoopKind::ThreadY);
-  writer.unroll(writer.split(walk, mapping.batch, walk, "batch", "next").inner);
+  writer.unroll_in_batches(walk, mapping.batch, walk);
   write_nested_reductions(writer, shape, mapping, {});
-  for (const Buffer& buffer : mapping.streams ? read_once(shape) : std::set<Buffer>())
-    writer.apply(rewrite::Stream{buffer});
+  if (mapping.streams) write_streams(writer, shape);
   return writer.finish(
       fmt::format("each line gets a lane for {} terms of the reduction over {}; pieces of at most {} keep "
                   "the warps evenly loaded",
@@ -219,14 +222,13 @@ Choices write_mapping(ScheduleWriter writer, const Shape& shape, const GpuMappin
   if (shape.reduction) write_reduction(writer, *shape.reduction, mapping);
   if (shape.sweep) {
     const Var& sweep = shape.sweep->var;
-    writer.unroll(writer.split(sweep, mapping.batch, sweep, "batch", "next").inner);
+    writer.unroll_in_batches(sweep, mapping.batch, sweep);
   }
   if (mapping.spreads_beside && mapping.limit == 0 && mapping.parts == 1)
     write_loops_beside(writer, shape, mapping);
   write_nested_reductions(writer, shape, mapping, teams.inner);
   if (mapping.panel) writer.apply(rewrite::Stage{mapping.panel, Space::Shared, block});
-  for (const Buffer& buffer : mapping.streams ? read_once(shape) : std::set<Buffer>())
-    writer.apply(rewrite::Stream{buffer});
+  if (mapping.streams) write_streams(writer, shape);
   return writer.finish(describe(writer, shape, mapping));
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/effects.h"
+#include "ir/tiles.h"
 #include "passes/graph/chained_products.h"
 #include "passes/graph/dense_products.h"
 #include "passes/graph/graph.h"
@@ -32,23 +33,29 @@ bool holds_in_vain(Nest nest, const Module& module, const Options& options) {
   return pipelines_for(draft, shape_of(draft.nest.body), /*by_threads_too=*/false).empty();
 }
 
+// Adds the nest to the run, placed as for a GPU that has no tiles to hold its scores. The passes of placement
+// take a whole run, so the earlier steps are set aside meanwhile.
+void add_with_scores_stored(Nest nest, Module& module, Options options) {
+  options.gpu.architecture = kFirstWithTiles - 1;
+  std::vector<Step> steps = std::exchange(module.run, {});
+  module.run.emplace_back(std::move(nest));
+  place_invariants(module, options);
+  place_definitions(module, options);
+  place_dense_products(module, options);
+  std::ranges::move(module.run, std::back_inserter(steps));
+  module.run = std::move(steps);
+}
+
 }  // namespace
 
 void store_unheld_scores(Module& module, const Options& options) {
   if (options.backend != Backend::Cuda) return;
-  Options without_tiles = options;
-  without_tiles.gpu.architecture = 0;
   replace_nests(module, [&](Nest nest) {
-    const bool is_in_vain = holds_in_vain(nest, module, options);
-    std::vector<Step> steps = std::exchange(module.run, {});
-    module.run.emplace_back(std::move(nest));
-    if (is_in_vain) {
-      place_invariants(module, without_tiles);
-      place_definitions(module, without_tiles);
-      place_dense_products(module, without_tiles);
+    if (holds_in_vain(nest, module, options)) {
+      add_with_scores_stored(std::move(nest), module, options);
+    } else {
+      module.run.emplace_back(std::move(nest));
     }
-    std::ranges::move(module.run, std::back_inserter(steps));
-    module.run = std::move(steps);
   });
 }
 

@@ -13,10 +13,7 @@ using namespace ir;
 ScheduleWriter::ScheduleWriter(const Draft& draft) : draft_(draft), names_(draft.names) {}
 
 Var ScheduleWriter::fresh(const std::string& hint) {
-  std::string name = hint;
-  const auto is_taken = [&](const auto& entry) { return entry.second == name; };
-  for (int number = 2; std::ranges::any_of(names_, is_taken); ++number)
-    name = fmt::format("{}_{}", hint, number);
+  const std::string name = unused_name(names_, hint);
   const Var var = make_var(name);
   names_[var] = name;
   return var;
@@ -56,6 +53,10 @@ void ScheduleWriter::bind(const Var& loop, LoopKind axis) {
 
 void ScheduleWriter::unroll(const Var& loop) {
   if (loop) apply(rewrite::Unroll{loop});
+}
+
+void ScheduleWriter::unroll_in_batches(const Var& loop, int64_t size, const Var& stem) {
+  unroll(split(loop, size, stem, "batch", "next").inner);
 }
 
 void ScheduleWriter::vectorise(const Var& loop) {

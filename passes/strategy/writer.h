@@ -31,6 +31,8 @@ class ScheduleWriter {
   void reorder(std::vector<ir::Var> loops);
   void bind(const ir::Var& loop, ir::LoopKind axis);
   void unroll(const ir::Var& loop);
+  // Splits the loop, and unrolls the inner part.
+  void unroll_in_batches(const ir::Var& loop, int64_t size, const ir::Var& stem);
   void vectorise(const ir::Var& loop);
   void share_among_lanes(const ir::Var& loop, int64_t count, const ir::Var& stem, bool along_y = false);
   void apply(const rewrite::Any& rewrite);

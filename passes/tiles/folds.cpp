@@ -382,10 +382,6 @@ Expr all_hold(const std::vector<Guard>& guards) {
   return all;
 }
 
-bool uses_any(const Expr& expr, const std::set<Var>& vars) {
-  return std::ranges::any_of(free_vars(expr), [&](const Var& var) { return vars.contains(var); });
-}
-
 bool reads_global(const Expr& expr) {
   return std::ranges::any_of(effects_of(expr).reads,
                              [](const Buffer& read) { return read->space == Space::Global; });

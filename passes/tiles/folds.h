@@ -49,7 +49,6 @@ FoldedBody read_folds(const ir::Stmt& root, const ir::Var& row, const ir::Var& c
 // The operands of its `and`s.
 std::vector<ir::Expr> conjuncts_of(const ir::Expr& condition);
 ir::Expr all_hold(const std::vector<Guard>& guards);
-bool uses_any(const ir::Expr& expr, const std::set<ir::Var>& vars);
 bool reads_global(const ir::Expr& expr);
 
 }  // namespace sparloom::passes::tiles

@@ -98,7 +98,6 @@ class Steps {
   Guard tail_at(const ir::Var& position) const;
   // The operand with that variable in terms of the position, and under that guard.
   Operand by_position(Operand operand, const ir::Var& position) const;
-  const ir::Var& slab() const { return slab_; }
 
  private:
   std::vector<Fold> folds_;
