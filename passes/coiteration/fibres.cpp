@@ -35,9 +35,7 @@ Walk fibre_at(const Buffer& fibres, const std::vector<Expr>& coordinates) {
   };
   Expr hash = integer(0);
   for (const Expr& coordinate : coordinates) {
-    // Without the high half folded in, a hash would be linear, and a grid would have long rows.
-    const Expr mixed = binary(BinaryOp::BitXor, hash, wrapping(BinaryOp::ShiftRight, hash, integer(32)));
-    hash = wrapping(BinaryOp::Mul, wrapping(BinaryOp::Add, mixed, cast(Type::I64, coordinate)),
+    hash = wrapping(BinaryOp::Mul, wrapping(BinaryOp::Add, hash, cast(Type::I64, coordinate)),
                     integer(kMultiplier));
   }
   const int64_t rows = as_integer(fibres->shape[0]).value();

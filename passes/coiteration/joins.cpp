@@ -140,7 +140,7 @@ class Join {
     if (atom.is_entry && !scans) joiner_.sources().is_sorted(place.pattern);
     const Buffer walked = scans || atom.is_entry ? place.pattern : joiner_.sorted(place.pattern);
     const auto around = [&](const std::function<Stmt(const std::vector<Expr>&)>& body) {
-      return place.is_list() ? search_list(sought, scope, body) : search_loop(sought, walked, body);
+      return place.is_list() ? search_list(sought, body) : search_loop(sought, walked, body);
     };
     Scope inside = scope;
     if (scans && !atom.is_entry && !ignores_repeats(place, rest)) {
@@ -155,18 +155,17 @@ class Join {
   }
 
   // The entries of a list that may have the place's coordinates on these axes; the caller must still compare
-  // them. Outside all loops the list is searched just once, so it is scanned and no table is built.
-  Domain possible_matches(const Place& sought, const std::vector<size_t>& axes, const Scope& scope) {
+  // them.
+  Domain possible_matches(const Place& sought, const std::vector<size_t>& axes) {
     Sources& sources = joiner_.sources();
-    if (axes.empty() || scope.loops.empty()) return range(integer(0), sources.entries_of(sought.pattern));
+    if (axes.empty()) return range(integer(0), sources.entries_of(sought.pattern));
     std::vector<Expr> coordinates;
     coordinates.reserve(axes.size());
     for (const size_t axis : axes) coordinates.push_back(sought.indices[axis]);
     return fibre_at(sources.fibres_of(sought.pattern, axes), coordinates);
   }
 
-  Stmt search_list(const Place& sought, const Scope& scope,
-                   const std::function<Stmt(const std::vector<Expr>&)>& body) {
+  Stmt search_list(const Place& sought, const std::function<Stmt(const std::vector<Expr>&)>& body) {
     const Var entry = make_var("entry");
     std::vector<size_t> axes(sought.indices.size());
     std::iota(axes.begin(), axes.end(), 0);
@@ -174,8 +173,8 @@ class Join {
     for (const size_t axis : axes)
       matches = both(matches, equal(joiner_.sources().coordinate_of(sought.pattern, axis, ref(entry)),
                                     sought.indices[axis]));
-    return loop(entry, possible_matches(sought, axes, scope), LoopKind::Serial,
-                branch(matches, body({ref(entry)})), sought.span);
+    return loop(entry, possible_matches(sought, axes), LoopKind::Serial, branch(matches, body({ref(entry)})),
+                sought.span);
   }
 
   Stmt follow_equation(const Query& query, const Scope& scope) {
@@ -201,7 +200,7 @@ class Join {
       known.push_back(axis);
       place.indices[axis] = joiner_.value(place.indices[axis], scope);
     }
-    return possible_matches(place, known, scope);
+    return possible_matches(place, known);
   }
 
   Stmt walk_list(const Query& query, const Scope& scope) {
@@ -236,7 +235,7 @@ class Join {
     if (takes_each) {
       inside.reach({place, place.pattern, {ref(entry)}});
     } else {
-      const Stmt earlier = search_list(own, inside, [&](const std::vector<Expr>& other) {
+      const Stmt earlier = search_list(own, [&](const std::vector<Expr>& other) {
         return branch(less(other[0], ref(entry)), counted_once());
       });
       rest.conditions.insert(rest.conditions.begin(), equal(count_of(earlier), integer(0)));
