@@ -175,6 +175,8 @@ class Simplifier {
       inner.body = run(inner.body);
       if (removable && is_empty(inner.body)) return inner.body;
     } else {
+      Expr& fixed = std::get<Walk>(inner.domain).fixed;
+      fixed = run(fixed);
       ranges_.define(inner.var, inner.domain);
       inner.body = run(inner.body);
     }
