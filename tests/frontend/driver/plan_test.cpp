@@ -88,6 +88,15 @@ TEST(Arguments, EachFaultIsNamed) {
   call.expect({});
 }
 
+TEST(Arguments, AScalarHasNoExtents) {
+  const Kernel kernel =
+      compile(parse("kernel k(x: f64[N], scale: f32) -> (y: f64[N]) { y[i] = x[i] * scale }"), Target::sim());
+  const Call call(kernel, {{"x", powers()}, {"scale", 1.0}});
+  const std::vector<Argument> arguments = call.arguments();
+  expect_error(kArgument, {"'scale'", "is a scalar"},
+               [&] { tools::known_extents(kernel, "scale", arguments); });
+}
+
 TEST(Arguments, ARaggedInputImpliesTheLengthOfAnOutputWithItsUnevenAxes) {
   const Kernel kernel = compile(parse(R"(kernel k(m: i64[G], x: f32[g: G, 2, m[g]]) -> (
       y: f32[g: G, m[g], N], z: f32[g: G, m[g], m[g]]) { y[g, i, n] = x[g, 0, i]; z[g, i, j] = x[g, 1, j] })"),

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
+#include "ir/text/print.h"
 #include "tests/support/calls.h"
 #include "tests/support/jobs.h"
 
@@ -35,6 +36,16 @@ TEST(LargeDenseProducts, AreCutOnlyIfTheirTilesAreFew) {
   EXPECT_THAT(schedule_for(kProduct, {{{"M", 128}, {"N", 256}, {"K", 200'000}}}),
               AllOf(HasSubstr("piece"), HasSubstr("wgmma")));
   EXPECT_THAT(schedule_for(kProduct, {{{"M", 2048}, {"N", 2048}, {"K", 200'000}}}), Not(HasSubstr("piece")));
+}
+
+TEST(LargeDenseProducts, AreNotCutIfTheirSumHasAValueForNoTerms) {
+  const auto module_for = [](const std::string& product) {
+    const std::string text =
+        fmt::format("kernel mm(A: f32[M, K], B: f32[K, N]) -> (C: f32[M, N]) {{ {} }}", product);
+    return ir::print(compiled_for(text, {{{"M", 128}, {"N", 128}, {"K", 10'241}}}));
+  };
+  EXPECT_THAT(module_for("C[i, k] = sum(A[i, j] * B[j, k] for j)"), HasSubstr("_pieces"));
+  EXPECT_THAT(module_for("C[i, k] = sum(A[i, j] * B[j, k] for j, empty = 1.0)"), Not(HasSubstr("_pieces")));
 }
 
 class DenseProducts : public OnEveryTarget {};
