@@ -1,6 +1,8 @@
 #include "ir/build.h"
 
+#include <algorithm>
 #include <atomic>
+#include <iterator>
 
 #include "ir/evaluate.h"
 
@@ -10,12 +12,6 @@ namespace {
 uint64_t next_serial() {
   static std::atomic<uint64_t> serial = 0;
   return ++serial;
-}
-
-bool is_defined(BinaryOp op, int64_t right, Type type) {
-  if (is_division(op)) return right != 0;
-  if (is_shift(op)) return right >= 0 && right < 8L * size_in_bytes(type);
-  return true;
 }
 
 // Whether evaluating `expr` can be skipped unnoticed.
@@ -184,6 +180,16 @@ Stmt loop(const Var& var, Domain domain, LoopKind kind, const Stmt& body, Span s
   return make_stmt(For{var, std::move(domain), kind, body ? body : sequence({})}, std::move(span));
 }
 
+Stmt counted(const std::string& name, const Expr& begin, const Expr& end, LoopKind kind,
+             const std::function<Stmt(const Expr&)>& body) {
+  const Var var = make_var(name);
+  return loop(var, range(begin, end), kind, body(ref(var)));
+}
+
+Stmt repeat(const std::string& name, const Expr& count, const std::function<Stmt(const Expr&)>& body) {
+  return counted(name, integer(0), count, LoopKind::Serial, body);
+}
+
 Stmt branch(const Expr& condition, const Stmt& then_body, const Stmt& else_body, Span span) {
   if (const auto value = as_integer(condition)) return sequence({*value != 0 ? then_body : else_body});
   return make_stmt(
@@ -223,6 +229,19 @@ std::optional<int64_t> as_integer(const Expr& expr) {
 Var as_var(const Expr& expr) {
   const auto* reference = expr.as<VarRef>();
   return reference != nullptr ? reference->var : Var();
+}
+
+Expr without_check(const Expr& expr) {
+  const auto* check = expr.as<Check>();
+  return check != nullptr ? check->value : expr;
+}
+
+std::vector<Expr> operands_of(BinaryOp op, const Expr& expr) {
+  const auto* node = expr.as<Binary>();
+  if (node == nullptr || node->op != op) return {expr};
+  std::vector<Expr> operands = operands_of(op, node->left);
+  std::ranges::copy(operands_of(op, node->right), std::back_inserter(operands));
+  return operands;
 }
 
 bool is_lazy(const Expr& expr) {

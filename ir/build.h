@@ -2,6 +2,7 @@
 // and identities, and it widens an I32 beside an I64.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "ir/nodes.h"
@@ -55,6 +56,11 @@ Stmt let(const Var& var, const Expr& value, Span span = {});
 Stmt allocate(const Buffer& buffer, bool zeroed = false);
 Stmt store(const Buffer& buffer, std::vector<Expr> indices, const Expr& value, Span span = {});
 Stmt loop(const Var& var, Domain domain, LoopKind kind, const Stmt& body, Span span = {});
+// A loop over a new variable, whose value `body` is given.
+Stmt counted(const std::string& name, const Expr& begin, const Expr& end, LoopKind kind,
+             const std::function<Stmt(const Expr&)>& body);
+// The same, serial and from 0.
+Stmt repeat(const std::string& name, const Expr& count, const std::function<Stmt(const Expr&)>& body);
 // Folds a constant condition.
 Stmt branch(const Expr& condition, const Stmt& then_body, const Stmt& else_body = {}, Span span = {});
 // One Block: nested Blocks are spliced in and null statements dropped. A lone statement is returned as it is.
@@ -66,6 +72,10 @@ bool is_empty(const Stmt& stmt);
 std::optional<int64_t> as_integer(const Expr& expr);
 // The variable that `expr` is, or null.
 Var as_var(const Expr& expr);
+// The value of a Check; any other expression as it is.
+Expr without_check(const Expr& expr);
+// The operands of a chain of this operator, in order.
+std::vector<Expr> operands_of(BinaryOp op, const Expr& expr);
 // Whether the expression evaluates its first operand, and the others only as that decides.
 bool is_lazy(const Expr& expr);
 // The number of iterations, if the domain is a range of constants.

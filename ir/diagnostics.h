@@ -21,6 +21,11 @@ struct Span {
   int column = 0;
 };
 
+// In a file of which only the name is known.
+inline Span span_in_file(const std::string& name, int line = 0, int column = 0) {
+  return {std::make_shared<const Source>(Source{name, {}}), line, column};
+}
+
 struct Note {
   Span span;
   std::string message;

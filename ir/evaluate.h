@@ -20,6 +20,12 @@ int64_t evaluate(const Expr& expr, const Environment& environment);
 // Whether `evaluate` can handle every node of `expr`.
 bool is_integer_arithmetic(const Expr& expr);
 
+// Whether an integer operator has a result with this right operand.
+inline bool is_defined(BinaryOp op, int64_t right, Type type) {
+  if (is_division(op)) return right != 0;
+  return !is_shift(op) || (right >= 0 && right < 8L * size_in_bytes(type));
+}
+
 // One integer operator, wrapped to `type`.
 int64_t apply(BinaryOp op, int64_t left, int64_t right, Type type);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <map>
 
 #include "ir/nodes.h"
@@ -51,6 +52,8 @@ struct Launch {
 
   int threads() const { return block[0] * block[1] * block[2]; }
 };
+
+constexpr std::array<int64_t, 3> kLargestGrid = {INT32_MAX, 65535, 65535};  // on a GPU, in blocks
 
 // Fills in `buffers` and `scalars` from the body.
 void collect_arguments(Launch& launch);

@@ -213,8 +213,10 @@ struct Store {
 
   Type value_type() const { return op == StoreOp::Assign ? buffer->type : compute_type(buffer->type); }
 };
-// One aligned GPU access of `count` consecutive elements, 16 bytes at most. An Atomic one adds four F32 to
-// global memory, each atomically.
+// The widest access of a GPU's thread. No variant assumes more of an address than this alignment.
+constexpr int kAccessBytes = 16;
+// One aligned GPU access of `count` consecutive elements, kAccessBytes at most. An Atomic one adds four F32
+// to global memory, each atomically.
 struct Copy {
   Buffer target;
   std::vector<Expr> target_indices;

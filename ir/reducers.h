@@ -7,6 +7,8 @@ namespace sparloom::ir {
 
 // One cell, for Sum, Prod, Max or Min.
 Reducer plain_reducer(ReduceOp op, Type type);
+// What that cell starts from.
+inline Expr identity_of(ReduceOp op, Type type) { return plain_reducer(op, type)->identity[0]; }
 // The best value and its place, for ArgMax or ArgMin.
 Reducer place_reducer(ReduceOp op, Type type);
 // A peak, and `sums` sums of terms that are weighted by exp((x - peak) * rate). The rate is positive, or null

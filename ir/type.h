@@ -69,4 +69,7 @@ double round_to(Type type, double value);
 uint16_t half_bits(Type type, double value);
 float half_value(Type type, uint16_t bits);
 
+// Counts and byte offsets up to this can be added and subtracted freely.
+constexpr int64_t kLargestCount = int64_t{1} << 60;
+
 }  // namespace sparloom::ir

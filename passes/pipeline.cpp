@@ -9,7 +9,6 @@
 #include "passes/analysis/loops.h"
 #include "passes/analysis/simplify.h"
 #include "passes/barriers/barriers.h"
-#include "passes/coiteration/slices.h"
 #include "passes/graph/dense_products.h"
 #include "passes/graph/entry_values.h"
 #include "passes/graph/graph.h"
@@ -281,7 +280,7 @@ bool needs_inspection(const Program& program, const Facts& facts, const Options&
 
 std::vector<std::array<bool, 2>> walked_axes(const Program& program) {
   std::vector<std::array<bool, 2>> axes(program.parameters.size());
-  coiteration::visit_domains(program.body, [&](const Domain& domain) {
+  visit_domains(program.body, [&](const Domain& domain) {
     const auto* walk = std::get_if<Walk>(&domain);
     if (walk == nullptr) return;
     const auto parameter = std::ranges::find(program.parameters, walk->pattern, &Parameter::tensor);

@@ -22,7 +22,7 @@ constexpr int64_t kMostStaticShared = int64_t{48} * 1024;
 
 int64_t padded_bytes(const ir::Buffer& buffer) {
   const int64_t bytes = ir::element_count(buffer) * ir::size_in_bytes(buffer->type);
-  return (bytes + kWidestAccess - 1) / kWidestAccess * kWidestAccess;
+  return (bytes + ir::kAccessBytes - 1) / ir::kAccessBytes * ir::kAccessBytes;
 }
 
 // What a combining store leaves in a cell that held `old`.
@@ -89,11 +89,11 @@ Statements::Statements(const ir::Launch& launch, Names& names, Helpers& helpers,
     }
     const auto* memory = stmt.as<ir::Allocate>();
     if (memory != nullptr && memory->buffer->space == ir::Space::Shared) {
-      shared_bytes += std::max<int64_t>(padded_bytes(memory->buffer), kWidestAccess);
+      shared_bytes += std::max<int64_t>(padded_bytes(memory->buffer), ir::kAccessBytes);
       if (memory->buffer->swizzle > 0) shared_alignment_ = ir::kSwizzledLines * ir::kLongestLineBytes;
     }
   });
-  shared_is_dynamic_ = shared_bytes > kMostStaticShared || shared_alignment_ > kWidestAccess;
+  shared_is_dynamic_ = shared_bytes > kMostStaticShared || shared_alignment_ > ir::kAccessBytes;
 }
 
 void Statements::write_scope(const Stmt& body, bool ends_kernel) {
@@ -202,7 +202,7 @@ void Statements::write(const ir::Allocate& node) {
   }
   if (is_shared && shared_is_dynamic_) return write_dynamic(buffer);
   std::string text = is_shared ? "__shared__ " : "";
-  if (aligned_.contains(buffer)) text += fmt::format("__align__({}) ", kWidestAccess);
+  if (aligned_.contains(buffer)) text += fmt::format("__align__({}) ", ir::kAccessBytes);
   text += helpers_.type(buffer->type) + " " + names_.define(buffer);
   if (!buffer->shape.empty()) text += fmt::format("[{}]", std::max<int64_t>(ir::element_count(buffer), 1));
   // In SL_BATCHES one declaration serves the whole batches and the tail, even if only one clears it.

@@ -7,8 +7,6 @@
 
 namespace sparloom::codegen::cuda {
 
-constexpr int kWidestAccess = 16;  // in bytes
-
 // Writes the body of one launch.
 class Statements {
  public:
@@ -23,7 +21,7 @@ class Statements {
   int64_t dynamic_shared_bytes() const { return dynamic_shared_bytes_; }
   // Its name, which says what it is aligned for.
   std::string_view dynamic_shared_name() const {
-    return shared_alignment_ > kWidestAccess ? "sl_tiles" : "sl_shared";
+    return shared_alignment_ > ir::kAccessBytes ? "sl_tiles" : "sl_shared";
   }
   int dynamic_shared_alignment() const { return shared_alignment_; }
 
@@ -77,7 +75,7 @@ class Statements {
   bool shared_is_dynamic_ = false;
 
   int64_t dynamic_shared_bytes_ = 0;
-  int shared_alignment_ = kWidestAccess;
+  int shared_alignment_ = ir::kAccessBytes;
 };
 
 }  // namespace sparloom::codegen::cuda

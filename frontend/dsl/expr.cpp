@@ -8,8 +8,8 @@ namespace syntax = lang::syntax;
 namespace dsl {
 
 ir::Span span_of(Location where) {
-  return {std::make_shared<const ir::Source>(ir::Source{where.file_name(), {}}),
-          static_cast<int>(where.line()), static_cast<int>(where.column())};
+  return ir::span_in_file(where.file_name(), static_cast<int>(where.line()),
+                          static_cast<int>(where.column()));
 }
 
 syntax::Name new_name(std::string_view text, Location where) {

@@ -27,8 +27,7 @@ std::string read_source(const std::string& path) {
   }
   if (!file || std::ferror(file.get()) != 0) {
     const std::string reason = std::generic_category().message(errno);
-    throw ir::UserError(ir::ErrorKind::Data, {std::make_shared<const ir::Source>(ir::Source{path, {}})},
-                        "cannot read this file: " + reason);
+    throw ir::UserError(ir::ErrorKind::Data, ir::span_in_file(path), "cannot read this file: " + reason);
   }
   return text;
 }

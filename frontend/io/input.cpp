@@ -199,8 +199,8 @@ std::optional<std::string_view> Input::next_line(size_t longest) {
 void Input::fail_at(int64_t line, const std::string& message) const { file_error(name_, message, line); }
 
 void file_error(const std::string& name, const std::string& message, int64_t line) {
-  const auto source = std::make_shared<const ir::Source>(ir::Source{name, {}});
-  throw ir::UserError(ir::ErrorKind::Data, {source, line <= INT_MAX ? static_cast<int>(line) : 0}, message);
+  throw ir::UserError(ir::ErrorKind::Data,
+                      ir::span_in_file(name, line <= INT_MAX ? static_cast<int>(line) : 0), message);
 }
 
 void file_warning(const ReadOptions& options, const std::string& name, const std::string& message) {
@@ -209,7 +209,7 @@ void file_warning(const ReadOptions& options, const std::string& name, const std
 }
 
 void file_is_too_large(const std::string& name) {
-  throw ir::UserError(ir::ErrorKind::OutOfMemory, {std::make_shared<const ir::Source>(ir::Source{name, {}})},
+  throw ir::UserError(ir::ErrorKind::OutOfMemory, ir::span_in_file(name),
                       "there is not enough memory for a tensor of this file's size");
 }
 

@@ -105,7 +105,7 @@ namespace sparloom::io {
 namespace {
 
 [[noreturn]] void refuse(const std::string& name) {
-  throw ir::UserError(ir::ErrorKind::Unavailable, {std::make_shared<const ir::Source>(ir::Source{name, {}})},
+  throw ir::UserError(ir::ErrorKind::Unavailable, ir::span_in_file(name),
                       "this build cannot read or write .npz; build with libzip and -DSPARLOOM_WITH_ZIP=ON");
 }
 

@@ -19,9 +19,7 @@ constexpr std::string_view kSymbols[] = {
     "/",  "%",  "&",  "|",  "^",  "<",  ">",  "=",  "!",  "?",  "@",  "~"};
 
 std::shared_ptr<const ir::Source> make_source(std::string text, std::string name) {
-  const auto refuse = [&](const std::string& message) {
-    ir::kernel_error({std::make_shared<const ir::Source>(ir::Source{name, {}})}, message);
-  };
+  const auto refuse = [&](const std::string& message) { ir::kernel_error(ir::span_in_file(name), message); };
   if (text.size() > kMaxSourceBytes) {
     refuse(fmt::format("the text is longer than {} bytes, which is the limit", kMaxSourceBytes));
   }

@@ -35,11 +35,7 @@ class IndexTest {
   }
 
   // Without its checks, and with the lets of the loop inlined.
-  Expr plain(const Expr& index) const {
-    const Expr unchecked = rewrite_exprs(
-        index, [](const Expr& expr) { return expr.as<Check>() != nullptr ? expr.as<Check>()->value : expr; });
-    return substitute(unchecked, lets_);
-  }
+  Expr plain(const Expr& index) const { return substitute(rewrite_exprs(index, without_check), lets_); }
 
   // A walk may meet one coordinate twice, but never one entry.
   bool is_own_entry(const Access& access, const Walk& walk) const {

@@ -7,7 +7,6 @@ namespace sparloom::passes {
 namespace {
 
 using namespace ir;
-__extension__ using Wide = __int128;
 
 struct WideInterval {
   Wide low, high;
@@ -20,8 +19,6 @@ WideInterval corners(Interval left, Interval right, Function function) {
                          function(left.high, right.low), function(left.high, right.high)});
   return {low, high};
 }
-
-Wide floor_divide(Wide left, Wide right) { return left / right - (left % right < 0 ? 1 : 0); }
 
 WideInterval bound_bits(BinaryOp op, Interval left, Interval right, WideInterval all) {
   if (op == BinaryOp::BitAnd && (left.low >= 0 || right.low >= 0)) {
@@ -42,7 +39,7 @@ WideInterval bound_wide(BinaryOp op, Interval left, Interval right, WideInterval
       return corners(left, right, [](Wide a, Wide b) { return a * b; });
     case BinaryOp::Div:
       return right.low >= 0 && right.high > 0
-                 ? corners(left, {std::max<int64_t>(right.low, 1), right.high}, floor_divide)
+                 ? corners(left, {std::max<int64_t>(right.low, 1), right.high}, floor_div)
                  : all;
     case BinaryOp::Mod:
       if (right.low < 0 || right.high == 0) return all;

@@ -78,6 +78,20 @@ Expr signed_trip_count(const Range& range) {
   return binary(BinaryOp::Div, length + (range.step - 1), range.step, /*may_wrap=*/true);
 }
 
+Expr length_of(const Domain& domain) {
+  if (const auto* bounds = std::get_if<Range>(&domain)) return trip_count(*bounds);
+  return make_expr(Reduce{ReduceOp::Sum, make_var("entry"), domain, {}, integer(1)}, Type::I64);
+}
+
+void visit_domains(const Stmt& root, const std::function<void(const Domain&)>& visit) {
+  visit_exprs(root, [&](const Expr& expr) {
+    if (const auto* node = expr.as<Reduce>()) visit(node->domain);
+  });
+  visit_stmts(root, [&](const Stmt& stmt) {
+    if (const auto* outer = stmt.as<For>()) visit(outer->domain);
+  });
+}
+
 std::set<Buffer> allocated_in(const Stmt& root) {
   std::set<Buffer> buffers;
   visit_stmts(root, [&](const Stmt& stmt) {

@@ -1,6 +1,7 @@
 // Questions about the loops of a nest.
 #pragma once
 
+#include <functional>
 #include <set>
 
 #include "ir/effects.h"
@@ -31,6 +32,12 @@ bool covers(const ir::Domain& domain, const ir::Expr& extent);
 ir::Expr trip_count(const ir::Range& bounds);
 // The number of iterations, or a number below one if there are none.
 ir::Expr signed_trip_count(const ir::Range& range);
+// The number of points. That of a walk is a Reduce, which `lower_formats` reads from the offsets.
+ir::Expr length_of(const ir::Domain& domain);
+// For a loop over a range.
+inline const ir::Range& bounds_of(const ir::For& loop) { return std::get<ir::Range>(loop.domain); }
+// Those of the reductions, and then those of the loops.
+void visit_domains(const ir::Stmt& root, const std::function<void(const ir::Domain&)>& visit);
 std::set<ir::Buffer> allocated_in(const ir::Stmt& root);
 
 // Knows every variable that the tree defines, and none of its conditions.

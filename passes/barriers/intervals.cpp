@@ -48,19 +48,12 @@ std::optional<Interval> unwrapped(BinaryOp op, const Interval& left, const Inter
   }
 }
 
-bool is_defined(BinaryOp op, int64_t right, Type type) {
-  if (is_division(op)) return right != 0;
-  return !is_shift(op) || (right >= 0 && right < 8L * size_in_bytes(type));
-}
-
 }  // namespace
 
 std::optional<Interval> interval_of(Wide low, Wide high) {
   if (low < Interval().low || high > Interval().high) return std::nullopt;
   return Interval{static_cast<int64_t>(low), static_cast<int64_t>(high)};
 }
-
-Wide floor_div(Wide dividend, Wide divisor) { return dividend / divisor - (dividend % divisor < 0 ? 1 : 0); }
 
 Interval bound(BinaryOp op, const Interval& left, const Interval& right, Type type) {
   if (left.low == left.high && right.low == right.high && is_defined(op, right.low, type)) {

@@ -8,9 +8,6 @@ namespace sparloom::passes::barriers {
 // Nothing if an end does not fit 64 bits.
 std::optional<ir::Interval> interval_of(Wide low, Wide high);
 
-// Rounds down. The divisor is positive.
-Wide floor_div(Wide dividend, Wide divisor);
-
 // Holds every result of an integer operator on operands of `type` in these intervals.
 ir::Interval bound(ir::BinaryOp op, const ir::Interval& left, const ir::Interval& right, ir::Type type);
 

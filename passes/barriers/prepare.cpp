@@ -15,16 +15,11 @@ using namespace ir;
 // Hazards grow with the square of this. A larger loop keeps its barriers inside.
 constexpr int64_t kMostExpandedStatements = 512;
 
-bool reads_any(const Expr& expr, const std::set<Buffer>& buffers) {
-  return std::ranges::any_of(effects_of(expr).reads,
-                             [&](const Buffer& read) { return buffers.contains(read); });
-}
-
 // Precedes `stmt` by a Let for each of its own expressions that reads one of `buffers`.
 Stmt load_first(const Stmt& stmt, const std::set<Buffer>& buffers, const std::string& name) {
   std::vector<Stmt> parts;
   const auto name_value = [&](const Expr& expr) {
-    if (!reads_any(expr, buffers)) return expr;
+    if (!loads_any(expr, buffers)) return expr;
     const Var var = make_var(name, compute_type(expr->type));
     parts.push_back(let(var, cast(var->type, expr), stmt->span));
     return cast(expr->type, ref(var));
@@ -91,7 +86,7 @@ Stmt separate_control_loads(const Stmt& body, const std::set<Buffer>& watched) {
     if (stmt.as<If>()) return load_first(stmt, watched, "condition");
     if (stmt.as<For>() || stmt.as<Arrive>()) return load_first(stmt, watched, "bound");
     const auto* loop = stmt.as<While>();
-    if (!loop || !reads_any(loop->condition, watched)) return stmt;
+    if (!loop || !loads_any(loop->condition, watched)) return stmt;
     const Buffer again = make_buffer("again", Type::Bool, Space::Local);
     const Stmt test = store(again, {}, loop->condition, stmt->span);
     return sequence(

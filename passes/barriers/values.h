@@ -8,10 +8,9 @@
 #include <map>
 
 #include "ir/nodes.h"
+#include "passes/analysis/intervals.h"
 
 namespace sparloom::passes::barriers {
-
-__extension__ using Wide = __int128;
 
 // By linear id.
 using Threads = std::bitset<ir::kBlockWidth>;

@@ -133,7 +133,7 @@ class LineSpreader {
             in_loop && is_simple ? key_of(node->var, node->domain, node->filter, node->value) : Expr()) {
       const auto& walk = std::get<Walk>(node->domain);
       return select(is_marked(walk, key), from_arrays(rewrite(node->value, true), node->var, walk, key),
-                    plain_reducer(node->op, expr->type)->identity[0]);
+                    identity_of(node->op, expr->type));
     }
     if (node != nullptr) note_extent(node->var, node->domain);
     return map_children(expr, [&](const Expr& child) { return rewrite(child, in_loop || node != nullptr); });

@@ -137,9 +137,8 @@ Stmt accumulated_by_lines(const Accumulation& sums, const Buffer& matrix, Worker
     return loop(var, Walk{matrix, axis, ref(line)}, LoopKind::Rolled, body(ref(var)), span);
   };
 
-  std::vector<Stmt> steps = {along_line([&](const Expr& at) {
-    return store(cells, workers.cell(at), plain_reducer(sums.op, sums.type)->identity[0], span);
-  })};
+  std::vector<Stmt> steps = {along_line(
+      [&](const Expr& at) { return store(cells, workers.cell(at), identity_of(sums.op, sums.type), span); })};
   steps.push_back(updates_of_line(sums, matrix, line, {}, joiner,
                                   [&](const Expr& at) { return Store{cells, workers.cell(at)}; }));
   steps.push_back(along_line([&](const Expr& at) {

@@ -138,12 +138,4 @@ Expr presence_of(const Expr& value, const Known& known) {
       [](const auto&) { return boolean(true); });
 }
 
-std::vector<Expr> operands_of(BinaryOp op, const Expr& expr) {
-  const auto* node = expr.as<Binary>();
-  if (node == nullptr || node->op != op) return {expr};
-  std::vector<Expr> operands = operands_of(op, node->left);
-  std::ranges::copy(operands_of(op, node->right), std::back_inserter(operands));
-  return operands;
-}
-
 }  // namespace sparloom::passes::coiteration

@@ -23,7 +23,4 @@ inline bool is_true(const ir::Expr& condition) {
   return condition.as<ir::IntConst>() != nullptr && condition.as<ir::IntConst>()->value != 0;
 }
 
-// The operands of a chain of this operator, in order.
-std::vector<ir::Expr> operands_of(ir::BinaryOp op, const ir::Expr& expr);
-
 }  // namespace sparloom::passes::coiteration

@@ -94,7 +94,7 @@ Expr reduction_of_stores(const Stmt& root, ReduceOp op, Type type) {
   Expr total;
   for (const Stmt& part : statements_of(root))
     total = total ? combine(store_for(op).value_or(StoreOp::Add), total, inner(part)) : inner(part);
-  return total ? total : plain_reducer(op, type)->identity[0];
+  return total ? total : identity_of(op, type);
 }
 
 Expr count_of(const Stmt& loops) { return reduction_of_stores(loops, ReduceOp::Sum, Type::I64); }

@@ -6,6 +6,7 @@
 #include "ir/build.h"
 #include "ir/effects.h"
 #include "ir/traverse.h"
+#include "passes/analysis/loops.h"
 
 namespace sparloom::passes::coiteration {
 namespace {
@@ -56,15 +57,6 @@ Stmt slice_for(const Stmt& root, std::set<Buffer> needed) {
     needed.merge(effects.writes);
     if (needed.size() == before) return kept;
   }
-}
-
-void visit_domains(const Stmt& root, const std::function<void(const Domain&)>& visit) {
-  visit_exprs(root, [&](const Expr& expr) {
-    if (const auto* node = expr.as<Reduce>()) visit(node->domain);
-  });
-  visit_stmts(root, [&](const Stmt& stmt) {
-    if (const auto* outer = stmt.as<For>()) visit(outer->domain);
-  });
 }
 
 std::set<Buffer> tensors_in(const Stmt& root) {

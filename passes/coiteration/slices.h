@@ -1,7 +1,6 @@
 // The part of a body that some of its results need.
 #pragma once
 
-#include <functional>
 #include <set>
 
 #include "ir/nodes.h"
@@ -11,8 +10,6 @@ namespace sparloom::passes::coiteration {
 // Keeps the stores to these buffers, and all that they depend on.
 ir::Stmt slice_for(const ir::Stmt& root, std::set<ir::Buffer> needed);
 
-// Those of the reductions, and then those of the loops.
-void visit_domains(const ir::Stmt& root, const std::function<void(const ir::Domain&)>& visit);
 // Every tensor that is read, written or walked.
 std::set<ir::Buffer> tensors_in(const ir::Stmt& root);
 

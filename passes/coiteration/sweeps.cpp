@@ -117,9 +117,7 @@ int64_t lanes_for(const SweptLine& swept, Sources& sources) {
   return std::ranges::all_of(swept.sweeps, is_short) ? kFewLanes : kWarpWidth;
 }
 
-Expr length_of(const Walk& walk) {
-  return fresh_copy(make_expr(Reduce{ReduceOp::Sum, make_var("entry"), walk, {}, integer(1)}, Type::I64));
-}
+Expr length_of(const Walk& walk) { return fresh_copy(passes::length_of(walk)); }
 
 Buffer add_local(std::vector<Stmt>& steps, const std::string& name, const Expr& value, Interval bounds) {
   const Buffer cell =

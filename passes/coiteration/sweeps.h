@@ -50,6 +50,7 @@ std::optional<SweptLine> as_sweeps(const ir::Buffer& matrix, const ir::Var& line
 // A whole warp, or a part of one if every line that the sweeps walk is short.
 int64_t lanes_for(const SweptLine& swept, Sources& sources);
 
+// Shares no reduction's variable with the walk.
 ir::Expr length_of(const ir::Walk& walk);
 
 // A local number with a first value. What `bounds` promises lets it have 32 bits.

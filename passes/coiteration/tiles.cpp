@@ -103,7 +103,7 @@ class Tiler {
       : swept_(swept),
         span_(swept.matrix->span),
         update_(store_for(op).value_or(StoreOp::Add)),
-        identity_(plain_reducer(op, type)->identity[0]),
+        identity_(identity_of(op, type)),
         entries_(kTileEntriesForALane * lanes),
         warps_(lanes, threads, span_),
         keys_(warps_.add_array("coordinates", key_type, entries_)),

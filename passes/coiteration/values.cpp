@@ -61,9 +61,8 @@ Expr with_one_zero(const Expr& simple, const Known& known, const ExprMap& lower)
   };
   const Expr has_zeros =
       less(of_present(ReduceOp::Sum, integer(1)), trip_count(std::get<Range>(node.domain)));
-  return combine(
-      store_for(node.op).value(), of_present(node.op, node.value),
-      select(has_zeros, number(0, simple->type), plain_reducer(node.op, simple->type)->identity[0]));
+  return combine(store_for(node.op).value(), of_present(node.op, node.value),
+                 select(has_zeros, number(0, simple->type), identity_of(node.op, simple->type)));
 }
 
 }  // namespace

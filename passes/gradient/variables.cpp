@@ -76,6 +76,4 @@ Expr count_of(const Context& frames) {
   return as_var(length) && as_var(length)->range.low == 0 ? length : maximum(length, integer(0));
 }
 
-Expr identity_of(ReduceOp op, Type type) { return plain_reducer(op, type)->identity[0]; }
-
 }  // namespace sparloom::passes::gradient

@@ -27,6 +27,5 @@ ir::Expr reduction(ir::ReduceOp op, const Frame& loop, const ir::Expr& filter, c
 ir::Expr reduction(ir::ReduceOp op, const Context& frames, ir::Expr value);
 // The number of their points, as an I64.
 ir::Expr count_of(const Context& frames);
-ir::Expr identity_of(ir::ReduceOp op, ir::Type type);
 
 }  // namespace sparloom::passes::gradient

@@ -104,8 +104,7 @@ class CellFinder {
 
   bool is_invariant(const Expr& index) const {
     return !may_fault(index) && std::ranges::includes(known_, free_vars(index)) &&
-           std::ranges::none_of(effects_of(index).reads,
-                                [&](const Buffer& read) { return written_.contains(read); });
+           !loads_any(index, written_);
   }
 
   // The accumulator that stands for the cell, or null.

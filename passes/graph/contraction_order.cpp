@@ -5,6 +5,7 @@
 
 #include "ir/build.h"
 #include "ir/traverse.h"
+#include "passes/analysis/loops.h"
 #include "passes/analysis/products.h"
 #include "passes/graph/definitions.h"
 #include "passes/graph/evaluation.h"

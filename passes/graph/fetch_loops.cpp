@@ -32,11 +32,7 @@ class UnclaimedStores {
   std::set<Buffer> buffers;
 
  private:
-  bool is_fetched(const Expr& expr) const {
-    return std::ranges::any_of(free_vars(expr), [&](const Var& var) { return vars_.contains(var); }) ||
-           std::ranges::any_of(effects_of(expr).reads,
-                               [&](const Buffer& read) { return cells_.contains(read); });
-  }
+  bool is_fetched(const Expr& expr) const { return uses_any(expr, vars_) || loads_any(expr, cells_); }
 
   void visit(const Stmt& stmt, bool is_permitted) {
     bool uses_fetched = false;

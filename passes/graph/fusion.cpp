@@ -80,9 +80,7 @@ bool overwrites_terms(const Stmt& first, const Stmt& second) {
   const std::set<Buffer> written = effects_of(second).writes;
   bool found = false;
   visit_exprs(first, [&](const Expr& expr) {
-    found = found || (expr.as<Reduce>() != nullptr &&
-                      std::ranges::any_of(effects_of(expr).reads,
-                                          [&](const Buffer& read) { return written.contains(read); }));
+    found = found || (expr.as<Reduce>() != nullptr && loads_any(expr, written));
   });
   return found;
 }
@@ -109,11 +107,9 @@ Stmt as_by_products(const Stmt& stores, const Stmt& wider) {
   std::vector<Stmt> contested;
   for (const Stmt& stmt : statements_of(stores)) {
     Store node = *stmt.as<Store>();
-    const auto is_written = [&](const Buffer& read) {
-      return theirs.writes.contains(read) || effects_of(stores).writes.contains(read);
-    };
     if (node.op != StoreOp::Assign || node.value.as<Reduce>() == nullptr || theirs.touches(node.buffer) ||
-        std::ranges::any_of(effects_of(node.value).reads, is_written) || !computes(wider, node.value) ||
+        loads_any(node.value, theirs.writes) || loads_any(node.value, effects_of(stores).writes) ||
+        !computes(wider, node.value) ||
         !same_domain(node.value.as<Reduce>()->domain, reduction_domains(wider)[0]))
       return {};
     node.sharing = Sharing::Contested;

@@ -42,11 +42,6 @@ bool needs_loop(const Expr& root) {
   return found;
 }
 
-Expr length_of(const Domain& domain) {
-  if (const auto* bounds = std::get_if<Range>(&domain)) return trip_count(*bounds);
-  return make_expr(Reduce{ReduceOp::Sum, make_var("entry"), domain, {}, integer(1)}, Type::I64);
-}
-
 OpenFold::OpenFold(Var var, Domain domain, Span span, const FoldRules& rules)
     : var_(std::move(var)), domain_(std::move(domain)), span_(std::move(span)), rules_(&rules) {}
 

@@ -13,9 +13,7 @@ struct FoldRules : ir::Options {
   bool joins_softmax = true;
 };
 
-// The number of points. That of a walk is a Reduce, which `lower_formats` reads from the offsets.
-ir::Expr length_of(const ir::Domain& domain);
-// Whether the expression holds any other Reduce than such a length.
+// Whether the expression holds any other Reduce than a walk's `length_of`.
 bool needs_loop(const ir::Expr& root);
 
 // A loop that reductions may still join, and the statements after it that finish their results.

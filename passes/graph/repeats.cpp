@@ -35,8 +35,7 @@ double trips_up_to_count(const For& outer) {
     for (size_t axis = 0; axis < access.indices.size(); ++axis) {
       const Expr& index = access.indices[axis];
       const Expr& extent = access.buffer->shape[axis];
-      if (as_var(index.as<Check>() != nullptr ? index.as<Check>()->value : index) == outer.var &&
-          is_static(extent))
+      if (as_var(without_check(index)) == outer.var && is_static(extent))
         shortest = std::min(shortest, estimated_count(extent));
     }
   }

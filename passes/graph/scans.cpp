@@ -101,9 +101,7 @@ class ScanWriter {
     nest.any_order = false;
   }
 
-  Expr identity() const {
-    return plain_reducer(op_ == ReduceOp::LogSumExp ? ReduceOp::Max : op_, type_)->identity[0];
-  }
+  Expr identity() const { return identity_of(op_ == ReduceOp::LogSumExp ? ReduceOp::Max : op_, type_); }
 
   std::vector<Nest> nests;
 

@@ -17,8 +17,6 @@ namespace {
 
 using namespace ir;
 
-constexpr int kWidestAccess = 16;
-
 // "B_jk" for an element of B whose indices come from the user's j and k.
 std::string element_name(const Buffer& buffer, const std::vector<Expr>& indices) {
   std::string letters;
@@ -142,7 +140,7 @@ class Interleaver {
     if (!form || form->factor != 1) return 0;
     const int size = size_in_bytes(buffer->type);
     const int64_t aligned =
-        std::gcd(std::gcd<int64_t>(std::min(buffer->alignment, kWidestAccess) / size, count_),
+        std::gcd(std::gcd<int64_t>(std::min(buffer->alignment, kAccessBytes) / size, count_),
                  ranges_.divisor(form->base));
     return aligned > 1 ? static_cast<int>(aligned) : 0;
   }

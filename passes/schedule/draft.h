@@ -10,7 +10,6 @@
 
 namespace sparloom::passes {
 
-constexpr int kAccessBytes = 16;  // the most that a GPU's thread loads at once
 constexpr int64_t kMostVectorLanes = 128;
 
 // `hint`, with a number if a loop has that name.

@@ -57,8 +57,7 @@ Expr ahead_of(const Stmt& body, const Expr& index) {
   visit_stmts(body, [&](const Stmt& stmt) {
     if (const auto* binding = stmt.as<Let>()) values[binding->var] = substitute(binding->value, values);
   });
-  const Expr whole = substitute(index, values);
-  return whole.as<Check>() != nullptr ? whole.as<Check>()->value : whole;
+  return without_check(substitute(index, values));
 }
 
 // Refuses unless the index tells whether `body` has anything to do. `inner` are its loops around the store.

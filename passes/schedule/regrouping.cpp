@@ -69,11 +69,6 @@ Stmt RegroupedArrays::copy_entry(const Expr& position, const Expr& place) const 
   return sequence(steps);
 }
 
-Stmt repeat(const std::string& name, const Expr& count, const std::function<Stmt(const Expr&)>& body) {
-  const Var var = make_var(name);
-  return loop(var, range(integer(0), count), LoopKind::Serial, body(ref(var)));
-}
-
 WaitingStates::WaitingStates(const For& fold, const std::vector<Expr>& shape) {
   for (const Buffer& cell : state_cells(fold)) {
     arrays[cell] = make_buffer(cell->name + "_so_far", cell->type, Space::Local, shape);

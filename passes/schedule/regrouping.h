@@ -32,10 +32,6 @@ class RegroupedArrays {
   std::map<ir::Buffer, ir::Buffer> copies_;
 };
 
-// A serial loop from 0.
-ir::Stmt repeat(const std::string& name, const ir::Expr& count,
-                const std::function<ir::Stmt(const ir::Expr&)>& body);
-
 // Arrays in which a reduction's states wait between two of its parts.
 struct WaitingStates {
   ir::Stmt declare;

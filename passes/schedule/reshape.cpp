@@ -19,8 +19,6 @@ namespace {
 
 using namespace ir;
 
-const Range& bounds_of(const For& outer) { return std::get<Range>(outer.domain); }
-
 // The loops that a call names, with what lies between them. A loop's own prefix is a layer of its own.
 struct Band {
   Stmt outermost;

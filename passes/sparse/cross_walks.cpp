@@ -31,7 +31,7 @@ std::vector<Nest> as_scatter(const Definition& definition, Nest& nest, Module& m
   std::ranges::copy_if(*box, std::back_inserter(loops),
                        [&](const For& outer) { return outer.var != line->var; });
   const StoredDefinition stored(definition, *box, nest, module);
-  const Expr identity = plain_reducer(node.op, type)->identity[0];
+  const Expr identity = identity_of(node.op, type);
   return {stored.nest_that_stores(*box, identity),
           stored.nest_that_stores(loops, node.filter ? select(node.filter, node.value, identity) : node.value,
                                   *op)};

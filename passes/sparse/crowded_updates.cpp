@@ -74,7 +74,7 @@ bool spread_crowded_updates(const Scatter& scatter, Nest nest, Module& module) {
                                                      .type = tensor->type,
                                                      .shape = after(integer(count), tensor->shape),
                                                      .span = nest.span});
-  const Expr identity = plain_reducer(reduction_for(update.op), tensor->type)->identity[0];
+  const Expr identity = identity_of(reduction_for(update.op), tensor->type);
   const Stmt fill = for_each_element(
       copies->shape, [&](const std::vector<Expr>& cell) { return own_store(copies, cell, identity); });
   module.run.emplace_back(

@@ -20,11 +20,6 @@ constexpr int64_t kWarpsInATile = kTile / kWarpWidth;
 using Term = std::function<Expr(const Expr&)>;
 using Body = std::function<Stmt(const Expr&)>;
 
-Stmt counted(const std::string& name, const Expr& begin, const Expr& end, LoopKind kind, const Body& body) {
-  const Var var = make_var(name);
-  return loop(var, range(begin, end), kind, body(ref(var)));
-}
-
 Stmt unrolled(const std::string& name, int64_t count, const Body& body) {
   return counted(name, integer(0), integer(count), LoopKind::Unroll, body);
 }

@@ -59,7 +59,7 @@ std::optional<GroupTargets> inspection_of(const Scatter& scatter) {
 Expr with_known_indices(Expr value, const Scatter& scatter, const std::vector<Expr>& target) {
   for (size_t at = 0; at < scatter.axes.size(); ++at) {
     const Expr& index = scatter.node().indices[scatter.axes[at]];
-    const Expr unchecked = index.as<Check>() != nullptr ? index.as<Check>()->value : index;
+    const Expr unchecked = without_check(index);
     if (!contains_expr<Load>(unchecked)) continue;
     const Expr& extent = scatter.node().buffer->shape[scatter.axes[at]];
     value = rewrite_exprs(value, [&](const Expr& part) {

@@ -72,10 +72,7 @@ class PlainIndices {
     });
   }
 
-  Expr of(const Expr& index) const {
-    const Expr value = index.as<Check>() != nullptr ? index.as<Check>()->value : index;
-    return cast(Type::I64, substitute(value, lets_));
-  }
+  Expr of(const Expr& index) const { return cast(Type::I64, substitute(without_check(index), lets_)); }
 
  private:
   std::map<Var, Expr> lets_;

@@ -92,11 +92,8 @@ bool Scatter::has_targets_of(const Scatter& other) const {
     if (!same_domain(colliding[at].domain, other.colliding[at].domain)) return false;
     ours[other.colliding[at].var] = ref(colliding[at].var);
   }
-  const auto unchecked = [](const Expr& expr) {
-    return expr.as<Check>() != nullptr ? expr.as<Check>()->value : expr;
-  };
-  return same_expr(rewrite_exprs(target(), unchecked),
-                   rewrite_exprs(substitute(other.target(), ours), unchecked));
+  return same_expr(rewrite_exprs(target(), without_check),
+                   rewrite_exprs(substitute(other.target(), ours), without_check));
 }
 
 bool Scatter::is_short(Backend backend) const {

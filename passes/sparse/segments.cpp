@@ -47,7 +47,7 @@ bool is_independent_if_offsets_rise(const Stmt& loop, const Ranges& ranges) {
   });
   const auto replaced = [&](auto access) {
     for (Expr& index : access.indices) {
-      const Expr plain = index.template as<Check>() != nullptr ? index.template as<Check>()->value : index;
+      const Expr plain = without_check(index);
       if (const auto found = stand_ins.find(as_var(plain)); found != stand_ins.end()) index = found->second;
     }
     return access;

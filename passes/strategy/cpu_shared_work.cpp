@@ -21,8 +21,6 @@ std::vector<For> reductions_in(const Stmt& root) {
   return loops_in(root, [](const For& inner) { return !inner.accumulators.empty(); });
 }
 
-const Range& bounds_of(const For& outer) { return std::get<Range>(outer.domain); }
-
 class SharedWork {
  public:
   SharedWork(const Stmt& nest, const Shape& shape, const CpuMachine& machine)

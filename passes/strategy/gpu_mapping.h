@@ -51,7 +51,7 @@ struct GpuMapping {
   bool operator==(const GpuMapping&) const = default;
 };
 
-constexpr int kWordsInAnAccess = kAccessBytes / 4;
+constexpr int kWordsInAnAccess = ir::kAccessBytes / 4;
 
 bool is_among(const std::vector<Axis>& axes, const Axis& axis);
 // Whether the nest has loops inside its reduction, or others that lanes cannot take as they take that one.

@@ -23,7 +23,6 @@ namespace {
 
 using namespace ir;
 
-constexpr std::array<int64_t, 3> kGridLimits = {std::numeric_limits<int32_t>::max(), 65535, 65535};
 // Blocks for an extent that only the device knows: enough to fill it, or a few if another axis may do that.
 constexpr int64_t kBlindBlocks = 1024;
 constexpr int64_t kBlindBlocksBesideOthers = 32;
@@ -77,7 +76,7 @@ class Binder {
     auto [allocations, body] = take_shared_allocations(bind(launch_.body, {}));
     for (size_t axis = 0; axis < 3; ++axis) {
       if (launch_.block_vars[axis] == vars_[axis]) continue;
-      const Range strides = range(ref(launch_.block_vars[axis]), extents_[axis], kGridLimits[axis]);
+      const Range strides = range(ref(launch_.block_vars[axis]), extents_[axis], kLargestGrid[axis]);
       body = loop(vars_[axis], strides, LoopKind::Free, body, loops_.by_axis[axis].front().stmt->span);
     }
     return sequence({allocations, body});
@@ -117,8 +116,8 @@ class Binder {
       most = std::max(most, high);
     }
     add_axis(axis, extent);
-    const bool fits = options_.backend == Backend::Cpu || most <= kGridLimits[axis] || !vars_[axis];
-    launch_.grid[axis] = fits ? extent : minimum(extent, integer(kGridLimits[axis]));
+    const bool fits = options_.backend == Backend::Cpu || most <= kLargestGrid[axis] || !vars_[axis];
+    launch_.grid[axis] = fits ? extent : minimum(extent, integer(kLargestGrid[axis]));
     launch_.block_vars[axis] = fits ? vars_[axis] : make_var("first_" + vars_[axis]->name);
   }
 

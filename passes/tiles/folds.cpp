@@ -29,7 +29,7 @@ bool reads_locals(const Expr& expr) {
 }
 
 bool is_identity(const Expr& value, ReduceOp op) {
-  return value && same_expr(value, plain_reducer(op, value->type)->identity[0]);
+  return value && same_expr(value, identity_of(op, value->type));
 }
 
 // What the lets and the scalar locals hold, in terms of loops' variables and global memory.
@@ -202,11 +202,7 @@ class Reader {
 
   Expr inlined(const Expr& expr) const { return simplify(known_.inlined(expr), ranges_); }
 
-  bool is_settled(const Expr& expr) const {
-    return !reads_locals(expr) && std::ranges::none_of(effects_of(expr).reads, [&](const Buffer& read) {
-      return written_.contains(read);
-    });
-  }
+  bool is_settled(const Expr& expr) const { return !reads_locals(expr) && !loads_any(expr, written_); }
 
   bool joins_preface(const Expr& value) const {
     return is_settled(value) && !uses_any(value, varying_) &&
@@ -368,11 +364,8 @@ FoldedBody read_folds(const Stmt& root, const Var& row, const Var& column, const
 }
 
 std::vector<Expr> conjuncts_of(const Expr& condition) {
-  const auto* node = condition.as<Binary>();
-  if (node == nullptr || node->op != BinaryOp::And)
-    return condition && as_integer(condition) != 1 ? std::vector{condition} : std::vector<Expr>();
-  std::vector<Expr> parts = conjuncts_of(node->left);
-  std::ranges::move(conjuncts_of(node->right), std::back_inserter(parts));
+  std::vector<Expr> parts = operands_of(BinaryOp::And, condition);
+  std::erase_if(parts, [](const Expr& part) { return !part || as_integer(part) == 1; });
   return parts;
 }
 

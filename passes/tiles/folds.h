@@ -46,7 +46,7 @@ struct FoldedBody {
 // `root` holds the two loops, and perhaps other free ones. Throws a Refusal.
 FoldedBody read_folds(const ir::Stmt& root, const ir::Var& row, const ir::Var& column, const Ranges& ranges);
 
-// The operands of its `and`s.
+// The operands of its `and`s, less those that are `true`. Nothing for null.
 std::vector<ir::Expr> conjuncts_of(const ir::Expr& condition);
 ir::Expr all_hold(const std::vector<Guard>& guards);
 bool reads_global(const ir::Expr& expr);

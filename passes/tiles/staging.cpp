@@ -172,10 +172,7 @@ class Stager {
     return held ? held_.emplace_back(expr, held).second : result;
   }
 
-  bool reads_by_step(const Expr& expr) const {
-    return std::ranges::any_of(effects_of(expr).reads,
-                               [&](const Buffer& read) { return held_by_step_.contains(read); });
-  }
+  bool reads_by_step(const Expr& expr) const { return loads_any(expr, held_by_step_); }
 
   // The guards so far, if they can be tested that early and along the value's own axes. A tail can be left
   // out.

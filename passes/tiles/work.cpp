@@ -159,13 +159,7 @@ class Finder {
     work_.redoes = true;
   }
 
-  Expr unchecked(const Expr& root) const {
-    return simplify(rewrite_exprs(root,
-                                  [](const Expr& expr) {
-                                    return expr.as<Check>() != nullptr ? expr.as<Check>()->value : expr;
-                                  }),
-                    ranges_);
-  }
+  Expr unchecked(const Expr& root) const { return simplify(rewrite_exprs(root, without_check), ranges_); }
 
   // ---- Operands
 

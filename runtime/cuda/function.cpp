@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/diagnostics.h"
+#include "ir/launch.h"
 #include "runtime/cuda/library.h"
 #include "runtime/cuda/locations.h"
 #include "runtime/process/environment.h"
@@ -13,7 +14,6 @@
 namespace sparloom::runtime::cuda {
 namespace {
 
-constexpr std::array<int64_t, 3> kLargestGrid = {INT32_MAX, 65535, 65535};
 constexpr LaunchAttribute kOverlap = {kProgrammaticSerialization, {1}};
 
 bool overlaps_launches(const Device& device) {
@@ -68,10 +68,10 @@ void Function::launch(const std::array<int64_t, 3>& grid, void** parameters, Han
   LaunchConfig config = config_;
   config.stream = stream;
   for (int axis = 0; axis < 3; ++axis) {
-    if (grid[axis] > kLargestGrid[axis]) {
+    if (grid[axis] > ir::kLargestGrid[axis]) {
       throw ir::UserError(ir::ErrorKind::Argument, {},
                           fmt::format("'{}' needs {} blocks along {}, and CUDA allows {}", symbol_,
-                                      grid[axis], "xyz"[axis], kLargestGrid[axis]));
+                                      grid[axis], "xyz"[axis], ir::kLargestGrid[axis]));
     }
     config.grid[axis] = static_cast<unsigned>(grid[axis]);
   }

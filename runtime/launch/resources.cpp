@@ -17,12 +17,11 @@ namespace {
 }  // namespace
 
 int64_t elements_in(const ir::Buffer& workspace, const ir::Environment& environment) {
-  constexpr int64_t kLargestCount = int64_t{1} << 60;  // so that its bytes do not overflow
   int64_t count = 1;
   for (const ir::Expr& extent : workspace->shape) {
     const std::optional<int64_t> value = inspect::evaluate_exactly(extent, environment);
     if (!value || __builtin_mul_overflow(count, std::max<int64_t>(*value, 0), &count) ||
-        count > kLargestCount)
+        count > ir::kLargestCount)
       refuse_size(workspace);
   }
   return count;

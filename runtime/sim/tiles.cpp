@@ -1,7 +1,6 @@
 #include "runtime/sim/tiles.h"
 
 #include <cmath>
-#include <functional>
 
 #include "ir/build.h"
 #include "ir/tiles.h"
@@ -10,11 +9,6 @@ namespace sparloom::sim {
 namespace {
 
 using namespace ir;
-
-Stmt repeat(int64_t count, const std::function<Stmt(const Expr&)>& body) {
-  const Var turn = make_var("turn");
-  return loop(turn, range(integer(0), integer(count)), LoopKind::Serial, body(ref(turn)));
-}
 
 // Veltkamp's splitting leaves the 11 leading bits, rounded to nearest. A GPU cuts the rest off, which is at
 // most twice as far out.
@@ -60,10 +54,10 @@ class Meaning {
 
   // The thread's two rows of each strip.
   Stmt load_rows() const {
-    return repeat(2L * strips_, [&](const Expr& own) {
+    return repeat("turn", integer(2L * strips_), [&](const Expr& own) {
       const Var row = make_var("row");
       return sequence({let(row, first_row_ + own / 2 * kStripRows + row_of_cell(own * 2, lane_)),
-                       repeat(depth_, [&](const Expr& step) {
+                       repeat("turn", integer(depth_), [&](const Expr& step) {
                          return store(rows_, {own * depth_ + step}, element(product_.left, ref(row), step));
                        })});
     });
@@ -75,7 +69,7 @@ class Meaning {
     std::vector<Stmt> steps;
     for (int distance = 0; distance < 4; ++distance) {
       const Expr holder = binary(BinaryOp::BitXor, lane_, integer(distance));
-      steps.push_back(repeat(int64_t{strips_} * cells, [&](const Expr& cell) {
+      steps.push_back(repeat("turn", integer(int64_t{strips_} * cells), [&](const Expr& cell) {
         const Expr held =
             widened(load(product_.left.buffer, {cast(Type::I64, product_.left.indices[0]) + cell}));
         const Expr own = cell / cells * 2 + cell / 2 % 2;
@@ -88,10 +82,10 @@ class Meaning {
 
   Stmt add_products() const {
     const int cells = product_.columns / 2;  // in a strip
-    return repeat(cells / 2, [&](const Expr& own) {
+    return repeat("turn", integer(cells / 2), [&](const Expr& own) {
       const Var cell = make_var("cell");
       const Var column = make_var("column");
-      const Stmt steps = repeat(depth_, [&](const Expr& step) {
+      const Stmt steps = repeat("turn", integer(depth_), [&](const Expr& step) {
         const Var factor = make_var("factor", rows_->type);
         std::vector<Stmt> terms = {let(factor, element(product_.right, ref(column), step))};
         for (int64_t row = 0; row < 2L * strips_; ++row) {

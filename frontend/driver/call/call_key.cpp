@@ -14,7 +14,7 @@ void add(const Extents& extents, CallKey& key) {
 
 void add(const DenseView& view, CallKey& key) {
   const auto address = reinterpret_cast<uintptr_t>(view.data);
-  key.insert(key.end(), {address == 0 ? -1 : static_cast<int64_t>(address % kWidestAccess),
+  key.insert(key.end(), {address == 0 ? -1 : static_cast<int64_t>(address % ir::kAccessBytes),
                          static_cast<int64_t>(view.type), view.device.ordinal, view.read_only ? 1 : 0});
   add(view.shape, key);
   add(view.strides, key);

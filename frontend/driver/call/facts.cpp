@@ -233,11 +233,12 @@ ir::Facts plan_facts(const Signature& signature, const Binding& binding, Survey&
 }
 
 int alignment_of(const void* address, Type type) {
-  return reinterpret_cast<uintptr_t>(address) % kWidestAccess == 0 ? kWidestAccess : size_in_bytes(type);
+  return reinterpret_cast<uintptr_t>(address) % ir::kAccessBytes == 0 ? ir::kAccessBytes
+                                                                      : size_in_bytes(type);
 }
 
 int64_t vector_multiple_in(int64_t count, Type type) {
-  return power_of_two_in(count, kWidestAccess / size_in_bytes(type));
+  return power_of_two_in(count, ir::kAccessBytes / size_in_bytes(type));
 }
 
 bool has_small_offsets(const DenseView& view) {

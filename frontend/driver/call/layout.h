@@ -11,11 +11,7 @@ constexpr Type public_type(ir::Type type) { return static_cast<Type>(type); }
 static_assert(ir_type(Type::boolean) == ir::Type::Bool && ir_type(Type::i64) == ir::Type::I64 &&
               ir_type(Type::bf16) == ir::Type::BF16 && ir_type(Type::u32) == ir::Type::U32);
 
-// Counts and byte offsets up to this can be added and subtracted freely.
-constexpr int64_t kLargestCount = int64_t{1} << 60;
-
-// No access is wider, so no variant assumes more of an address than this alignment.
-constexpr int kWidestAccess = 16;
+using ir::kLargestCount;
 
 // A caller's enumeration may hold any number.
 bool is_element_type(Type type);

@@ -109,7 +109,7 @@ Json describe(const ir::Launch& launch, const Report& report) {
   for (const ir::Expr& extent : launch.grid) result["grid"].push_back(value_of(extent, report));
   if (!is_gpu(report)) result["grid"][1] = 1;  // on a CPU this axis only marks where a run of tasks ends
   result["block"] = launch.block;
-  result["shared_bytes"] = ir::shared_bytes(launch, 16);
+  result["shared_bytes"] = ir::shared_bytes(launch, ir::kSharedAlignment);
   result["barriers"] = Json::array();
   for (const ir::BarrierDecision& barrier : launch.barriers) {
     result["barriers"].push_back({{"outcome", name_of(barrier.outcome)},

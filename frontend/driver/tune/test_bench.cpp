@@ -68,7 +68,7 @@ TestBench::TestBench(Compiler& compiler, Planner& planner, Binding binding, Stre
     if (role == Parameter::Role::inout) initial_[at] = bound.values;
     if (role == Parameter::Role::input) continue;
     // Room for the same misalignment as the argument has.
-    const size_t shift = reinterpret_cast<uintptr_t>(stretch_of(bound.values).start) % kWidestAccess;
+    const size_t shift = reinterpret_cast<uintptr_t>(stretch_of(bound.values).start) % ir::kAccessBytes;
     const std::shared_ptr<void> memory =
         backend_.allocate(stretch_of(bound.values).bytes + shift, stream_, false);
     bound.values.data = static_cast<char*>(memory.get()) + shift -
