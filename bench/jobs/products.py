@@ -9,6 +9,8 @@ from inputs import csr, ints, offsets_of, rand
 from job import BF16_TOLERANCE, Job, Peers, Scale, by_hand, compiled_on_first_call, job, pytorch
 from torch import Tensor
 
+import sparloom
+
 BF16 = torch.bfloat16
 EXPERTS = 16
 
@@ -228,3 +230,29 @@ def quantised_linear(n: Scale) -> Job:
         return (torch._int_mm(x, w.T) * a[:, None] * b).to(BF16)
 
     return Job(text, {"X": x, "W": w, "a": a, "b": b}, pytorch(peer, x, w), None, BF16_TOLERANCE)
+
+
+@job
+def small_products(_: Scale) -> Job:
+    """The 44 small GEMMs of the GPU benchmark, beside the same kernel in f32."""
+    text = """
+    kernel small(m: i64[G], k: i64[G], n: i64[G], A: bf16[g: G, m[g], k[g]], B: bf16[g: G, k[g], n[g]]) -> (
+        C: bf16[g: G, m[g], n[g]]) {
+      C[g, i, j] = A[g, i, l] * B[g, l, j]
+    }"""
+    m = [100, 128, 20, 284, 89, 10, 82, 92, 10, 20, 30] * 4
+    k = ([48, 256, 33, 92, 17, 520] * 3 + [33, 92, 17, 520]) * 2
+    n = ([200, 30, 17, 30] * 6)[:22] * 2
+    lefts = [rand(*shape, dtype=BF16) for shape in zip(m, k, strict=True)]
+    rights = [rand(*shape, dtype=BF16) for shape in zip(k, n, strict=True)]
+    extents = {"m": torch.tensor(m), "k": torch.tensor(k), "n": torch.tensor(n)}
+    a, b = (torch.cat([each.flatten() for each in blocks]) for blocks in (lefts, rights))
+    wide = {"A": a.float(), "B": b.float()}
+    in_f32 = sparloom.compile(text.replace("bf16", "f32")).plan(extents | wide, constant=list(extents))
+    peers: Peers = {
+        "a loop of cuBLAS calls": lambda: torch.cat(
+            [(x @ y).flatten() for x, y in zip(lefts, rights, strict=True)]
+        ),
+        "Sparloom in f32": lambda: in_f32(**wide),
+    }
+    return Job(text, extents | {"A": a, "B": b}, peers, tuple(extents), BF16_TOLERANCE)

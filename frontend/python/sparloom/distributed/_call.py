@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _sparse
+from .._call import as_outputs
 from .._plan import Plan
 from .._pytorch import dtype_of
 from .._reports import error
@@ -112,7 +113,7 @@ class Call:
             ):
                 in_place[each.name] = view
         runner = training.forward if training else plan
-        results = _as_list(runner._run({**inputs, **self._constants(part), **in_place}))
+        results = as_outputs(runner._run({**inputs, **self._constants(part), **in_place}))
         for each, output, result in zip(local.outputs, outputs, results, strict=False):
             places = part.own[each.share]
             if each.name not in in_place:
@@ -189,7 +190,7 @@ class Call:
         floats = [pair for pair in zip(self._local.outputs, slopes, strict=True) if "f" in pair[0].type]
         for name, (each, slope) in zip(training.slopes, floats, strict=True):
             arguments[name] = part.own[each.share].take(slope, each.axis).contiguous()
-        results = _as_list(training.backward._run(arguments | self._constants(part)))
+        results = as_outputs(training.backward._run(arguments | self._constants(part)))
         contributions, halos = [], {}
         for each, gradient in zip(self._learned, results, strict=True):
             if each.share is Share.COLUMNS and part.halo_places:
@@ -197,10 +198,6 @@ class Call:
                 gradient = part.own_places.take(gradient, each.axis)
             contributions.append(Contribution(each, part.own.get(each.share), gradient))
         return contributions, halos
-
-
-def _as_list(results: Any) -> list[Any]:
-    return list(results) if isinstance(results, tuple) else [results]
 
 
 def _input_of(part: Part, operand: Operand, tensor: Any, halos: dict[str, Transfer]) -> Any:
