@@ -42,7 +42,7 @@ double band_cycles(const GpuMapping& mapping, Shape shape, int64_t height, const
   // Beside its terms, a step issues loads and works out addresses.
   constexpr double kCyclesOverATile = 1.6;
   // The plan's work on the host is worth no small gain.
-  constexpr double kLeastGain = 1.2;
+  constexpr double kLeastGain = 1.3;
   // A band is seldom walked again, and one load brings the values of all its members.
   std::set<Buffer> seen;
   std::erase_if(shape.operands, [&](const Operand& operand) {

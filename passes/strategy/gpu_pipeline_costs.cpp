@@ -28,6 +28,7 @@ constexpr double kCyclesOfAnElement = 115;  // that a thread takes to stage one 
 constexpr double kCyclesOfABarrier = 40;
 constexpr double kCyclesOfAStep = 230;   // that a lone block's tensor cores idle, if it does its own copies
 constexpr double kCyclesOfADrain = 135;  // and if it waits for its products
+constexpr double kCyclesOfAWarpsProduct = 80;  // from its loads to its sums, which the next one waits for
 constexpr double kCyclesOfAStart = 1800;
 constexpr double kCyclesOfAThread = 1.0 / 16;  // at a barrier
 
@@ -99,7 +100,10 @@ double PipelineCosts::busy_step(const tiles::Tiling& tiling, const tiles::Footpr
 // And what it takes in a block that has a multiprocessor to itself. A thread spends `issue` on its copies.
 double PipelineCosts::lone_step(const tiles::Tiling& tiling, double busy, double issue) const {
   const bool runs_on = tiling.stages > tiling.ahead + 1 && job_.work->scores.empty();
-  const double products = busy * idle_schedulers_factor(tiling) + (runs_on ? 0 : kCyclesOfADrain);
+  const int64_t in_turn = tiling.unit == Unit::Mma ? tiling.depth / depth_of(job_.work->type) : 0;
+  const double products =
+      std::max(busy * idle_schedulers_factor(tiling), static_cast<double>(in_turn) * kCyclesOfAWarpsProduct) +
+      (runs_on ? 0 : kCyclesOfADrain);
   const bool is_beside_products = tiling.unit == Unit::Wgmma && job_.access_bytes >= tiles::kFewestAsyncBytes;
   const double step = tiling.copy_warps > 0 ? std::max(products, issue + kCyclesOfAStep / 2)
                       : is_beside_products  ? std::max(products, issue) + kCyclesOfAStep
@@ -108,8 +112,11 @@ double PipelineCosts::lone_step(const tiles::Tiling& tiling, double busy, double
   // Under nested folds a step waits for its indices anyway.
   const bool is_late =
       (tiling.ahead == 1 || job_.work->folds.size() > 1) && is_beside_products && job_.work->scores.empty();
-  const double fetch = 2 * rates_.load_cycles +
-                       static_cast<double>(tiles::footprint_of(*job_.work, tiling).step_bytes) / kStagedBytes;
+  auto bytes = static_cast<double>(tiles::footprint_of(*job_.work, tiling).step_bytes);
+  if (tiling.packs_left)
+    bytes += static_cast<double>(tiling.rows * tiling.depth * size_in_bytes(job_.work->type)) *
+             packing_excess(job_);
+  const double fetch = 2 * rates_.load_cycles + bytes / kStagedBytes;
   return std::max(step + (is_late ? rates_.load_cycles : 0), fetch / static_cast<double>(tiling.ahead));
 }
 

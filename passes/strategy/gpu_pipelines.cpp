@@ -133,6 +133,10 @@ class PipelineFinder {
     job.access_bytes = tiles::narrowest_access(work, *ranges_);
     for (const Operand& operand : shape_.operands) {
       if (operand.buffer->type == work.type || operand.is_store) job.bytes += operand.bytes();
+      // A plan gives the largest of the ragged extents, but the result's length says how much work there is.
+      if (operand.is_store && draft_.planned && !job.is_exact && !shape_.has_atomics)
+        job.batches = std::clamp(operand.elements() / static_cast<double>(row.extent * column.extent), 1.0,
+                                 std::max(job.batches, 1.0));
     }
     const auto* left = work.lefts[0].value.as<Load>();
     if (left != nullptr && draft_.dense_copies.contains(left->buffer) && is_half(work.type) &&

@@ -151,7 +151,7 @@ double lanes_for(const Lines& lines, const GpuMapping& mapping) {
   }
   constexpr double kHub = 1024;  // entries, which take a small matrix longer than all its other lines
   if (lines.share() >= kLargeShare) return 1;
-  if (lines.is_known && lines.longest >= kHub && lines.load < 1) return kWarpWidth;
+  if (lines.is_known && lines.longest >= kHub && lines.load < 2) return lines.load < 1 ? kWarpWidth : 2;
   return lines.mean >= kShortestShared ? std::min(for_chain, 2.0) : 1;
 }
 
@@ -258,8 +258,12 @@ void map_walk(const Shape& shape, const GpuMachine& machine, double load, GpuMap
       static_cast<double>(shape.reduction->extent),
       static_cast<double>(level->statistics ? level->statistics->longest : estimate(level->entries)), load,
       level->statistics.has_value(), is_uneven(shape)};
+  // Fewer lanes of halves do as much in a step as a sector's lanes of words.
+  const bool has_wide_steps = !is_narrow(mapping) || mapping.column_lanes * mapping.vector >= kWarpWidth;
   if (can_share_among_lanes(shape, mapping))
-    mapping.reduction_lanes = power_of_two(lanes_for(lines, mapping), 1, kWarpWidth / mapping.column_lanes);
+    mapping.reduction_lanes =
+        power_of_two(lanes_for(lines, mapping), 1,
+                     kWarpWidth / std::max(mapping.column_lanes, has_wide_steps ? kLanesInASector : 1));
   mapping.columns_first = !is_narrow(mapping) && mapping.reduction_lanes > 2;
   if (!is_narrow(mapping) && mapping.team == 1 && !has_deeper_loops(shape))
     share_long_lines_among_warps(lines, mapping);
@@ -289,7 +293,6 @@ void map_walk(const Shape& shape, const GpuMachine& machine, double load, GpuMap
   if (!shape.can_cut) return;
 
   mapping.limit = piece_limit(lines, shape, mapping);
-  const bool has_wide_steps = !is_narrow(mapping) || mapping.column_lanes * mapping.vector >= kWarpWidth;
   if (level->trust == Trust::Inspected && lines.is_uneven && has_wide_steps &&
       estimate(level->lines) < kManyLines) {
     mapping.window = kNoLimit;
