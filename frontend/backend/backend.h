@@ -23,6 +23,14 @@ class Backend : public runtime::DeviceMemory {
   virtual std::string source(std::span<const ir::Launch> launches, std::string_view stage) const = 0;
   // Compiles, or finds in the caches.
   virtual std::shared_ptr<const Executable> load(const ir::Launch& launch) = 0;
+  // Below so many nodes, compiling a launch takes less time than starting to, so it is best loaded with
+  // others.
+  virtual int64_t nodes_worth_a_compilation() const { return 0; }
+  virtual std::vector<std::shared_ptr<const Executable>> load_together(std::span<const ir::Launch> launches) {
+    std::vector<std::shared_ptr<const Executable>> loaded;
+    for (const ir::Launch& launch : launches) loaded.push_back(load(launch));
+    return loaded;
+  }
   virtual std::unique_ptr<FaultChannel> make_fault_channel() = 0;
 
   // For what a call gives its caller. As with `allocate`, it may be dropped while any stream still uses it.

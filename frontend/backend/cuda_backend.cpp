@@ -19,6 +19,24 @@ namespace cuda = runtime::cuda;
 // With the fault channel, these fill the 4 KB that CUDA has for a kernel's parameters.
 constexpr size_t kMostArguments = 509;
 constexpr size_t kAlignment = 64;
+// NVRTC takes about as long over so many as over an empty kernel.
+constexpr int64_t kNodesWorthACompilation = 300;
+
+void require_few_arguments(const ir::Launch& launch) {
+  if (const size_t count = launch.buffers.size() + launch.scalars.size(); count > kMostArguments) {
+    ir::kernel_error(launch.span,
+                     fmt::format("this needs {} arrays, sizes and strides, and a CUDA kernel can take {}",
+                                 count, kMostArguments));
+  }
+}
+
+void require_room(const ir::Launch& launch, const codegen::cuda::Entry& entry, const ir::GpuMachine& gpu) {
+  if (entry.dynamic_shared_bytes <= gpu.shared_bytes) return;
+  ir::kernel_error(
+      launch.span,
+      fmt::format("this was scheduled for another GPU: it needs {} bytes of shared memory, and the {} has {}",
+                  entry.dynamic_shared_bytes, gpu.name, gpu.shared_bytes));
+}
 
 cuda::Destination destination_of(int ordinal) {
   return {cuda::device(ordinal).architecture, cuda::driver_version()};
@@ -42,7 +60,7 @@ struct Shared {
   std::shared_ptr<cuda::Context> context;
   std::shared_ptr<cuda::FaultBoard> faults;
   std::shared_ptr<cuda::Recycler> results;
-  runtime::WeakCache<cuda::Function> functions;
+  runtime::WeakCache<std::vector<cuda::Function>> modules;
 };
 
 struct CudaFaultChannel final : FaultChannel {
@@ -120,30 +138,36 @@ class CudaBackend final : public Backend {
   }
 
   std::shared_ptr<const Executable> load(const ir::Launch& launch) override {
-    if (const size_t count = launch.buffers.size() + launch.scalars.size(); count > kMostArguments) {
-      ir::kernel_error(launch.span,
-                       fmt::format("this needs {} arrays, sizes and strides, and a CUDA kernel can take {}",
-                                   count, kMostArguments));
-    }
+    return load_together({&launch, 1})[0];
+  }
+
+  int64_t nodes_worth_a_compilation() const override { return kNodesWorthACompilation; }
+
+  std::vector<std::shared_ptr<const Executable>> load_together(
+      std::span<const ir::Launch> launches) override {
+    for (const ir::Launch& launch : launches) require_few_arguments(launch);
     const std::shared_ptr<Shared>& state = shared();
-    const codegen::cuda::Source source = codegen::cuda::generate({&launch, 1});
-    const codegen::cuda::Entry& entry = source.entries[0];
-    const cuda::Compilation compilation{source.text, entry.symbol, destination_of(ordinal_)};
-    if (const ir::GpuMachine& gpu = state->context->device().machine;
-        entry.dynamic_shared_bytes > gpu.shared_bytes) {
-      ir::kernel_error(
-          launch.span,
-          fmt::format(
-              "this was scheduled for another GPU: it needs {} bytes of shared memory, and the {} has {}",
-              entry.dynamic_shared_bytes, gpu.name, gpu.shared_bytes));
-    }
-    // The source states the block's shape, so the key covers it.
-    auto function = state->functions.find_or_make(cuda::key_of(compilation), [&] {
-      const std::string image = cuda::cached_image(compilation, runtime::DiskCache::from_environment());
-      return std::make_shared<cuda::Function>(state->context, image, entry.symbol, launch.block,
-                                              entry.dynamic_shared_bytes);
+    const codegen::cuda::Source source = codegen::cuda::generate(launches);
+    const std::vector<codegen::cuda::Entry>& entries = source.entries;
+    for (size_t at = 0; at < launches.size(); ++at)
+      require_room(launches[at], entries[at], state->context->device().machine);
+    const cuda::Compilation compilation{source.text, entries[0].symbol, destination_of(ordinal_)};
+    // The source states each block's shape, so the key covers those.
+    const auto functions = state->modules.find_or_make(cuda::key_of(compilation), [&] {
+      const std::shared_ptr<void> module = cuda::load_module(
+          state->context, cuda::cached_image(compilation, runtime::DiskCache::from_environment()));
+      auto made = std::make_shared<std::vector<cuda::Function>>();
+      for (size_t at = 0; at < launches.size(); ++at)
+        made->emplace_back(state->context, module, entries[at].symbol, launches[at].block,
+                           entries[at].dynamic_shared_bytes);
+      return made;
     });
-    return std::make_shared<CudaExecutable>(state, std::move(function), launch);
+    std::vector<std::shared_ptr<const Executable>> loaded;
+    loaded.reserve(launches.size());
+    for (size_t at = 0; at < launches.size(); ++at)
+      loaded.push_back(std::make_shared<CudaExecutable>(
+          state, std::shared_ptr<const cuda::Function>(functions, &(*functions)[at]), launches[at]));
+    return loaded;
   }
 
   std::unique_ptr<FaultChannel> make_fault_channel() override { return std::make_unique<CudaFaultChannel>(); }

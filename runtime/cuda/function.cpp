@@ -40,17 +40,22 @@ Ranges load_ranges() {
 
 }  // namespace
 
-Function::Function(std::shared_ptr<const Context> context, const std::string& image, std::string symbol,
-                   const std::array<int, 3>& block, int64_t dynamic_shared_bytes)
-    : context_(std::move(context)), symbol_(std::move(symbol)) {
-  const Current api(*context_);
+std::shared_ptr<void> load_module(const std::shared_ptr<const Context>& context, const std::string& image) {
+  const Current api(*context);
   const OutsideCapture outside(driver());
   Handle module = nullptr;
   require(api->load_module(&module, image.c_str()), "load a kernel (is the driver older than NVRTC?)");
-  module_.reset(module, [context = context_](Handle loaded) {
-    context->clean_up([&](const DriverApi& usable) { usable.unload_module(loaded); });
-  });
-  require(api->module_function(&function_, module, symbol_.c_str()), "load a kernel");
+  return {module, [context](Handle loaded) {
+            context->clean_up([&](const DriverApi& usable) { usable.unload_module(loaded); });
+          }};
+}
+
+Function::Function(std::shared_ptr<const Context> context, std::shared_ptr<void> module, std::string symbol,
+                   const std::array<int, 3>& block, int64_t dynamic_shared_bytes)
+    : context_(std::move(context)), symbol_(std::move(symbol)), module_(std::move(module)) {
+  const Current api(*context_);
+  const OutsideCapture outside(driver());
+  require(api->module_function(&function_, module_.get(), symbol_.c_str()), "load a kernel");
   if (dynamic_shared_bytes > 0) {
     require(api->set_function_attribute(function_, kFunctionDynamicShared,
                                         static_cast<int>(dynamic_shared_bytes)),

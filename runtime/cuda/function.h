@@ -4,10 +4,13 @@
 
 namespace sparloom::runtime::cuda {
 
-// A loaded kernel with its block's shape. Dropping it unloads the code.
+// Dropping it unloads the code.
+std::shared_ptr<void> load_module(const std::shared_ptr<const Context>& context, const std::string& image);
+
+// One of a module's kernels, with its block's shape.
 class Function {
  public:
-  Function(std::shared_ptr<const Context> context, const std::string& image, std::string symbol,
+  Function(std::shared_ptr<const Context> context, std::shared_ptr<void> module, std::string symbol,
            const std::array<int, 3>& block, int64_t dynamic_shared_bytes);
 
   // On sm_90 and later the kernel may start while the stream's last one still runs, so it must begin with

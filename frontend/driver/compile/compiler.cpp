@@ -3,15 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "frontend/driver/call/facts.h"
+#include "frontend/driver/compile/loading.h"
 #include "frontend/driver/compile/module_cache.h"
 #include "frontend/driver/compile/stopwatch.h"
 #include "frontend/lang/lang.h"
-#include "ir/traverse.h"
 #include "passes/pipeline.h"
-#include "runtime/process/cores.h"
 #include "runtime/process/fork.h"
 
 namespace sparloom::driver {
@@ -40,19 +38,6 @@ std::shared_ptr<backend::Backend> make_backend(Target target, const CompileOptio
       return backend::make_sim_backend(options);
   }
   throw ir::UserError(ir::ErrorKind::Argument, {}, "unknown target");
-}
-
-// NVRTC parses one source at a time, so the launch that takes longest to compile must not wait for the
-// others.
-std::vector<size_t> largest_first(const std::vector<ir::Launch>& launches) {
-  std::vector<int64_t> sizes(launches.size());
-  std::vector<size_t> order(launches.size());
-  for (size_t at = 0; at < launches.size(); ++at) {
-    ir::visit_exprs(launches[at].body, [&](const ir::Expr&) { ++sizes[at]; });
-    order[at] = at;
-  }
-  std::ranges::stable_sort(order, std::greater(), [&](size_t at) { return sizes[at]; });
-  return order;
 }
 
 }  // namespace
@@ -95,11 +80,7 @@ std::shared_ptr<const Compiled> Compiler::compile(const ir::Facts& facts,
   compiled->module = cached_module(program, facts, ir_options_);
   if (ir_options_.backend == ir::Backend::Cuda) compiled->stand_ins = add_stand_ins(compiled->module);
   const ir::Module& module = compiled->module;
-  const std::vector<ir::Launch> launches = module.launches();
-  Executables all(launches.size());
-  const std::vector<size_t> order = largest_first(launches);
-  in_parallel(
-      all.size(), [&](size_t turn) { all[order[turn]] = backend_->load(launches[order[turn]]); }, &warnings_);
+  const Executables all = load_all(*backend_, module.launches(), warnings_);
   const auto first_of_run = all.begin() + std::ranges::distance(ir::steps_of<ir::Launch>(module.setup));
   compiled->setup.assign(all.begin(), first_of_run);
   compiled->run.assign(first_of_run, all.end());
@@ -166,41 +147,6 @@ ir::Schedule schedule_of(const std::vector<ir::NestSchedule>& nests) {
     schedule.insert(schedule.end(), nest.rewrites.begin(), nest.rewrites.end());
   }
   return schedule;
-}
-
-void in_parallel(size_t count, const std::function<void(size_t)>& task, Warnings* warnings) {
-  std::atomic<size_t> next = 0;
-  std::vector<std::exception_ptr> errors(count);
-  const auto work = [&] {
-    for (size_t at = next++; at < count; at = next++) {
-      try {
-        task(at);
-      } catch (...) {
-        errors[at] = std::current_exception();
-      }
-    }
-  };
-  {
-    const runtime::Cores cores;
-    const size_t threads = std::min<size_t>(count, runtime::usable_cores());
-    std::vector<std::jthread> helpers;
-    try {
-      while (helpers.size() + 1 < threads) {
-        helpers.emplace_back([&work, cores] {
-          cores.move_this_thread();
-          work();
-        });
-      }
-    } catch (const std::system_error&) {
-      if (warnings != nullptr)
-        warnings->add(
-            {{}, "this kernel compiles on fewer threads, because the system refused to start more"});
-    }
-    work();
-  }
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
 }
 
 }  // namespace sparloom::driver

@@ -105,9 +105,6 @@ class Compiler {
 // A schedule that makes the choices that the module records, whatever the facts.
 ir::Schedule schedule_of(const std::vector<ir::NestSchedule>& nests);
 
-// Calls `task` for each number below `count`, on threads that end with the call. Throws the first exception.
-void in_parallel(size_t count, const std::function<void(size_t)>& task, Warnings* warnings = nullptr);
-
 }  // namespace sparloom::driver
 
 struct sparloom::Kernel::State {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "frontend/driver/compile/loading.h"
 #include "frontend/driver/compile/stopwatch.h"
 #include "frontend/driver/tune/test_bench.h"
 #include "frontend/driver/tune/tuning_file.h"

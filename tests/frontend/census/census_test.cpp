@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "frontend/driver/compile/compiler.h"
+#include "frontend/driver/compile/loading.h"
 #include "tests/frontend/census/random_calls.h"
 #include "tests/support/settings.h"
 

@@ -12,6 +12,7 @@
 #include <random>
 
 #include "frontend/driver/compile/compiler.h"
+#include "frontend/driver/compile/loading.h"
 #include "runtime/sim/weaken.h"
 #include "sparloom/array.h"
 #include "tests/frontend/random/generator.h"
