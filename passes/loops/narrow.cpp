@@ -42,7 +42,7 @@ class Narrower {
       return branch(condition, then_body, narrow_arm(choice->else_body, choice->condition, false),
                     stmt->span);
     }
-    const Stmt inside = map_children(
+    Stmt inside = map_children(
         stmt, [&](const Expr& expr) { return narrow(expr); },
         [&](const Stmt& child) { return narrow(child); });
     if (stmt.as<Prefetch>() != nullptr) return inside;  // its element may be out of range
