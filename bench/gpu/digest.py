@@ -16,6 +16,8 @@ class Table:
     rows: list[list[str]] = field(default_factory=list)
 
     def numbers(self, column: str) -> list[float]:
+        if column not in self.header:  # With `--tune 0`, the tuner's columns are left out.
+            return []
         cells = (row[self.header.index(column)].split()[0] for row in self.rows)
         return [float(cell) for cell in cells if cell != "-"]
 
