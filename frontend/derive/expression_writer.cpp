@@ -109,7 +109,7 @@ ExpressionWriter::Scope::Scope(ExpressionWriter& writer, const std::vector<ir::V
     writer.given_to_variables_.insert(writer.variables_[var] = writer.unused(var->name, is_visible));
 }
 
-const std::string& ExpressionWriter::name_of(const ir::Var& var) const {
+std::string ExpressionWriter::name_of(const ir::Var& var) const {
   const auto found = variables_.find(var);
   return found != variables_.end() ? found->second : var->name;
 }

@@ -28,7 +28,8 @@ class ExpressionWriter {
     ExpressionWriter& writer_;
     std::map<ir::Var, std::string> outer_;
   };
-  const std::string& name_of(const ir::Var& var) const;
+  // A copy, since writing any expression may replace the names that are in scope.
+  std::string name_of(const ir::Var& var) const;
 
   std::string value(const ir::Expr& expr) { return firm(expr).text; }
   // The right side of a store to the tensor.
