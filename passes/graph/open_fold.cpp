@@ -90,20 +90,26 @@ Type OpenFold::count_type() const {
   return range_of(Type::I32).contains(Ranges().interval(most)) ? Type::I32 : Type::I64;
 }
 
+// The feed of x, if `expr` is x minus its result among `results`, or the reverse.
+OpenFold::Gap OpenFold::as_gap(const Expr& expr, const std::map<Var, size_t>& results, const Expr& filter) {
+  const auto* gap = expr.as<Binary>();
+  if (gap == nullptr || gap->op != BinaryOp::Sub) return {};
+  const bool is_reversed = results.contains(as_var(gap->left));
+  const auto result = results.find(as_var(is_reversed ? gap->left : gap->right));
+  if (result == results.end()) return {};
+  Feed& feed = feeds_[result->second];
+  if (!same_expr(feed.element[0], is_reversed ? gap->right : gap->left) || !same_expr(feed.filter, filter))
+    return {};
+  return {&feed, is_reversed};
+}
+
 // A sum of (x - mean(x))^2 joins the loop of that mean. Gives the sum, or null if `value` is not of that
 // form.
 Expr OpenFold::join_spread(const Expr& filter, const Expr& value) {
   const auto* square = value.as<Binary>();
   if (square == nullptr || square->op != BinaryOp::Mul || !same_expr(square->left, square->right)) return {};
-  const auto* gap = square->left.as<Binary>();
-  if (gap == nullptr || gap->op != BinaryOp::Sub) return {};
-  const bool is_reversed = means_.contains(as_var(gap->left));
-  const auto mean = means_.find(as_var(is_reversed ? gap->left : gap->right));
-  if (mean == means_.end()) return {};
-  Feed& feed = feeds_[mean->second];
-  if (!same_expr(feed.element[0], is_reversed ? gap->right : gap->left) || !same_expr(feed.filter, filter))
-    return {};
-  return add_spread(feed);
+  Feed* const feed = as_gap(square->left, means_, filter).feed;
+  return feed != nullptr ? add_spread(*feed) : Expr();
 }
 
 // Has the feed of a sum follow its terms' squared distances from their mean too, and gives their sum.
@@ -153,19 +159,13 @@ OpenFold::Weight OpenFold::as_weight(const Expr& expr, const Expr& filter) {
   std::vector<Factor> factors = factors_of(exponential->operand);
   const auto place =
       std::ranges::find_if(factors, [&](const Factor& factor) { return is_needed_by(factor.value); });
-  const auto* gap = place->value.as<Binary>();
-  if (gap == nullptr || gap->op != BinaryOp::Sub || place->divides) return {};
-  const bool is_reversed = peaks_.contains(as_var(gap->left));
-  const auto peak = peaks_.find(as_var(is_reversed ? gap->left : gap->right));
-  if (peak == peaks_.end()) return {};
-  Feed& feed = feeds_[peak->second];
-  if (!same_expr(feed.element[0], is_reversed ? gap->right : gap->left) || !same_expr(feed.filter, filter))
-    return {};
+  const auto [feed, is_reversed] = as_gap(place->value, peaks_, filter);
+  if (feed == nullptr || place->divides) return {};
   factors.erase(place);
   if (is_reversed) factors.push_back({number(-1, expr->type)});
-  if (factors.empty()) return {&feed};
+  if (factors.empty()) return {feed};
   const Expr rate = multiply({}, factors, expr->type);
-  return sign_of(rate) > 0 && rules_->reshapes_nests ? Weight{&feed, rate} : Weight();
+  return sign_of(rate) > 0 && rules_->reshapes_nests ? Weight{feed, rate} : Weight();
 }
 
 Expr OpenFold::accumulate(const Reduce& node, const Var& name, const Expr& filter, const Expr& value) {

@@ -49,6 +49,10 @@ class OpenFold {
     Feed* feed = nullptr;
     ir::Expr rate;
   };
+  struct Gap {
+    Feed* feed = nullptr;
+    bool is_reversed = false;
+  };
 
   ir::Expr accumulate(const ir::Reduce& node, const ir::Var& name, const ir::Expr& filter,
                       const ir::Expr& value);
@@ -56,6 +60,7 @@ class OpenFold {
                     const std::vector<ir::Expr>& element);
   ir::Expr count(const ir::Expr& filter);
   ir::Type count_type() const;
+  Gap as_gap(const ir::Expr& expr, const std::map<ir::Var, size_t>& results, const ir::Expr& filter);
   ir::Expr join_spread(const ir::Expr& filter, const ir::Expr& value);
   ir::Expr add_spread(Feed& feed) const;
   ir::Expr join_softmax(const ir::Expr& filter, const ir::Expr& value);
