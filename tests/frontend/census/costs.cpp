@@ -35,7 +35,7 @@ void model_level(const Level& level, Point& point) {
 void model_pieces(const CutLines& cut, Point& point) {
   const int64_t lines = point.value_of(cut.offsets->shape[0]).number - 1;
   const int64_t entries = point.value_of(load(cut.offsets, {integer(lines)})).number;
-  const int64_t each = std::max<int64_t>((entries / lines + cut.limit - 1) / cut.limit, 1);
+  const int64_t each = std::max<int64_t>(entries / lines - 1, 0) / cut.limit + 1;
   const Point::Model starts = Point::even_offsets(lines * each, entries);
   point.bind(cut.piece_count, {lines * each});
   point.bind(cut.slot_count, {each > 1 ? lines * each : 0});
