@@ -216,6 +216,53 @@ def test_lazy_sizes(name, device):
     assert_same(theirs, ours, *arguments)
 
 
+def hooked(network):
+    network.register_forward_pre_hook(lambda module, inputs: inputs[0].tanh())
+    return network
+
+
+def with_own_forward(network):
+    forward = network.forward
+    network.forward = lambda x: forward(x.tanh())
+    return network
+
+
+def sequential(*first):
+    return torch.nn.Sequential(*first, torch.nn.BatchNorm1d(4), torch.nn.ReLU(True), torch.nn.Linear(4, 5))
+
+
+# Each with whether its first map may be applied before the sum.
+GIN_NETWORKS = {
+    "sequential": (lambda: sequential(torch.nn.Linear(WIDTH, 4)), True),
+    "no bias": (lambda: sequential(torch.nn.Linear(WIDTH, 4, bias=False)), True),
+    "mlp": (lambda: geometric.nn.MLP([WIDTH, 4, 5], dropout=0.3), True),
+    "mlp of one map": (lambda: geometric.nn.MLP([WIDTH, 4]), True),
+    "empty": (torch.nn.Sequential, False),
+    "not linear first": (lambda: sequential(torch.nn.Tanh(), torch.nn.Linear(WIDTH, 4)), False),
+    "hooked map": (lambda: sequential(hooked(torch.nn.Linear(WIDTH, 4))), False),
+    "hooked mlp": (lambda: hooked(geometric.nn.MLP([WIDTH, 4, 5])), False),
+    "own forward": (lambda: with_own_forward(sequential(torch.nn.Linear(WIDTH, 4))), False),
+}
+
+
+@pytest.mark.parametrize("network", GIN_NETWORKS)
+def test_gin_keeps_no_sums_where_its_network_starts_with_a_plain_map(network, device):
+    make, is_moved = GIN_NETWORKS[network]
+    theirs, ours = (each.GINConv(make(), 0.2).to(device, torch.float64) for each in (geometric.nn, pyg))
+    ours.load_state_dict(theirs.state_dict())
+    (x, index), _ = arguments_for((), device)
+    assert_same(theirs, ours, x, index)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: kept.append(each) or each, lambda each: each):
+        ours(x, index).square()
+    assert (
+        any(each.shape == x.shape and not torch.equal(each, x) for each in kept if any(each.stride()))
+        != is_moved
+    )
+
+
 def test_a_cached_gcn_keeps_its_first_graph_until_it_is_reset(device):
     theirs, ours = layers("GCNConv", device, cached=True)
     x = floats(device, VERTICES, WIDTH)
@@ -542,9 +589,9 @@ def test_the_benchmark_checks_and_times_each_contender(monkeypatch, capsys, devi
     assert [len(re.findall(r"\| [\d.,]+x? ", row)) for row in rows] == [7, 3]
 
 
-@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv"])
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GINConv"])
 def test_a_large_graph_keeps_no_sums_of_fixed_features(name, device, monkeypatch):
-    monkeypatch.setattr(pyg._convolutions, "_MANY_ENTRIES", EDGES)
+    monkeypatch.setattr(pyg._linear_maps, "_MANY_ENTRIES", EDGES)
     (theirs, ours), x = layers(name, device, outputs=WIDTH), floats(device, VERTICES, WIDTH).detach()
     assert_same(theirs, ours, x, edges(device))
     kept = []

@@ -12,43 +12,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from . import _kernels
 from ._graph import Edges
 from ._layer import Features, Layer, Size, pair_of
-
-_MANY_ENTRIES = 2**20
-
-
-def _may_move(linear: Any, x: Tensor) -> bool:
-    """Whether a linear map may cross a sum. One with lazy weights has a hook until its first call."""
-    if type(linear) is not nn.Linear:
-        return False
-    if (
-        linear._forward_pre_hooks
-        or linear._forward_hooks
-        or linear._backward_pre_hooks
-        or linear._backward_hooks
-    ):
-        return False
-    return x.layout == torch.strided and not torch.is_autocast_enabled(x.device.type)
-
-
-def _maps_first(linear: Any, x: Tensor, edges: Edges) -> bool:
-    """Whether mapping before the sum gathers fewer floats. On a tie, it keeps less in memory."""
-    # On a large graph, not to keep the sums is worth a walk in the backward pass.
-    is_large = not torch.compiler.is_compiling() and edges.entries() >= _MANY_ENTRIES
-    walks_as_often = x.requires_grad or is_large or not torch.is_grad_enabled()
-    outputs, inputs = linear.weight.shape
-    return bool(edges.sources <= edges.targets and outputs * (1 if walks_as_often else 2) <= inputs)
-
-
-def _plus_mapped(total: Tensor, linear: Any, x: Tensor) -> Tensor:
-    """The product may be added in place, which saves two passes over memory."""
-    if (
-        _may_move(linear, x)
-        and linear.bias is None
-        and total.dtype == x.dtype
-        and total.shape[0] == x.shape[0]
-    ):
-        return total.addmm_(x, linear.weight.t())
-    return total + linear(x)
+from ._linear_maps import LINEAR_REDUCTIONS, first_and_rest, maps_first, may_move, plus_mapped
 
 
 def _offset(bias: Tensor | None, x: Tensor, *others: torch.dtype) -> Tensor:
@@ -92,8 +56,8 @@ class GCNConv(Layer, nn.GCNConv):
 
         # PyG gives edges with no weights ones of the input's type.
         weight_type = [x.dtype] * normalizes if weight is None else [weight.dtype]
-        can_wait = _may_move(self.lin, x) and all(each == x.dtype for each in weight_type)
-        if can_wait and not _maps_first(self.lin, x, edges):
+        can_wait = may_move(self.lin, x) and all(each == x.dtype for each in weight_type)
+        if can_wait and not maps_first(self.lin, x, edges):
             sums = self._sum(edges, x, weight, _offset(None, x), normalizes)
             return F.linear(sums, self.lin.weight, self.bias)
         x = self.lin(x)
@@ -133,8 +97,8 @@ class SAGEConv(_Pooling, nn.SAGEConv):
             source = self.lin(source).relu()
         reduction = self._reduction() or ""
         aggregate, linear = _kernels.AGGREGATE[reduction], self.lin_l
-        may_move = _may_move(linear, source)
-        if may_move and reduction in ("sum", "mean") and _maps_first(linear, source, edges):
+        is_movable = may_move(linear, source)
+        if is_movable and reduction in LINEAR_REDUCTIONS and maps_first(linear, source, edges):
             source = F.linear(source, linear.weight)
             out = aggregate(edges, X=source, bias=_offset(linear.bias, source))
         else:
@@ -142,7 +106,7 @@ class SAGEConv(_Pooling, nn.SAGEConv):
         del source
         if self.root_weight and root is not None:
             # Otherwise a hook may have kept `out`.
-            out = _plus_mapped(out, self.lin_r, root) if may_move else out + self.lin_r(root)
+            out = plus_mapped(out, self.lin_r, root) if is_movable else out + self.lin_r(root)
         return F.normalize(out, dim=-1) if self.normalize else out
 
 
@@ -156,7 +120,16 @@ class GINConv(_Pooling, nn.GINConv):
         source, root = pair_of(x)
         reduction = self._reduction() or ""
         if root is not None and root is source:
-            eps = self.eps.to(torch.promote_types(self.eps.dtype, source.dtype))
-            return self.nn(_kernels.GIN[reduction](edges, X=source, eps=eps))
+            return self._on_one_set(edges, source, reduction)
         out = _kernels.AGGREGATE[reduction](edges, X=source, bias=_offset(None, source))
         return self.nn(out if root is None else out + (1 + self.eps) * root)
+
+    def _on_one_set(self, edges: Edges, x: Tensor, reduction: str) -> Tensor:
+        eps = self.eps.to(torch.promote_types(self.eps.dtype, x.dtype))
+        if reduction in LINEAR_REDUCTIONS and eps.dtype == x.dtype:
+            linear, rest = first_and_rest(self.nn)
+            if may_move(linear, x) and maps_first(linear, x, edges):
+                x = F.linear(x, linear.weight)
+                x = _kernels.GIN[reduction, True](edges, X=x, eps=eps, bias=_offset(linear.bias, x))
+                return rest(x)
+        return self.nn(_kernels.GIN[reduction, False](edges, X=x, eps=eps))

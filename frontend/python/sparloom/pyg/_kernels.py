@@ -40,9 +40,9 @@ def _aggregate(reduction: str) -> EdgeKernel:
     return _plus_neighbours("aggregate", ["A: coo[M, K]", "X: T[K, F]", "bias: S[F]"], "bias[f]", reduction)
 
 
-def _gin(reduction: str) -> EdgeKernel:
-    parameters = ["A: coo[M, M]", "X: T[M, F]", "eps: S[1]"]
-    return _plus_neighbours("gin", parameters, "(1 + eps[0]) * X[i, f]", reduction)
+def _gin(reduction: str, has_bias: bool) -> EdgeKernel:
+    parameters = ["A: coo[M, M]", "X: T[M, F]", "eps: S[1]"] + ["bias: S[F]"] * has_bias
+    return _plus_neighbours("gin", parameters, "bias[f] + " * has_bias + "(1 + eps[0]) * X[i, f]", reduction)
 
 
 def _gcn(weights: list[str], weight: str) -> EdgeKernel:
@@ -125,7 +125,6 @@ def _transformer(has_edges: bool, dropout: bool) -> EdgeKernel:
 
 _REDUCTIONS = ("sum", "mean", "max", "min")
 AGGREGATE = {reduction: _aggregate(reduction) for reduction in _REDUCTIONS}
-GIN = {reduction: _gin(reduction) for reduction in _REDUCTIONS}
 WEIGHTED_SUM = _kernel(
     "weighted_sum",
     ["A: coo[M, K]", "weight: S like A", "X: T[K, F]", "bias: S[F]"],
@@ -136,6 +135,7 @@ GCN = _gcn([], "S(1)")
 LOOPED_GCN = _gcn(["counts: bool like A"], f"select({_COUNTS}, S(1), 0)")
 WEIGHTED_GCN = _gcn(["weight: S like A"], "weight[i, j]")
 # By their makers' arguments.
+GIN = {options: _gin(*options) for options in product(_REDUCTIONS, _BOTH)}
 GAT = {options: _gat(*options) for options in product(_BOTH, _BOTH, _BOTH, _BOTH)}
 GATV2 = {options: _gatv2(*options) for options in product(_BOTH, _BOTH, _BOTH)}
 TRANSFORMER = {options: _transformer(*options) for options in product(_BOTH, _BOTH)}

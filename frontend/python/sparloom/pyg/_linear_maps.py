@@ -1,0 +1,71 @@
+"""A linear map may be applied on either side of a sum over neighbours. This decides on which."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import nn
+
+from ._graph import Edges
+
+LINEAR_REDUCTIONS = ("sum", "mean")
+_MANY_ENTRIES = 2**20
+
+
+def _is_watched(module: torch.nn.Module) -> bool:
+    return bool(
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+        or "forward" in module.__dict__
+    )
+
+
+def may_move(linear: Any, x: Tensor) -> bool:
+    """Whether a linear map may cross a sum. One with lazy weights has a hook until its first call."""
+    if type(linear) not in (nn.Linear, torch.nn.Linear) or _is_watched(linear):
+        return False
+    return x.layout == torch.strided and not torch.is_autocast_enabled(x.device.type)
+
+
+def maps_first(linear: Any, x: Tensor, edges: Edges) -> bool:
+    """Whether mapping before the sum gathers fewer floats. On a tie, it keeps less in memory."""
+    # On a large graph, not to keep the sums is worth a walk in the backward pass.
+    is_large = not torch.compiler.is_compiling() and edges.entries() >= _MANY_ENTRIES
+    walks_as_often = x.requires_grad or is_large or not torch.is_grad_enabled()
+    outputs, inputs = linear.weight.shape
+    return bool(edges.sources <= edges.targets and outputs * (1 if walks_as_often else 2) <= inputs)
+
+
+def plus_mapped(total: Tensor, linear: Any, x: Tensor) -> Tensor:
+    """The product may be added in place, which saves two passes over memory."""
+    if (
+        may_move(linear, x)
+        and linear.bias is None
+        and total.dtype == x.dtype
+        and total.shape[0] == x.shape[0]
+    ):
+        return total.addmm_(x, linear.weight.t())
+    return total + linear(x)
+
+
+def _unchanged(x: Tensor) -> Tensor:
+    return x
+
+
+def first_and_rest(network: Any) -> tuple[Any, Callable[[Tensor], Tensor]]:
+    """A network's first module, and what it does after that. One that cannot be opened is all first."""
+    kind = type(network)
+    if kind not in (torch.nn.Sequential, nn.MLP) or _is_watched(network) or torch.compiler.is_compiling():
+        return network, _unchanged
+    rest = copy.copy(network)
+    if kind is nn.MLP:
+        first, *others = network.lins
+        rest._modules = {**network._modules, "lins": [_unchanged, *others]}
+    else:
+        rest._modules = dict(network._modules)
+        first = rest._modules.pop(next(iter(network._modules), None), None)
+    return first, rest.forward
