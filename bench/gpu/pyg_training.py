@@ -169,8 +169,8 @@ class Row(NamedTuple):
 
     def contenders(self, options: argparse.Namespace) -> list[str]:
         has_sparse_path = self.table == WHOLE and self.layer in WITH_SPARSE_PATH
-        left_out = [COMPILED, OURS_COMPILED] * (not options.compile) + [SPARSE] * (not has_sparse_path)
-        return [each for each in CONTENDERS if each not in left_out]
+        runs = {COMPILED: options.compile, SPARSE: has_sparse_path, OURS_COMPILED: options.compile_ours}
+        return [each for each in CONTENDERS if runs.get(each, True)]
 
 
 @dataclasses.dataclass
@@ -297,7 +297,8 @@ def main(arguments: list[str]) -> int:
     add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     add("--scale", type=float, default=1, help="multiplies the graph and the seeds; 0.05 suits a CPU")
     add("--only", choices=list(TITLES), help="one of the tables")
-    add("--no-compile", dest="compile", action="store_false", help="leave torch.compile out")
+    add("--no-compile", dest="compile", action="store_false", help="leave compiled PyG out")
+    add("--compile-ours", action="store_true", help="also time Sparloom's layers under torch.compile")
     add("--alive", type=int, default=os.cpu_count(), metavar="N", help="the most processes in a wave")
     options = parser.parse_args(arguments)
     if options.alive < 1:
