@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
+#include <ranges>
+#include <utility>
 
 #include "ir/build.h"
 #include "ir/traverse.h"
@@ -95,6 +98,31 @@ Stmt with_completed_sums(const Outline& outline, const std::map<int, std::set<Bu
   });
 }
 
+// Goes backwards. `is_product_next` is whether a warpgroup's products may start before the block's next
+// barrier.
+Stmt with_publishing(const Stmt& stmt, bool& is_product_next) {
+  if (const auto* barrier = stmt.as<Barrier>(); barrier != nullptr && barrier->width == kBlockWidth)
+    return make_stmt(Barrier{barrier->width, barrier->reason, std::exchange(is_product_next, false)},
+                     stmt->span);
+  if (const auto* block = stmt.as<Block>()) {
+    std::vector<Stmt> statements = block->statements;
+    for (Stmt& each : std::views::reverse(statements)) each = with_publishing(each, is_product_next);
+    return sequence(statements);
+  }
+  if (const auto* group = stmt.as<Async>(); group != nullptr && group->engine == Engine::Products)
+    is_product_next = true;
+  // Any other child may be skipped, and a loop's may be repeated.
+  const bool is_next_after = is_product_next;
+  const bool repeats = stmt.as<For>() != nullptr || stmt.as<While>() != nullptr;
+  return map_children(stmt, std::identity(), [&](const Stmt& child) {
+    bool is_next = is_next_after;
+    Stmt result = with_publishing(child, is_next);
+    if (repeats && is_next && !is_next_after) result = with_publishing(child, is_next);
+    is_product_next = is_product_next || is_next;
+    return result;
+  });
+}
+
 }  // namespace
 
 Stmt place_waits(Launch launch) {
@@ -120,17 +148,8 @@ Stmt place_waits(Launch launch) {
 }
 
 Stmt publish_tiles(const Stmt& body) {
-  bool has_warpgroups = false;
-  visit_stmts(body, [&](const Stmt& stmt) {
-    has_warpgroups =
-        has_warpgroups || (stmt.as<Async>() != nullptr && stmt.as<Async>()->engine == Engine::Products);
-  });
-  if (!has_warpgroups) return body;
-  return rewrite_stmts(body, [](const Stmt& stmt) {
-    const auto* barrier = stmt.as<Barrier>();
-    if (barrier == nullptr || barrier->width != kBlockWidth) return stmt;
-    return make_stmt(Barrier{barrier->width, barrier->reason, /*publishes_tiles=*/true}, stmt->span);
-  });
+  bool is_product_next = false;
+  return with_publishing(body, is_product_next);
 }
 
 }  // namespace sparloom::passes::barriers

@@ -8,7 +8,7 @@ namespace sparloom::passes::barriers {
 // leaves as many groups pending as it can. Other threads also need a barrier after it.
 ir::Stmt place_waits(ir::Launch launch);
 
-// Marks the barriers of a launch whose warpgroups multiply tiles.
+// Marks each barrier of the block that may be the last before a warpgroup's products.
 ir::Stmt publish_tiles(const ir::Stmt& body);
 
 }  // namespace sparloom::passes::barriers
