@@ -35,6 +35,20 @@ Expr swizzled(const Buffer& buffer, const Expr& line, const Expr& place) {
   return binary(BinaryOp::BitXor, place, turn * integer(kSwizzleBytes / size_in_bytes(buffer->type), type));
 }
 
+// The x of the indices x / n and x % n, where n is the second one's constant extent. Otherwise null.
+Expr joined(const Expr& first, const Expr& second, const Expr& extent) {
+  const auto divided_by = [&](const Expr& index, BinaryOp op) {
+    const auto* node = index.as<Binary>();
+    return node != nullptr && node->op == op && as_integer(extent) &&
+                   as_integer(node->right) == as_integer(extent)
+               ? node->left
+               : Expr();
+  };
+  const Expr whole = divided_by(first, BinaryOp::Div);
+  const Expr same = divided_by(second, BinaryOp::Mod);
+  return whole && same && same_expr(whole, same) ? whole : Expr();
+}
+
 std::vector<Expr> offset_of(const Buffer& buffer, const std::vector<Expr>& indices, bool in_range = true) {
   const bool small = in_range && has_small_offsets(buffer) &&
                      std::ranges::all_of(indices, [](const Expr& index) { return index->type == Type::I32; });
@@ -42,8 +56,14 @@ std::vector<Expr> offset_of(const Buffer& buffer, const std::vector<Expr>& indic
   const std::vector<Expr> strides = strides_of(buffer);
   Expr offset = integer(0, type);
   for (size_t axis = 0; axis < indices.size(); ++axis) {
-    offset = offset +
-             cast(type, indices[axis]) * (small ? narrow_stride(strides[axis]) : cast(type, strides[axis]));
+    Expr index = indices[axis];
+    if (const Expr whole = buffer->strides.empty() && axis + 1 < indices.size()
+                               ? joined(index, indices[axis + 1], buffer->shape[axis + 1])
+                               : Expr()) {
+      index = whole;
+      ++axis;
+    }
+    offset = offset + cast(type, index) * (small ? narrow_stride(strides[axis]) : cast(type, strides[axis]));
   }
   return {offset};
 }
