@@ -19,7 +19,7 @@ constexpr double kWarpTerms = 1100;       // of 16 bits, that warps multiply and
 constexpr double kWarpgroupTerms = 1750;  // and that warpgroups do
 constexpr double kStagedBytes = 42;       // that asynchronous copies bring from L2
 constexpr double kStoredCells = 10;       // that the epilogue finishes
-constexpr double kMemoryShare = 0.75;     // of the far rate, that memory gives
+constexpr double kMemoryShare = 0.55;     // of the far rate, that memory gives
 
 constexpr double kCyclesOfAScore = 0.08;    // from its product to its weight
 constexpr double kCyclesOfAnEntry = 0.2;    // to unpack it
@@ -32,6 +32,10 @@ constexpr double kCyclesOfAWarpsProduct = 80;  // from its loads to its sums, wh
 constexpr double kCyclesOfAStart = 1800;
 constexpr double kCyclesOfAThread = 1.0 / 16;  // at a barrier
 
+bool runs_on(const PipelineJob& job, const tiles::Tiling& tiling) {
+  return tiling.stages > tiling.ahead + 1 && job.work->scores.empty();
+}
+
 // Such tilings ran slower than the rates say.
 double measured_excess(const PipelineJob& job, const tiles::Tiling& tiling, const tiles::Footprint& taken) {
   constexpr int64_t kQuickRegisters = 170;
@@ -40,7 +44,10 @@ double measured_excess(const PipelineJob& job, const tiles::Tiling& tiling, cons
   constexpr double kExcessOfSplitLines = 1.2;
   const bool splits_cache_lines = tiling.unit != Unit::Fma && static_cast<double>(tiling.depth) < job.depth &&
                                   tiling.depth * size_in_bytes(job.work->type) < kLongestLineBytes;
-  return (taken.registers > kQuickRegisters ? kExcessOfLargeBlocks : 1) *
+  // Products that run on hide what so many registers cost. But such a tile wastes much of sizes that are not
+  // known.
+  const bool is_hidden = job.is_exact && runs_on(job, tiling);
+  return (taken.registers > kQuickRegisters && !is_hidden ? kExcessOfLargeBlocks : 1) *
          (tiling.multipliers() > kQuickMultipliers ? kExcessOfLargeBlocks : 1) *
          (splits_cache_lines ? kExcessOfSplitLines : 1);
 }
@@ -99,11 +106,10 @@ double PipelineCosts::busy_step(const tiles::Tiling& tiling, const tiles::Footpr
 
 // And what it takes in a block that has a multiprocessor to itself. A thread spends `issue` on its copies.
 double PipelineCosts::lone_step(const tiles::Tiling& tiling, double busy, double issue) const {
-  const bool runs_on = tiling.stages > tiling.ahead + 1 && job_.work->scores.empty();
   const int64_t in_turn = tiling.unit == Unit::Mma ? tiling.depth / depth_of(job_.work->type) : 0;
   const double products =
       std::max(busy * idle_schedulers_factor(tiling), static_cast<double>(in_turn) * kCyclesOfAWarpsProduct) +
-      (runs_on ? 0 : kCyclesOfADrain);
+      (runs_on(job_, tiling) ? 0 : kCyclesOfADrain);
   const bool is_beside_products = tiling.unit == Unit::Wgmma && job_.access_bytes >= tiles::kFewestAsyncBytes;
   const double step = tiling.copy_warps > 0 ? std::max(products, issue + kCyclesOfAStep / 2)
                       : is_beside_products  ? std::max(products, issue) + kCyclesOfAStep
@@ -112,7 +118,7 @@ double PipelineCosts::lone_step(const tiles::Tiling& tiling, double busy, double
   // Under nested folds a step waits for its indices anyway.
   const bool is_late =
       (tiling.ahead == 1 || job_.work->folds.size() > 1) && is_beside_products && job_.work->scores.empty();
-  auto bytes = static_cast<double>(tiles::footprint_of(*job_.work, tiling).step_bytes);
+  auto bytes = static_cast<double>(tiles::footprint_of(*job_.work, tiling, machine_).step_bytes);
   if (tiling.packs_left)
     bytes += static_cast<double>(tiling.rows * tiling.depth * size_in_bytes(job_.work->type)) *
              packing_excess(job_);
@@ -133,7 +139,7 @@ double PipelineCosts::cycles_of(const tiles::Tiling& tiling) const {
   constexpr double kCostOfSpills = 0.3;            // in that factor, beside 1 for each product
   constexpr double kIdleShareOfALoneWarp = 0.3;
   constexpr double kUnhiddenShare = 0.05;  // of the shorter of computing and waiting for memory
-  const tiles::Footprint taken = tiles::footprint_of(*job_.work, tiling);
+  const tiles::Footprint taken = tiles::footprint_of(*job_.work, tiling, machine_);
   const double blocks = job_.batches * tiles_along(job_.rows, tiling.rows, job_.has_uneven_rows) *
                         tiles_along(job_.columns, tiling.columns, job_.has_uneven_columns);
   const double turns = tiles_along(std::llround(blocks), machine_.multiprocessors, !job_.is_exact);

@@ -1,6 +1,7 @@
 #include "passes/tiles/epilogue.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/build.h"
 #include "ir/tiles.h"
@@ -27,7 +28,7 @@ int64_t patch_columns(const Work& work, const Tiling& tiling) {
 
 class EpilogueWriter {
  public:
-  EpilogueWriter(const Work& work, const Team& team, const Steps& steps, const Results& results)
+  EpilogueWriter(const Work& work, const Team& team, const Steps& steps, const Results& results, Buffer stage)
       : work_(work),
         body_(work.body),
         team_(team),
@@ -36,12 +37,15 @@ class EpilogueWriter {
         strips_(team.tiling().strips()),
         columns_(patch_columns(work, team.tiling())),
         patches_in_a_strip_(team.tiling().group_columns() / columns_),
-        is_along_rows_(stores_along_rows(body_)) {
+        is_along_rows_(stores_along_rows(body_)),
+        stage_(std::move(stage)) {
     const Expr warps = integer(team.tiling().multipliers() / kWarpWidth);
     for (const Product& product : work.products) {
-      patches_[product.result] = make_swizzled("patch", parked_type(work, product),
-                                               {warps, integer(is_along_rows_ ? columns_ : kStripRows)},
-                                               is_along_rows_ ? kStripRows : columns_);
+      patches_[product.result] = stage_
+                                     ? stage_
+                                     : make_swizzled("patch", parked_type(work, product),
+                                                     {warps, integer(is_along_rows_ ? columns_ : kStripRows)},
+                                                     is_along_rows_ ? kStripRows : columns_);
     }
     for (const auto& [result, held] : results.rows)
       patches_[result] = make_buffer(held->name + "_by_row", held->type, Space::Shared,
@@ -56,12 +60,17 @@ class EpilogueWriter {
         "patch", strips_ * patches_in_a_strip_,
         [&](const Expr& patch) { return sequence({park(patch), finish(patch)}); }, LoopKind::Rolled);
     const Stmt quick = sequence({park_rows(), patches});
-    return {sequence(memory), work_.redoes ? redo_unless_finite(quick) : quick};
+    return {stage_ ? Stmt() : sequence(memory), work_.redoes ? redo_unless_finite(quick) : quick};
   }
 
  private:
+  std::vector<Expr> in_line(const Expr& line, const Expr& place) const {
+    if (stage_) return {integer(0), integer(0), team_.warp() * kStripRows + line, place};
+    return {team_.warp(), line, place};
+  }
+
   std::vector<Expr> patch_cell(const Expr& row, const Expr& column) const {
-    return {team_.warp(), is_along_rows_ ? column : row, is_along_rows_ ? row : column};
+    return in_line(is_along_rows_ ? column : row, is_along_rows_ ? row : column);
   }
 
   Stmt park_rows() const {
@@ -150,11 +159,8 @@ class EpilogueWriter {
         const Buffer own = taken[result] = make_buffer("taken", shared->type, Space::Local, {integer(items)});
         steps.push_back(allocate(own));
         for (int64_t at = 0; at < items; at += count)
-          steps.push_back(make_stmt(Copy{own,
-                                         {integer(at)},
-                                         shared,
-                                         {team_.warp(), ref(line), ref(first) + at},
-                                         static_cast<int>(count)}));
+          steps.push_back(make_stmt(Copy{
+              own, {integer(at)}, shared, in_line(ref(line), ref(first) + at), static_cast<int>(count)}));
       }
       steps.push_back(unrolled(
           "item", items,
@@ -211,6 +217,7 @@ class EpilogueWriter {
   const Results& results_;
   int64_t strips_, columns_, patches_in_a_strip_;
   bool is_along_rows_;
+  Buffer stage_;
   std::map<Var, Buffer> patches_;
 };
 
@@ -229,8 +236,16 @@ int64_t patch_bytes(const Work& work, const Tiling& tiling) {
   return tiling.multipliers() / kWarpWidth * kStripRows * row;
 }
 
-Epilogue write_epilogue(const Work& work, const Team& team, const Steps& steps, const Results& results) {
-  return EpilogueWriter(work, team, steps, results).write();
+bool can_park_in_left(const Work& work, const Tiling& tiling) {
+  return work.scores.empty() && work.products.size() == 1 && tiling.column_groups == 1 &&
+         !stores_along_rows(work.body) && parked_type(work, work.products[0]) == work.type &&
+         !runs_along(work.lefts[0].value, work.body.row, work.folds.back().var) &&
+         line_length(work.type, tiling.depth) == patch_columns(work, tiling);
+}
+
+Epilogue write_epilogue(const Work& work, const Team& team, const Steps& steps, const Results& results,
+                        const Buffer& stage) {
+  return EpilogueWriter(work, team, steps, results, stage).write();
 }
 
 }  // namespace sparloom::passes::tiles

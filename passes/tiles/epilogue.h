@@ -19,10 +19,14 @@ struct Epilogue {
 
 // A thread's cells are too scattered to store. So each warp passes a patch of them at a time through shared
 // memory, and takes them back along the output's contiguous axis.
-Epilogue write_epilogue(const Work& work, const Team& team, const Steps& steps, const Results& results);
+// If `stage` is not null, the patches go into that tile of the left operand.
+Epilogue write_epilogue(const Work& work, const Team& team, const Steps& steps, const Results& results,
+                        const ir::Buffer& stage);
 
 // Whether the output is contiguous along the tile's rows.
 bool stores_along_rows(const FoldedBody& body);
 int64_t patch_bytes(const Work& work, const Tiling& tiling);
+// Whether the left operand's tile has a patch's type and lines.
+bool can_park_in_left(const Work& work, const Tiling& tiling);
 
 }  // namespace sparloom::passes::tiles

@@ -125,10 +125,7 @@ class Packer {
                                        .values = places_->values});
     const Buffer zeros = make_buffer("zeros", dense_->type, Space::Local, {integer(kChunk)});
     const Buffer& shared = staging_.tile.buffer;
-    const auto cell_at = [&](const Expr& place) {
-      const Expr line = place / shared->shape[3];
-      return std::vector{request_.stage, line / rows_, line % rows_, place % shared->shape[3]};
-    };
+    const int64_t line_length = as_integer(shared->shape[3]).value();
     const auto chunk_of = [&](const Expr& round) {
       return wide_load(begin, {}) + round * threads + team.copier();
     };
@@ -138,7 +135,10 @@ class Packer {
     };
     const auto scatter = [&](const Expr& from) {
       return unrolled("item", kChunk, [&](const Expr& item) {
-        return own_store(shared, cell_at(wide_load(places, {from, item})), load(values, {from, item}));
+        const Expr place = wide_load(places, {from, item});
+        const Expr line = place / line_length;
+        return own_store(shared, {request_.stage, line / rows_, line % rows_, place % line_length},
+                         load(values, {from, item}));
       });
     };
     const auto each_held = [&](const std::function<Stmt(const Expr&)>& body) {
@@ -151,11 +151,14 @@ class Packer {
     staging_.look_ahead =
         sequence({store(begin, {}, load(starts_, {tile})), store(end, {}, load(starts_, {tile + 1})),
                   each_held([&](const Expr& round) { return fetch(round, chunk_of(round)); })});
-    const int64_t chunks = rows_ * depth_ / kChunk;
-    const Stmt clear = unrolled("n", (chunks + threads - 1) / threads, [&](const Expr& round) {
-      const Expr chunk = round * threads + team.copier();
-      return branch(less(chunk, integer(chunks)),
-                    make_stmt(Copy{shared, cell_at(chunk * kChunk), zeros, {integer(0)}, kChunk}));
+    const int64_t across = line_length / kChunk;
+    const int64_t down = threads / across;
+    const Stmt clear = unrolled("panel", depth_ / line_length, [&](const Expr& panel) {
+      return unrolled("n", (rows_ + down - 1) / down, [&](const Expr& round) {
+        const Expr row = round * down + team.copier() / across;
+        const std::vector<Expr> cell = {request_.stage, panel, row, team.copier() % across * kChunk};
+        return branch(less(row, integer(rows_)), make_stmt(Copy{shared, cell, zeros, {integer(0)}, kChunk}));
+      });
     });
     const Var chunk = make_var("chunk");
     const Stmt others =

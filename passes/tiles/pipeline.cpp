@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "ir/build.h"
+#include "ir/effects.h"
 #include "ir/tiles.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loop_tree.h"
@@ -58,24 +59,29 @@ class PipelineWriter {
     };
     const auto [before, after] = chain_ ? Halves{{}, write_chain(stage)} : write_products(stage);
     const auto at_step = [&](const Expr& step, Stmt Staging::* phase) {
-      std::vector<Stmt> parts;
-      parts.reserve(stagings_.size());
-      for (const Staging& staging : stagings_) parts.push_back(staging.*phase);
-      const Stmt body = steps_.at(step, sequence(parts));
+      const Stmt body = steps_.at(step, of_all(phase));
       return body ? branch(both(less(step, steps_.count()), team_.copies()), body) : Stmt();
     };
-    const Stmt copies = in_group(at_step(ref(step_), &Staging::copies));
-    const Stmt stores = at_step(ref(step_), &Staging::stores);
+    // A barrier waits for a thread's loads, so the look ahead starts as soon as the step is done with the
+    // last.
     const Stmt look_ahead = at_step(ref(step_) + 1, &Staging::look_ahead);
-    const Stmt step = before || stores
-                          ? sequence({multiply(before), copies, multiply(after), stores, look_ahead})
-                          : sequence({copies, look_ahead, multiply(after)});
-    const Epilogue epilogue = write_epilogue(work_, team_, steps_, results_);
+    const Effects staged = effects_of(sequence({of_all(&Staging::copies), of_all(&Staging::stores)}));
+    const bool is_early = std::ranges::none_of(effects_of(of_all(&Staging::look_ahead)).writes,
+                                               [&](const Buffer& local) { return staged.touches(local); });
+    const Stmt copies =
+        sequence({of_all(&Staging::locals), at_step(ref(step_), &Staging::checks),
+                  is_early ? look_ahead : Stmt(), in_group(at_step(ref(step_), &Staging::copies))});
+    const Stmt stores = at_step(ref(step_), &Staging::stores);
+    const Stmt late = is_early ? Stmt() : look_ahead;
+    const Stmt step = before || stores ? sequence({multiply(before), copies, multiply(after), stores, late})
+                                       : sequence({copies, late, multiply(after)});
+    const Epilogue epilogue = write_epilogue(
+        work_, team_, steps_, results_,
+        footprint_of(work_, tiling_, draft_.options->gpu).parks_in_a_stage ? stagings_[0].tile.buffer
+                                                                           : Buffer());
 
-    std::vector<Stmt> body;
-    body.reserve(stagings_.size());
-    for (const Staging& staging : stagings_) body.push_back(staging.start);
-    body.insert(body.end(), {at_step(integer(0), &Staging::look_ahead), sequence(once_)});
+    std::vector<Stmt> body = {of_all(&Staging::start), at_step(integer(0), &Staging::look_ahead),
+                              sequence(once_)};
     for (const auto& [result, sums] : results_.cells) body.push_back(allocate(sums, /*zeroed=*/true));
     body.insert(body.end(),
                 {chain_ ? chain_->start() : Stmt(),
@@ -91,6 +97,12 @@ class PipelineWriter {
 
   static Stmt in_group(const Stmt& copies) {
     return copies ? make_stmt(Async{Engine::Copies, copies}) : Stmt();
+  }
+
+  Stmt of_all(Stmt Staging::* phase) const {
+    Stmt all;
+    for (const Staging& staging : stagings_) all = sequence({all, staging.*phase});
+    return all;
   }
 
   SharedTile stage_each_step(const Operand& operand, const TileAxis& own, const TileAxis& depth,
@@ -230,7 +242,7 @@ std::string_view obstacle_to(const Work& work, const Tiling& tiling, const GpuMa
   if (tiling.copy_warps > 0 && !std::has_single_bit(static_cast<uint64_t>(tiling.copy_warps)))
     return "the warps that copy are a power of two";
   if (tiling.threads() > kBlockWidth) return "a block has 1024 threads at most";
-  const Footprint taken = footprint_of(work, tiling);
+  const Footprint taken = footprint_of(work, tiling, machine);
   if (taken.registers + kOtherRegisters > registers_for(tiling))
     return "its sums do not fit in a thread's registers";
   if (taken.shared_bytes > machine.shared_bytes) return "its stages do not fit in shared memory";
@@ -254,12 +266,12 @@ bool Footprint::is_cramped(const Tiling& tiling) const {
   return registers + kRoomyRegisters > registers_for(tiling);
 }
 
-Footprint footprint_of(const Work& work, const Tiling& tiling) {
+Footprint footprint_of(const Work& work, const Tiling& tiling, const GpuMachine& machine) {
   const int64_t size = size_in_bytes(work.type);
   const int64_t own_rows = tiling.strips() * 2;
   const int64_t own_keys = own_rows * tiling.depth / 4;
   Footprint taken = {
-      patch_bytes(work, tiling),
+      0,
       std::ssize(work.products) * own_rows * tiling.group_columns() / 4 * size_in_bytes(sum_type(work.type)) /
           4,
       std::ssize(work.rights) * tiling.columns * tiling.depth * size,
@@ -275,6 +287,11 @@ Footprint footprint_of(const Work& work, const Tiling& tiling) {
   if (!work.scores.empty()) taken.registers += std::ssize(work.lefts) * own_keys / 4;
   if (tiling.unit != Unit::Wgmma) taken.registers += own_rows * 4;
   taken.shared_bytes += taken.step_bytes * tiling.stages;
+  // It costs a barrier, so it is a last resort.
+  const int64_t patches = patch_bytes(work, tiling);
+  taken.parks_in_a_stage =
+      taken.shared_bytes + patches > machine.shared_bytes && can_park_in_left(work, tiling);
+  if (!taken.parks_in_a_stage) taken.shared_bytes += patches;
   return taken;
 }
 
@@ -306,7 +323,8 @@ void carry_out(const rewrite::Tiles& how, Draft& draft) {
   if (const std::string obstacle(obstacle_to(work, tiling, draft.options->gpu)); !obstacle.empty())
     refuse(obstacle);
   draft.tile_blocks = {
-      static_cast<int>(footprint_of(work, tiling).resident_blocks(tiling, draft.options->gpu)),
+      static_cast<int>(
+          footprint_of(work, tiling, draft.options->gpu).resident_blocks(tiling, draft.options->gpu)),
       tiling.rows * tiling.columns / tiling.multipliers()};
   draft.replace(root, PipelineWriter(work, tiling, ranges, draft).write());
 }

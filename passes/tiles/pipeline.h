@@ -20,13 +20,14 @@ struct Footprint {
   int64_t registers = 0;   // that a thread needs for its tiles
   int64_t step_bytes = 0;  // of operands, for each step
   double step_terms = 0;
+  bool parks_in_a_stage = false;  // the epilogue has no shared memory of its own
 
   // How many fit on one multiprocessor.
   int64_t resident_blocks(const Tiling& tiling, const ir::GpuMachine& machine) const;
   // Whether a thread has so few other registers that it may spill some.
   bool is_cramped(const Tiling& tiling) const;
 };
-Footprint footprint_of(const Work& work, const Tiling& tiling);
+Footprint footprint_of(const Work& work, const Tiling& tiling, const ir::GpuMachine& machine);
 
 // Whether the tiling can do the work on this GPU.
 bool fits(const Work& work, const Tiling& tiling, const ir::GpuMachine& machine);

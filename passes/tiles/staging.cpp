@@ -121,9 +121,8 @@ class Stager {
         Copy{staging_.tile.buffer, target(), source.buffer, source.indices, static_cast<int>(chunk_),
              Sharing::Disjoint, operand_.guards.empty() ? Expr() : ref(is_there)},
         operand_.value->span);
-    staging_.copies = fresh_copy(sequence(
-        {each_step_,
-         fast_.each_round(slow_.each_round(sequence({let(is_there, all_hold(operand_.guards)), copy})))}));
+    staging_.copies = fresh_copy(
+        fast_.each_round(slow_.each_round(sequence({let(is_there, all_hold(operand_.guards)), copy}))));
   }
 
   // A tail guard as one comparison of small numbers: the place in the tile, and how many places there are.
@@ -217,8 +216,8 @@ class Stager {
     for (const Spread* spread : spreads) fill = spread->each_round(fill);
     Stmt& phase = time == Time::Once         ? staging_.start
                   : time == Time::StepBefore ? staging_.look_ahead
-                                             : each_step_;
-    Stmt& scope = time == Time::EachStep ? each_step_ : staging_.start;
+                                             : staging_.checks;
+    Stmt& scope = time == Time::EachStep ? staging_.locals : staging_.start;
     scope = sequence({scope, allocate(held, /*zeroed=*/true)});
     phase = sequence({phase, fresh_copy(fill)});
     if (time != Time::Once) held_by_step_.insert(held);
@@ -283,7 +282,6 @@ class Stager {
   size_t held_guards_ = 0;  // those that come before the expression at hand
   std::vector<std::pair<Expr, Expr>> held_;
   std::set<Buffer> held_by_step_;
-  Stmt each_step_;
 };
 
 }  // namespace

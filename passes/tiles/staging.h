@@ -25,11 +25,13 @@ struct StagingRequest {
   const Ranges* ranges = nullptr;
 };
 
-// All but `start` are in terms of a step.
+// From `look_ahead` on, these are in terms of a step.
 struct Staging {
   SharedTile tile;
   ir::Stmt start;       // comes before the first step
+  ir::Stmt locals;      // last for one step
   ir::Stmt look_ahead;  // loads what a step needs to find its operand, one step early
+  ir::Stmt checks;      // finds the indices from that, and leaves them in the locals
   ir::Stmt copies;      // belong in an Async
   ir::Stmt stores;      // do not
 };

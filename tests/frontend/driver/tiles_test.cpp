@@ -135,6 +135,19 @@ TEST_P(Tiles, HaveLinesOfEveryLengthAndSeveralPanels) {
                    {tilings.end() - count, tilings.end()});
 }
 
+TEST_P(Tiles, PassTheirSumsThroughAStageIfThoseFillSharedMemory) {
+  const Tiling largest = {256, 192, "wgmma, 2, 1, 64, 4, 2, 0"};
+  const Inputs inputs = {
+      {"A", with_value(random_floats(bf16, {GetParam() == Target::Kind::cuda ? 520 : 200, 72}), 5, INFINITY)},
+      {"B", random_floats(bf16, {72, 72}, 2)}};
+  expect_as_on_cpu(matrix_product("bf16", "M, K", "K, N", "A[i, l] * B[l, j]", "bf16"), inputs, {largest});
+  // A stage of halves cannot hold sums of f32.
+  const Product wide = matrix_product("bf16", "M, K", "K, N", "A[i, l] * B[l, j]");
+  if (has_warpgroups())
+    expect_error(Error::Kind::kernel, {"do not fit in shared memory"},
+                 [&] { Call(kernel(wide.with(largest)), inputs).run(Mode::Direct); });
+}
+
 TEST_P(Tiles, TakeOddSizesAndMisalignedViews) {
   const Product product = matrix_product("f16", "M, K", "K, N", "A[i, l] * B[l, j]", "f16");
   for (const auto& [depth, shift] :

@@ -49,12 +49,13 @@ TEST(GpuPipelines, AreTheSameForEverySpelling) {
 }
 
 TEST(GpuPipelines, PackAPrunedMatrixOnlyForFewTokens) {
-  const auto schedule = [](int64_t tokens, double density) {
+  const auto schedule = [](int64_t tokens, double density, int64_t side = 8192) {
     return schedule_for(
         "kernel k(W: csr<f16>[M, K], X: f16[T, K]) -> (Y: f16[T, M]) { Y[t, o] = W[o, c] * X[t, c] }",
-        {.sizes = {{"M", 8192}, {"K", 8192}, {"T", tokens}}, .density = density});
+        {.sizes = {{"M", side}, {"K", side}, {"T", tokens}}, .density = density});
   };
   EXPECT_THAT(schedule(16, 0.15), HasSubstr("packed"));
+  EXPECT_THAT(schedule(8, 0.15, 6000), HasSubstr("packed"));
   EXPECT_THAT(schedule(4096, 0.15), AllOf(HasSubstr("narrow"), Not(HasSubstr("packed"))));
   EXPECT_THAT(schedule(4096, 0.001), Not(HasSubstr("densify")));
 }
