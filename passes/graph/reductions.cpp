@@ -103,6 +103,25 @@ class Extractor {
     return map_children(term, [&](const Expr& child) { return beside_filter(child, filter); });
   }
 
+  // A GPU's compiler moves no load ahead of the shuffles of an inner reduction. So what the term certainly
+  // loads outside those is named first, and a step waits for memory once.
+  Expr with_loads_first(Expr term) {
+    std::vector<Expr> loads;
+    const std::function<void(const Expr&)> collect = [&](const Expr& part) {
+      if (part.as<Load>() != nullptr && !needs_loop(part) && !may_fault(part)) {
+        loads.push_back(part);
+      } else if (part.as<Reduce>() == nullptr) {
+        for_each_certain_child(part, collect);
+      }
+    };
+    collect(term);
+    for (const Expr& read : loads) {
+      const Expr named = name(read.as<Load>()->buffer->name + "_value", read);
+      term = rewrite_exprs(term, [&](const Expr& part) { return same_expr(part, read) ? named : part; });
+    }
+    return term;
+  }
+
   Expr name(const std::string& hint, const Expr& value) {
     for (const auto& [known, var] : named_) {
       if (same_expr(known, value)) return ref(var);
@@ -192,7 +211,7 @@ class Extractor {
   }
 
   // Removes the feeds that have the first one's filter, and gives their updates.
-  Stmt updates_under_filter(std::vector<OpenFold::Feed>& feeds, const Span& span) const {
+  Stmt updates_under_filter(std::vector<OpenFold::Feed>& feeds, const Span& span, bool is_walk) const {
     const Expr filter = feeds.front().filter;
     std::vector<Stmt> values;
     std::vector<Stmt> updates;
@@ -201,6 +220,16 @@ class Extractor {
     const bool reuses_test =
         options_->backend == Backend::Cpu && options_->reshapes_nests && filter && needs_loop(filter);
     Extractor inner(*options_);
+    const auto reduces = [](const OpenFold::Feed& feed) {
+      return std::ranges::any_of(feed.element, needs_loop);
+    };
+    if (is_walk && options_->backend == Backend::Cuda && options_->reshapes_nests &&
+        std::ranges::any_of(feeds, reduces)) {
+      for (OpenFold::Feed& feed : feeds) {
+        if (!same_expr(feed.filter, filter)) continue;
+        for (Expr& part : feed.element) part = inner.with_loads_first(part);
+      }
+    }
     std::erase_if(feeds, [&](const OpenFold::Feed& feed) {
       if (!same_expr(feed.filter, filter)) return false;
       std::vector<Expr> element = feed.element;
@@ -225,7 +254,8 @@ class Extractor {
     const OpenFold fold = *std::exchange(fold_, std::nullopt);
     std::vector<OpenFold::Feed> feeds = fold.feeds();
     std::vector<Stmt> body;
-    while (!feeds.empty()) body.push_back(updates_under_filter(feeds, fold.span()));
+    while (!feeds.empty())
+      body.push_back(updates_under_filter(feeds, fold.span(), std::holds_alternative<Walk>(fold.domain())));
     done_.push_back(fold.around(sequence(body)));
   }
 

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "ir/text/print.h"
 #include "tests/support/calls.h"
 #include "tests/support/jobs.h"
 
@@ -82,6 +83,13 @@ TEST(LargeNestedReductions, LanesShareAScoreAndFewSequencesAreCut) {
   }
   EXPECT_THAT(schedule_for(attention("n: i32[V]", "0..n[i]"), {{{"V", 64}, {"S", 8192}, {"D", 128}}}),
               HasSubstr("experimental.parts(j"));
+}
+
+TEST(LargeNestedReductions, AGpuLoadsAllOfAStepBeforeItsScore) {
+  const std::string lowered = ir::print(
+      compiled_for(attention("A: csr[V, S]", "A[i, :]"), {{{"V", 9000}, {"S", 9000}, {"D", 64}}}, "lower"));
+  ASSERT_THAT(lowered, HasSubstr("X[j, c]"));
+  EXPECT_LT(lowered.find("X[j, d]"), lowered.find("X[j, c]"));
 }
 
 TEST(LargeNestedReductions, ShareIsRefusedWhereItWouldChangeTheResult) {
