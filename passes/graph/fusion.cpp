@@ -100,32 +100,72 @@ bool computes(const Stmt& body, const Expr& reduction) {
   return found;
 }
 
+// How many nodes of `expr` lie in parts that `other` has too.
+int nodes_in_common(const Expr& expr, const Expr& other) {
+  bool is_common = false;
+  visit_exprs(other, [&](const Expr& part) { is_common = is_common || same_expr(part, expr); });
+  if (is_common) return node_count(expr);
+  int count = 0;
+  for_each_child(expr, [&](const Expr& child) { count += nodes_in_common(child, other); });
+  return count;
+}
+
+// Whether the reduction adds little to a walk of `wider`, although each iteration of the further loops
+// repeats it. Most of its term must be computed there anyway. A reduction inside that must be one that the
+// lanes of the further loops can share.
+bool adds_little(const Store& narrow, const Stmt& wider, const std::vector<For>& further) {
+  constexpr int64_t kMostSharedByLanes = 128;
+  constexpr double kCommonShare = 2.0 / 3;
+  const Reduce& own = *narrow.value.as<Reduce>();
+  bool is_shared = !own.filter && !may_fault(narrow.value) && std::holds_alternative<Walk>(own.domain);
+  visit_exprs(own.value, [&](const Expr& part) {
+    if (const auto* inner = part.as<Reduce>(); inner != nullptr && !computes(wider, part))
+      is_shared = is_shared && same_domain(inner->domain, further.back().domain) &&
+                  estimate(std::get<Range>(inner->domain).end) <= kMostSharedByLanes;
+  });
+  int common = 0;
+  visit_exprs(wider, [&](const Expr& part) {
+    const auto* theirs = part.as<Reduce>();
+    if (theirs == nullptr) return;
+    is_shared = is_shared && !loads_any(part, {narrow.buffer});
+    if (!theirs->filter && same_domain(theirs->domain, own.domain))
+      common = std::max(common,
+                        nodes_in_common(substitute(own.value, {{own.var, ref(theirs->var)}}), theirs->value));
+  });
+  return is_shared && common >= kCommonShare * node_count(own.value);
+}
+
 // A nest with more loops may compute all that the one before stores, as attention does its peak and its
-// total. Then each iteration of the further loops stores the same value, and a walk is saved. Null otherwise.
-Stmt as_by_products(const Stmt& stores, const Stmt& wider) {
-  const Effects theirs = effects_of(wider);
+// total, or most of it. Then each iteration of the further loops stores the same value, and a walk is saved.
+// Null otherwise.
+Stmt with_by_products(const Stmt& stores, Stmt wider, const std::vector<For>& further, bool is_users) {
+  const std::set<Buffer> written = effects_of(sequence({stores, wider})).writes;
   std::vector<Stmt> contested;
   for (const Stmt& stmt : statements_of(stores)) {
     Store node = *stmt.as<Store>();
-    if (node.op != StoreOp::Assign || node.value.as<Reduce>() == nullptr || theirs.touches(node.buffer) ||
-        loads_any(node.value, theirs.writes) || loads_any(node.value, effects_of(stores).writes) ||
-        !computes(wider, node.value) ||
+    if (node.op != StoreOp::Assign || node.value.as<Reduce>() == nullptr || loads_any(node.value, written) ||
+        !(computes(wider, node.value) || (is_users && adds_little(node, wider, further))) ||
         !same_domain(node.value.as<Reduce>()->domain, reduction_domains(wider)[0]))
       return {};
+    const Expr cell = load(node.buffer, node.indices);
+    wider = rewrite_exprs(
+        wider, [&](const Expr& expr) { return same_expr(expr, cell) ? fresh_copy(node.value) : expr; });
+    if (effects_of(wider).touches(node.buffer)) return {};
     node.sharing = Sharing::Contested;
     contested.push_back(make_stmt(std::move(node), stmt->span));
   }
-  return sequence(contested);
+  // They go first, since a statement that reads the nest's own results ends the shared walk.
+  return sequence({sequence(contested), wider});
 }
 
-Stmt fused_body(const Nest& first, const Nest& second, const Options& options) {
+Stmt fused_body(const Nest& first, const Nest& second, const Options& options, bool takes_by_products) {
   constexpr size_t kMostStatements = 16;
   const auto a = as_elementwise(first, options.reshapes_nests);
   const auto b = as_elementwise(second, options.reshapes_nests);
   if (!a || !b || a->loops.size() > b->loops.size() || statements_of(a->body).size() >= kMostStatements)
     return {};
   const std::vector<For> further(b->loops.begin() + std::ssize(a->loops), b->loops.end());
-  if (!further.empty() && !(options.reshapes_nests && options.backend == Backend::Cuda &&
+  if (!further.empty() && !(takes_by_products && options.reshapes_nests && options.backend == Backend::Cuda &&
                             std::ranges::all_of(further, is_static_and_never_empty)))
     return {};
   std::map<Var, Expr> same_var;
@@ -141,22 +181,21 @@ Stmt fused_body(const Nest& first, const Nest& second, const Options& options) {
   }
   const Stmt tail = substitute(b->body, same_var);
   if (!further.empty()) {
-    const Stmt by_products = as_by_products(a->body, tail);
-    return by_products ? StoreNest{a->loops, a->body}.around(
-                             StoreNest{further, tail}.around(sequence({tail, by_products})))
-                       : Stmt();
+    // What a pass has set apart, it has found too costly to repeat.
+    const Stmt body = with_by_products(a->body, tail, further, first.origin == Nest::Origin::User);
+    return body ? StoreNest{a->loops, a->body}.around(StoreNest{further, tail}.around(body)) : Stmt();
   }
   const bool was_set_apart = options.reshapes_nests && first.origin == Nest::Origin::Pass;
   if (!can_share_iterations(a->body, tail) || (was_set_apart && overwrites_terms(a->body, tail))) return {};
   return StoreNest{a->loops, a->body}.around(sequence({a->body, tail}));
 }
 
-}  // namespace
-
-void fuse_nests(Module& module, const Options& options) {
+void fuse_neighbours(Module& module, const Options& options, bool takes_by_products) {
   replace_nests(module, [&](Nest nest) {
     const bool follows_nest = !module.run.empty() && std::holds_alternative<Nest>(module.run.back());
-    const Stmt body = follows_nest ? fused_body(std::get<Nest>(module.run.back()), nest, options) : Stmt();
+    const Stmt body = follows_nest
+                          ? fused_body(std::get<Nest>(module.run.back()), nest, options, takes_by_products)
+                          : Stmt();
     if (!body) {
       module.run.emplace_back(std::move(nest));
       return;
@@ -170,6 +209,13 @@ void fuse_nests(Module& module, const Options& options) {
     joined.any_order = joined.any_order && nest.any_order;
     joined.heading.insert(joined.heading.end(), nest.heading.begin(), nest.heading.end());
   });
+}
+
+}  // namespace
+
+void fuse_nests(Module& module, const Options& options) {
+  // A nest with by-products joins no other, so those come last.
+  for (const bool takes_by_products : {false, true}) fuse_neighbours(module, options, takes_by_products);
 }
 
 }  // namespace sparloom::passes
