@@ -77,6 +77,8 @@ const Frame* loop_of(const Context& context, const Var& var) {
   return var && found != context.end() ? &*found : nullptr;
 }
 
+const Walk* walk_of(const Frame& frame) { return frame.var ? std::get_if<Walk>(&frame.domain) : nullptr; }
+
 std::set<Var> vars_used_by(const Frame& frame) {
   std::set<Var> used;
   for (const Expr& expr : exprs_in(frame)) used.merge(free_vars(expr));
@@ -133,7 +135,7 @@ bool may_fault_in(const Expr& expr, const Context& context) {
 }
 
 bool may_fault_in(const Frame& frame, const Context& context) {
-  if (const auto* walk = frame.var ? std::get_if<Walk>(&frame.domain) : nullptr)
+  if (const Walk* walk = walk_of(frame))
     return !is_within(walk->fixed, walk->pattern->shape[walk->fixed_axis()], context);
   return std::ranges::any_of(exprs_in(frame), [&](const Expr& expr) { return may_fault_in(expr, context); });
 }

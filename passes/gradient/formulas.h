@@ -40,6 +40,8 @@ Context with_loop(Context context, const ir::Var& var, ir::Domain domain);
 Context with_condition(Context context, const ir::Expr& condition);
 // The loop over `var`, or null.
 const Frame* loop_of(const Context& context, const ir::Var& var);
+// Null if the frame is no walk.
+const ir::Walk* walk_of(const Frame& frame);
 std::set<ir::Var> vars_used_by(const Frame& frame);
 Frame map_exprs(Frame frame, const std::function<ir::Expr(const ir::Expr&)>& on_expr);
 // Whether they have the same frames, in whatever order.

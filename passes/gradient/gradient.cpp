@@ -115,16 +115,19 @@ class Differentiator {
     const Versions primal = versions_of(program_, variables_, names_);
     declare_ends(primal);
     for (const Version& version : primal.all) add_forward(version);
-    const size_t forward_count = versions_.size();
+    const auto first_swept = std::ssize(versions_);
     const std::set<Buffer> kept = keeper_.kept();
-    named_values_ = sweep(ends_, active_, names_, workshop_);
+    const Swept swept = sweep(ends_, active_, names_, workshop_);
+    named_values_ = swept.named_values;
+    std::stable_partition(versions_.begin() + first_swept, versions_.end(),
+                          [&](const Version& version) { return swept.early.contains(version.tensor); });
+    const size_t forward_count = first_swept + swept.early.size();
 
     const std::vector<Formula> forward = formulas_of(std::span(versions_).first(forward_count));
     std::set<Buffer> needed;
     for (const Item& gradient : gradients_) needed.insert(gradient.parameter.tensor);
-    std::vector<Formula> backward =
-        with_walks_together(needed_for(needed, formulas_of(std::span(versions_).subspan(forward_count))));
-    for (Formula& formula : backward) formula = with_reciprocals(formula);
+    const std::vector<Formula> backward = with_reciprocals(
+        with_walks_together(needed_for(needed, formulas_of(std::span(versions_).subspan(forward_count)))));
 
     std::vector<Item> saved;
     for (const Version& version : std::span(versions_).first(forward_count)) {
@@ -133,7 +136,7 @@ class Differentiator {
           std::ranges::find(results_, version.tensor, [](const Item& item) { return item.parameter.tensor; });
       saved.push_back(result != results_.end() ? *result : made(version.tensor->name, version.tensor, {}));
     }
-    const std::vector<Formula> lean = with_inlined(kept, needed, forward);
+    const std::vector<Formula> lean = with_walks_together(with_inlined(kept, needed, forward));
     std::vector<Formula> all = lean;
     all.insert(all.end(), backward.begin(), backward.end());
     return {kernel("gradient", {slopes_}, gradients_, all),

@@ -9,6 +9,7 @@
 #include "passes/analysis/loops.h"
 #include "passes/gradient/algebra.h"
 #include "passes/gradient/idle.h"
+#include "passes/gradient/line_sums.h"
 #include "passes/gradient/narrowing.h"
 #include "passes/gradient/versions.h"
 
@@ -49,7 +50,7 @@ class Sweep {
     for (const Version& version : forward_) places_.emplace(version.tensor, places_.size() + 1);
   }
 
-  std::vector<std::pair<Expr, std::string>> run() && {
+  Swept run() && {
     for (const auto& [result, given] : ends_.given) {
       const auto [context, indices] = workshop_.variables.cells_of(result);
       add({load(result, indices), context, value_at(given, indices)});
@@ -64,7 +65,7 @@ class Sweep {
     pass_on(0);
     for (const auto& [input, gradient] : ends_.wanted) finish(gradient, additions_[input]);
     for (const auto& [scalar, gradient] : ends_.wanted_for_scalars) finish(gradient, additions_[gradient]);
-    return std::move(named_weights_);
+    return std::move(swept_);
   }
 
  private:
@@ -127,14 +128,11 @@ class Sweep {
   // that lack that axis. Each of their walks would gather all its terms again, to keep one number.
   bool is_worth_storing(const Flow& flow) const {
     const auto* node = flow.node.as<Binary>();
-    const auto is_walk = [](const Frame& frame) {
-      return frame.var && std::holds_alternative<Walk>(frame.domain);
-    };
     if (node == nullptr || !active_.flows_through(node->left) || !active_.flows_through(node->right) ||
         contains_expr<Reduce>(flow.node) || free_vars(node->left) == free_vars(node->right) ||
-        std::ranges::count_if(flow.context, is_walk) != 1)
+        std::ranges::count_if(flow.context, walk_of) != 1)
       return false;
-    const Var entry = std::ranges::find_if(flow.context, is_walk)->var;
+    const Var entry = std::ranges::find_if(flow.context, walk_of)->var;
     bool gathers = false;
     bool has_the_axis = false;
     visit_exprs(flow.weight, [&](const Expr& part) {
@@ -148,16 +146,46 @@ class Sweep {
     return gathers && !has_the_axis;
   }
 
+  // Where the ways part to a row and a column alone, the row's may need no walk. The column's then computes
+  // the weight in a walk that the gathered tensor's gradient takes anyway.
+  bool follow_with_line_sums(const Flow& flow) {
+    const Frame& walk = *std::ranges::find_if(flow.context, walk_of);
+    std::vector<Flow> flows = flows_to_operands(flow);
+    if (flows.size() != 2) return false;
+    const bool is_first_of_line = !uses(flows[0].node, walk.var);
+    Flow& of_line = flows[is_first_of_line ? 0 : 1];
+    if (uses(of_line.node, walk.var) || uses_any(flows[is_first_of_line ? 1 : 0].node, vars_used_by(walk)))
+      return false;
+
+    std::set<Buffer> backward;
+    for (const auto& [result, given] : ends_.given) backward.insert(given);
+    for (const Version& version : std::span(workshop_.versions).subspan(forward_.size()))
+      backward.insert(version.tensor);
+    const size_t first_new = workshop_.versions.size();
+    const std::optional<Flow> summed = summed_in_forward_pass(of_line, backward, workshop_);
+    const auto added = std::span(workshop_.versions).subspan(first_new);
+    // The keeper may have found a part of a sum among what the backward pass stores.
+    const auto reads_backward = [&](const Version& version) {
+      return loads_any(version.formulas[0].store.value, backward);
+    };
+    if (!summed || std::ranges::any_of(added, reads_backward)) return false;
+    for (const Version& version : added) swept_.early.insert(version.tensor);
+    of_line = *summed;
+    for (const Flow& next : flows) add(next);
+    return true;
+  }
+
   void follow(Flow flow) {
     if (const auto* read = flow.node.as<Load>()) return arrive(read->buffer, read->indices, flow);
     if (const Var scalar = as_var(flow.node)) return arrive(ends_.wanted_for_scalars.at(scalar), {}, flow);
     const std::string name = name_of(flow.node, names_);
-    if (!name.empty()) named_weights_.emplace_back(flow.weight, "d_" + name);
+    if (!name.empty()) swept_.named_values.emplace_back(flow.weight, "d_" + name);
     if (flow.node.as<Reduce>() != nullptr) {
       for (const Flow& next : flows_to_terms(flow, workshop_)) add(next);
       return;
     }
     if (is_worth_storing(flow)) {
+      if (follow_with_line_sums(flow)) return;
       const Expr cell =
           workshop_.keeper.store(flow.weight, flow.context, name.empty() ? "slope" : "d_" + name);
       flow.weight = cell ? cell : flow.weight;
@@ -208,7 +236,7 @@ class Sweep {
   std::map<Buffer, size_t> places_;  // from 1; inputs come before them all
   std::map<Rank, std::vector<Flow>> waiting_;
   std::map<Buffer, std::vector<Formula>> additions_;  // to each tensor's gradient
-  std::vector<std::pair<Expr, std::string>> named_weights_;
+  Swept swept_;
   Span span_;
   int64_t steps_ = 0;
 };
@@ -223,8 +251,7 @@ bool Active::flows_through(const Expr& expr) const {
   return found;
 }
 
-std::vector<std::pair<Expr, std::string>> sweep(const Ends& ends, const Active& active, const Names& names,
-                                                Workshop& workshop) {
+Swept sweep(const Ends& ends, const Active& active, const Names& names, Workshop& workshop) {
   return Sweep(ends, active, names, workshop).run();
 }
 

@@ -19,9 +19,13 @@ struct Ends {
   std::map<ir::Var, ir::Buffer> wanted_for_scalars;
 };
 
-// Adds the backward pass to the workshop's versions, which hold the forward pass. Gives names for the
-// gradients of the values that the user has named.
-std::vector<std::pair<ir::Expr, std::string>> sweep(const Ends& ends, const Active& active,
-                                                    const Names& names, Workshop& workshop);
+struct Swept {
+  // Names for the gradients of the values that the user has named.
+  std::vector<std::pair<ir::Expr, std::string>> named_values;
+  std::set<ir::Buffer> early;  // the new tensors that the forward pass should compute
+};
+
+// Adds the backward pass to the workshop's versions, which hold the forward pass.
+Swept sweep(const Ends& ends, const Active& active, const Names& names, Workshop& workshop);
 
 }  // namespace sparloom::passes::gradient

@@ -11,8 +11,6 @@ namespace {
 
 using namespace ir;
 
-const Walk* walk_of(const Frame& frame) { return frame.var ? std::get_if<Walk>(&frame.domain) : nullptr; }
-
 bool is_shared_in_a_walk(const Expr& divisor, const Context& context) {
   std::set<Var> used = free_vars(divisor);
   for (const Frame& frame : context) {
@@ -57,21 +55,57 @@ const Walk* walk_in(const Formula& formula) {
   return found;
 }
 
-bool walk_alike(const Formula& left, const Formula& right) {
+// Whether both walk the same lines, and the loops of the first are the outer ones of the second.
+bool walks_within(const Formula& left, const Formula& right) {
   const Walk* ours = walk_in(left);
   const Walk* theirs = walk_in(right);
   const auto same_loop = [](const Frame& a, const Frame& b) {
     return a.var && b.var && same_domain(a.domain, b.domain);
   };
   return ours != nullptr && theirs != nullptr && ours->pattern == theirs->pattern &&
-         ours->axis == theirs->axis && std::ranges::equal(left.context, right.context, same_loop);
+         ours->axis == theirs->axis &&
+         std::ranges::mismatch(left.context, right.context, same_loop).in1 == left.context.end();
+}
+
+bool walk_alike(const Formula& left, const Formula& right) {
+  return left.context.size() == right.context.size() && walks_within(left, right);
+}
+
+bool are_independent(const Formula& left, const Formula& right) {
+  return left.store.buffer != right.store.buffer && !read_by(left).contains(right.store.buffer) &&
+         !read_by(right).contains(left.store.buffer);
+}
+
+// A formula goes right before one with more loops that walks its lines, of which it may be a by-product.
+void move_before_wider_walks(std::vector<Formula>& formulas) {
+  for (auto own = formulas.begin(); own != formulas.end(); ++own) {
+    const auto wider = std::ranges::find_if(formulas, [&](const Formula& other) {
+      return own->context.size() < other.context.size() && walks_within(*own, other);
+    });
+    if (wider == formulas.end()) continue;
+    const auto may_pass = [&](const Formula& other) { return are_independent(*own, other); };
+    const auto is_alike = [&](const Formula& other) { return walk_alike(*own, other); };
+    if (wider < own) {
+      if (std::all_of(wider, own, may_pass)) std::rotate(wider, own, own + 1);
+    } else if (!std::all_of(own + 1, wider, is_alike) && std::all_of(own + 1, wider, may_pass)) {
+      std::rotate(own, own + 1, wider);
+    }
+  }
 }
 
 }  // namespace
 
-Formula with_reciprocals(Formula formula) {
-  formula.store.value = with_reciprocals(formula.store.value, formula.context, is_shared_in_a_walk);
-  return formula;
+std::vector<Formula> with_reciprocals(std::vector<Formula> formulas) {
+  for (auto formula = formulas.begin(); formula != formulas.end(); ++formula) {
+    // As a by-product, it shares its divisors with the next.
+    const bool is_by_product = formula + 1 != formulas.end() && walks_within(formula[0], formula[1]);
+    Context context = formula->context;
+    if (is_by_product)
+      context.insert(context.end(), formula[1].context.begin() + std::ssize(context),
+                     formula[1].context.end());
+    formula->store.value = with_reciprocals(formula->store.value, context, is_shared_in_a_walk);
+  }
+  return formulas;
 }
 
 Expr with_reciprocals(const Expr& term) {
@@ -91,6 +125,7 @@ std::vector<Formula> with_walks_together(const std::vector<Formula>& formulas) {
                                       [&](const Formula& earlier) { return walk_alike(earlier, formula); });
     ordered.insert(partner != last_needed ? partner.base() : ordered.end(), formula);
   }
+  move_before_wider_walks(ordered);
   return ordered;
 }
 

@@ -1,4 +1,4 @@
-// Arranges the finished backward pass so that its walks cost less.
+// Arranges the finished passes so that their walks cost less.
 #pragma once
 
 #include "passes/gradient/formulas.h"
@@ -6,7 +6,7 @@
 namespace sparloom::passes::gradient {
 
 // Where many terms of a walk have one divisor, they are multiplied by its reciprocal.
-Formula with_reciprocals(Formula formula);
+std::vector<Formula> with_reciprocals(std::vector<Formula> formulas);
 // What a term becomes if all its divisors are such ones.
 ir::Expr with_reciprocals(const ir::Expr& term);
 

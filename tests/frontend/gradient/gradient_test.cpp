@@ -4,9 +4,11 @@
 #include <cmath>
 #include <regex>
 
+#include "ir/text/print.h"
 #include "sparloom/program.h"
 #include "sparloom/tools.h"
 #include "tests/frontend/gradient/differences.h"
+#include "tests/support/jobs.h"
 
 namespace sparloom::test {
 namespace {
@@ -97,14 +99,44 @@ TEST_P(Gradient, OfAttention) {
       {{"A", graph()}, {"Q", smooth({6, 3}, 1)}, {"K", smooth({6, 3}, 2)}, {"X", smooth({6, 3}, 3)}});
 }
 
-TEST_P(Gradient, OfAttentionWithScoresThatAreSums) {
-  const std::string text = std::regex_replace(example("gat"), std::regex("f32"), "f64");
-  expect_differences(text, {"left", "right", "X"},
-                     {{"A", graph()},
-                      {"left", smooth({6, 2}, 1)},
-                      {"right", smooth({6, 2}, 2)},
-                      {"X", smooth({6, 2, 3}, 3)}});
-  EXPECT_THAT(gradient_text(text, {"left", "right"}), HasSubstr("temp d_raw: f64[H] like A"));
+// Attention whose score has a part from the row and one from the column.
+std::string attention_by_parts(const std::string& raw = "left[i, h] + right[j, h]",
+                               const std::string& filter = "") {
+  std::string text = std::regex_replace(example("gat"), std::regex("f32"), "f64");
+  text = std::regex_replace(text, std::regex(R"(left\[i, h\] \+ right\[j, h\])"), raw);
+  return std::regex_replace(text, std::regex(R"(A\[i, :\])"), "A[i, :]" + filter);
+}
+
+Inputs for_attention_by_parts() {
+  return {
+      {"A", graph()}, {"left", smooth({6, 2}, 1)}, {"right", smooth({6, 2}, 2)}, {"X", smooth({6, 2, 4}, 3)}};
+}
+
+TEST_P(Gradient, OfARowsPartOfAScoreComesFromSumsOfTheForwardPass) {
+  for (const char* raw :
+       {"left[i, h] + right[j, h]", "right[j, h] - left[i, 0]", "left[i, h] * right[j, h]"}) {
+    expect_differences(attention_by_parts(raw), {"left", "right", "X"}, for_attention_by_parts());
+    const auto [whole, forward, backward] =
+        tools::gradient_texts(parse(attention_by_parts(raw)), {"left", "right"});
+    EXPECT_THAT(forward, HasSubstr("line_sum: f64[V, H, D]"));
+    EXPECT_THAT(backward, Not(HasSubstr("like A")));
+  }
+}
+
+TEST_P(Gradient, OfTheScoresOfFilteredEntriesIsStoredForBothParts) {
+  const std::string text = attention_by_parts("left[i, h] + right[j, h]", " if j != i");
+  expect_differences(text, {"left", "right", "X"}, for_attention_by_parts());
+  EXPECT_THAT(gradient_text(text, {"left", "right"}), HasSubstr("f64[H] like A"));
+}
+
+TEST_P(Gradient, OfAnEmptyRowsPartIsZeroWhateverItsResultsIs) {
+  Inputs inputs = for_attention_by_parts();
+  Dense slope = smooth({6, 2, 4}, 4);
+  std::ranges::fill(slope.values, 0);
+  slope.values[8] = INFINITY;  // in the second row, which has no entries
+  inputs["d_Y"] = slope;
+  const std::vector<double> zeros(12);
+  expect_gradient(attention_by_parts(), {"left", "right"}, inputs, {{"d_left", zeros}, {"d_right", zeros}});
 }
 
 TEST_P(Gradient, OfASpreadSkipsItsMean) {
@@ -274,6 +306,27 @@ TEST(GradientText, SavesFromTheWalkThatGivesTheOutput) {
   const std::string lowered = tools::Variant::planned(forward, call.arguments()).source("lower");
   ASSERT_THAT(lowered, HasSubstr("@line("));
   EXPECT_EQ(lowered.find("@line("), lowered.rfind("@line("));
+}
+
+TEST(GradientText, OfAttentionByPartsTakesAGpuOneWalkEachWay) {
+  const auto walks_in = [](const std::string& text, int64_t width) {
+    const std::string lowered =
+        ir::print(compiled_for(text, {{{"V", 100000}, {"H", 4}, {"D", width}}}, "lower"));
+    const std::regex walk("@line\\(");
+    return std::distance(std::sregex_iterator(lowered.begin(), lowered.end(), walk), {});
+  };
+  const std::string biased =
+      std::regex_replace(attention_by_parts(), std::regex(R"(Y\[i, h, d\] =)"), "$& left[i, h] +");
+  for (const std::string& text : {attention_by_parts(), biased}) {
+    for (const std::vector<std::string>& learned :
+         {std::vector<std::string>{"left", "right", "X"}, {"X", "right", "left"}}) {
+      const auto [whole, forward, backward] = tools::gradient_texts(parse(text), learned);
+      EXPECT_EQ(walks_in(forward, 16), 1) << forward;
+      EXPECT_EQ(walks_in(backward, 16), 1) << backward;
+      // Each tile of so wide a row would compute an entry's product again.
+      EXPECT_EQ(walks_in(backward, 1024), 2);
+    }
+  }
 }
 
 TEST(GradientText, IsRefusedAtTheLineThatHasNone) {
