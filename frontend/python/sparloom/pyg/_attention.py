@@ -70,11 +70,15 @@ class _Attention(Layer):
         kept = torch.empty(edges.entries(), self.heads, dtype=torch.bool, device=edges.edge_index.device)
         return {"kept": kept.bernoulli_(chance), "boost": 1 / chance if chance > 0 else 0.0}
 
+    def _bias_by_heads(self, like: Tensor) -> Tensor:
+        """In the kernel it costs no pass over memory, and its gradient a fraction of what PyTorch's does."""
+        if self.bias is None:
+            return torch.zeros_like(like)
+        return self.bias.view(like.shape) if self.concat else self.bias.repeat(self.heads, 1)
+
     def _finished(self, by_heads: Tensor, root: Tensor | None) -> Tensor:
         out = self._merged(by_heads)
-        if root is not None and self.res is not None:
-            out = out + self.res(root)
-        return out if self.bias is None else out + self.bias
+        return out if root is None or self.res is None else out + self.res(root)
 
 
 class GATConv(_Attention, nn.GATConv):
@@ -94,7 +98,7 @@ class GATConv(_Attention, nn.GATConv):
             return self._by_pyg(edges, x, edge_index, edge_attr, size, return_attention_weights)
         of_sources, root = pair_of(x)
         source = self._by_heads((self.lin_src if self.lin is None else self.lin)(of_sources))
-        to_source, to_target = self.att_src[0], self.att_dst[0]
+        to_source, to_target = self.att_src.squeeze(0), self.att_dst.squeeze(0)
         if root is None:
             target, to_target = (
                 source.new_zeros(()).expand(edges.targets, *source.shape[1:]),
@@ -105,7 +109,12 @@ class GATConv(_Attention, nn.GATConv):
         else:
             target = self._by_heads((self.lin_dst if self.lin is None else self.lin)(root))
 
-        arguments = {"X": source, "to_source": to_source, "to_target": to_target}
+        arguments = {
+            "X": source,
+            "to_source": to_source,
+            "to_target": to_target,
+            "bias": self._bias_by_heads(to_source),
+        }
         if target is not source:
             arguments["R"] = target
         if used is not None:
@@ -138,10 +147,12 @@ class GATv2Conv(_Attention, nn.GATv2Conv):
         target = source if self.share_weights and root is of_sources else self._by_heads(self.lin_r(root))
         dropout = self._dropout_for(edges)
         kernel = _kernels.GATV2[edge_attr is not None, edges.looped, len(dropout) > 0]
+        att = self.att.squeeze(0)
         arguments = {
             "X": source,
             "R": target,
-            "att": self.att[0],
+            "att": att,
+            "bias": self._bias_by_heads(att),
             "slope": float(self.negative_slope),
             **dropout,
         }

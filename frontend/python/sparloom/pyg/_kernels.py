@@ -64,9 +64,12 @@ def _attention(
     dropout: bool,
     sums_edges: bool = False,
     sources: str = "K",
+    has_bias: bool = True,
 ) -> EdgeKernel:
     """A softmax of `raw`, which `scoring` defines, over each row; then the sum of X with those weights."""
-    parameters = [f"A: coo[M, {sources}]", f"X: T[{sources}, H, C]", *parameters]
+    parameters = [f"A: coo[M, {sources}]", f"X: T[{sources}, H, C]", *parameters] + [
+        "bias: S[H, C]"
+    ] * has_bias
     score, share = "raw[i, j, h]", "weight[i, j, h] / total[i, h]"
     if looped:
         # As a term and not a filter, it leaves the gathers unconditional.
@@ -83,7 +86,7 @@ def _attention(
         "let weight[i, j, h] = exp(score[i, j, h] - peak[i, h])",
         "let total[i, h] = sum(weight[i, j, h] for j in A[i, :])",
         f"let share[i, j, h] = {share}",
-        "Y[i, h, c] = sum(share[i, j, h] * X[j, h, c] for j in A[i, :])",
+        f"Y[i, h, c] = {'bias[h, c] + ' * has_bias}sum(share[i, j, h] * X[j, h, c] for j in A[i, :])",
     ]
     if sums_edges:
         outputs.append("Z: S[M, H, D]")
@@ -120,7 +123,9 @@ def _transformer(has_edges: bool, dropout: bool) -> EdgeKernel:
     dot = "sum(query[i, h, c] * key[j, h, c] for c)"
     dot += " + sum(edge_query[i, h, d] * edge[i, j, d] for d)" * has_edges
     scoring = [f"let raw[i, j, h] = ({dot}) * rsqrt(S(C))"]
-    return _attention("transformer", parameters, scoring, False, dropout, sums_edges=has_edges)
+    return _attention(
+        "transformer", parameters, scoring, False, dropout, sums_edges=has_edges, has_bias=False
+    )
 
 
 _REDUCTIONS = ("sum", "mean", "max", "min")
