@@ -362,6 +362,8 @@ def events_of_a_step(group, edges):
     events, exchange, run = [], dist.all_to_all_single, sparloom.Plan._run
 
     def watched_exchange(received, sent, *arguments, **named):
+        if sent.dtype != torch.uint8:  # an agreement
+            return exchange(received, sent, *arguments, **named)
         events.append(("send", sent.nbytes))
         work = exchange(received, sent, *arguments, **named)
         return mock.Mock(wait=lambda: (events.append("wait"), work.wait()))

@@ -43,7 +43,14 @@ class Ranks:
         return tensor
 
     def highest(self, numbers: list[int]) -> list[int]:
-        return list(self.reduce(torch.tensor(numbers, device=self._agrees_on), dist.ReduceOp.MAX).tolist())
+        if self._agrees_on == "cuda":
+            return list(self.reduce(torch.tensor(numbers, device="cuda"), dist.ReduceOp.MAX).tolist())
+        # This takes one message's time. Gloo's reduction goes twice around a ring.
+        own = torch.tensor([numbers] * self.count, device="cpu")
+        everyones = torch.empty_like(own)
+        with _communicating():
+            dist.all_to_all_single(everyones, own, group=self.group)
+        return list(everyones.amax(0).tolist())
 
     @contextlib.contextmanager
     def agreement(self) -> Iterator[list[str]]:
