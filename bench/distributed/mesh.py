@@ -51,7 +51,8 @@ def seconds_in_one_process(options: argparse.Namespace) -> float:
     matrix = torch.sparse_coo_tensor(torch.stack([rows, columns]), torch.ones(len(rows))).to_sparse_csr()
     x = features_of(vertices, options.width)
     plan = sparloom.compile(SPMM, threads=1).plan(A=matrix, X=x, constant=["A"])
-    return cost_of(lambda: plan(X=x), options.repeats)[0]
+    y = torch.empty_like(x)
+    return cost_of(lambda: plan(X=x, Y=y), options.repeats)[0]
 
 
 def run_rank(rank: int, count: int, store: str, alone: float, options: argparse.Namespace) -> None:
@@ -85,6 +86,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=20)
     options = parser.parse_args()
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    # Otherwise only large results get new pages on each call, which flatters many ranks.
+    os.environ["GLIBC_TUNABLES"] = f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**40}"
     torch.set_num_threads(1)
     alone = seconds_in_one_process(options)
     print(f"A plan in one process takes {1e3 * alone:.1f} ms.\n")
