@@ -37,7 +37,8 @@ SEEDS, FAN_OUTS, BATCHES = 1024, (15, 10, 5), 20
 WARM_STEPS, ROUNDS, ROUND_SECONDS = 3, 5, 0.05
 # On the norm of the error, relative to the result's. A ReLU near zero may fall either way.
 TOLERANCE = 5e-3
-WITH_SPARSE_PATH = ("GCNConv", "SAGEConv", "GINConv")
+# The first GIN has one linear map in each layer, as the others do. The second has two.
+WITH_SPARSE_PATH = ("GCNConv", "SAGEConv", "GINConv", "GINConv+MLP")
 LAYERS = (*WITH_SPARSE_PATH, "GATConv", "GATv2Conv", "TransformerConv")
 WHOLE = "whole"
 TITLES = {WHOLE: "The whole graph", "sampled": "Mini-batches, of which the first has"}
@@ -59,10 +60,12 @@ class Batch(NamedTuple):
 class Network(torch.nn.Module):
     def __init__(self, package: Any, name: str, cached: bool) -> None:
         super().__init__()
-        kind = getattr(package, name)
+        kind = getattr(package, name.removesuffix("+MLP"))
 
         def layer(width: int, heads: int) -> Any:
             if name == "GINConv":
+                return kind(torch.nn.Linear(WIDTH, width))
+            if name == "GINConv+MLP":
                 return kind(torch_geometric.nn.MLP([WIDTH, WIDTH, width], norm=None))
             if name in WITH_SPARSE_PATH:
                 return kind(WIDTH, width, **{"cached": cached} if name == "GCNConv" else {})
