@@ -12,6 +12,7 @@
 #include "passes/graph/dense_products.h"
 #include "passes/graph/entry_values.h"
 #include "passes/graph/graph.h"
+#include "passes/graph/masked_products.h"
 #include "passes/graph/repeated_nests.h"
 #include "passes/loops/loops.h"
 #include "passes/sparse/sparse.h"
@@ -149,12 +150,14 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"stage", reshape<place_long_reductions>},
     {"stage", reshape<drop_repeated_nests>},
     {"stage", run<scatter_cross_walks>},
+    {"stage", reshape<store_scattered_products>},
     {"stage", run<group_scatters>},
     {"stage", run<widen_repeated_updates>},
     {"stage", run<resolve_scatters>},
     {"stage", run<fuse_nests>},
     {"stage", reshape<drop_overwritten_fills>},
     {"stage", reshape<bound_short_loops>},
+    {"lower", reshape<filter_masked_products>},
     {"lower", run<lower_reductions>},
     {"lower", run<lower_formats>},
     {"lower", run<find_ragged_starts>},

@@ -1,41 +1,10 @@
 #include "passes/analysis/contraction.h"
 
 #include <algorithm>
-#include <ranges>
-
-#include "ir/build.h"
-#include "ir/effects.h"
-#include "ir/traverse.h"
-#include "passes/analysis/products.h"
 
 namespace sparloom::passes {
-namespace {
 
 using namespace ir;
-
-bool widens(const Expr& expr) {
-  const auto* conversion = expr.as<Cast>();
-  return conversion != nullptr && is_float(expr->type) &&
-         wider(conversion->operand->type, expr->type) == expr->type;
-}
-
-const Load* as_widened_load(const Expr& expr) {
-  return widens(expr) ? as_widened_load(expr.as<Cast>()->operand) : expr.as<Load>();
-}
-
-// The one factor that uses the position, if the term is linear in it and it is a load.
-Expr entry_in(const Expr& term, const Var& position) {
-  std::vector<Factor> factors = factors_of(term);
-  std::erase_if(factors, [&](const Factor& factor) { return !uses(factor.value, position); });
-  if (factors.size() != 1 || factors[0].divides) return {};
-  const Expr& factor = factors[0].value;
-  if (as_widened_load(factor) != nullptr) return factor;
-  return widens(factor) && is_float(factor.as<Cast>()->operand->type)
-             ? entry_in(factor.as<Cast>()->operand, position)
-             : Expr();
-}
-
-}  // namespace
 
 bool separates(const Shape& shape, const Axis& row, const Axis& column) {
   return std::ranges::none_of(shape.operands, [&](const Operand& operand) {
@@ -67,23 +36,6 @@ std::vector<Contraction> contractions_of(const Shape& shape) {
     }
   }
   return found;
-}
-
-std::optional<LinearWalk> as_linear_walk(const For& fold) {
-  const Level& level = std::get<Range>(fold.domain).level;
-  const std::vector<Stmt> parts = statements_of(fold.body);
-  if (!level || !level->coordinates || level->trust != Trust::Inspected || parts.size() != 2 ||
-      parts[0].as<Let>() == nullptr || fold.accumulators.size() != 1)
-    return std::nullopt;
-  const auto* update = parts.back().as<Store>();
-  if (update == nullptr || update->op != StoreOp::Add || !is_float(update->value->type) ||
-      may_fault(update->value))
-    return std::nullopt;
-  const Expr entry = entry_in(update->value, fold.var);
-  const Load* value = entry ? as_widened_load(entry) : nullptr;
-  if (value == nullptr || !value->buffer->constant || !same_exprs(value->indices, {ref(fold.var)}))
-    return std::nullopt;
-  return LinearWalk{value->buffer, parts[0].as<Let>()->var, update->value, entry};
 }
 
 }  // namespace sparloom::passes

@@ -6,9 +6,9 @@
 #include "ir/build.h"
 #include "ir/evaluate.h"
 #include "ir/traverse.h"
-#include "passes/analysis/contraction.h"
 #include "passes/analysis/estimates.h"
 #include "passes/analysis/linear.h"
+#include "passes/analysis/linear_walk.h"
 #include "passes/analysis/loop_tree.h"
 #include "passes/analysis/loops.h"
 #include "passes/analysis/trip_counts.h"
@@ -86,7 +86,7 @@ class ShapeFinder {
       most_steps = steps_in(*at);
       const Axis axis = axis_of(*fold);
       shape_.reduction = axis;
-      shape_.is_linear = as_linear_walk(*fold).has_value();
+      shape_.is_linear = as_linear_walk(*fold, nest_).has_value();
       shape_.state_bytes = 0;
       shape_.state_bytes_along.clear();
       for (const Accumulator& accumulator : fold->accumulators) {

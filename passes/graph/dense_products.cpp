@@ -9,48 +9,21 @@
 #include "passes/analysis/products.h"
 #include "passes/graph/graph.h"
 #include "passes/graph/storing.h"
+#include "passes/graph/tiled_products.h"
 
 namespace sparloom::passes {
 namespace {
 
 using namespace ir;
 
-constexpr double kShortestAxis = 32;
-constexpr double kFewestTerms = 1 << 26;  // that repay another launch
-// Storing a product that only a reduction reads may take more memory than its tensors do, but no more than
-// this.
-constexpr double kMostStoredCells = 1 << 27;
-
-bool is_long_range(const Domain& domain) {
-  const auto* bounds = std::get_if<Range>(&domain);
-  return bounds != nullptr && is_static(*bounds) && estimated_trips(domain) >= kShortestAxis;
-}
-
+// Others could not be stored over a box.
 bool is_dense_product(const Definition& definition) {
-  const Reduce& sum = definition.node();
-  if ((sum.op != ReduceOp::Sum && sum.op != ReduceOp::Mean) || !is_long_range(sum.domain)) return false;
-  bool has_inner_sums = false;
-  visit_exprs(sum.value, [&](const Expr& part) {
-    has_inner_sums = has_inner_sums || (part.as<Reduce>() != nullptr && uses(part, sum.var));
-  });
-  std::vector<Factor> operands = factors_of(sum.value);
-  std::erase_if(operands, [&](const Factor& factor) { return !uses(factor.value, sum.var); });
-  std::vector<Var> axes;
-  double terms = estimated_trips(sum.domain);
-  for (const Binder& binder : definition.around) {
-    if (!uses(sum.value, binder.var)) continue;
-    terms *= estimated_trips(binder.domain);
-    if (is_long_range(binder.domain)) axes.push_back(binder.var);
-  }
-  const auto are_apart = [&](const Var& row, const Var& column) {
-    return row != column && std::ranges::none_of(operands, [&](const Factor& operand) {
-             return uses(operand.value, row) && uses(operand.value, column);
-           });
+  const auto is_box = [](const Binder& axis) {
+    return std::holds_alternative<Range>(axis.domain) && is_static(std::get<Range>(axis.domain));
   };
-  return !has_inner_sums && operands.size() > 1 && terms >= kFewestTerms &&
-         std::ranges::any_of(axes, [&](const Var& row) {
-           return std::ranges::any_of(axes, [&](const Var& column) { return are_apart(row, column); });
-         });
+  return is_large_product(definition) &&
+         std::ranges::any_of(tile_axes_of(definition),
+                             [&](const TileAxes& axes) { return is_box(axes.row) && is_box(axes.column); });
 }
 
 // Tiles take sums of such a factor as one sum.
@@ -71,11 +44,14 @@ bool is_in_the_way(const Definition& definition, const std::vector<For>& box,
     });
   };
   // A row's norm, say, is cheap beside the product only as long as one thread does all of a result.
-  if (visits_of(definition) >= kShortestAxis * points_of(box) && any_other(is_dense_product)) return true;
+  if (visits_of(definition) >= kShortestTiledAxis * points_of(box) && any_other(is_dense_product))
+    return true;
   if (!is_dense_product(definition)) return false;
   if (definition.nested) return !is_factor_of_a_sum(definition, all);
+  // A dense copy of a matrix serves one sum.
+  const bool is_pruned = std::holds_alternative<Walk>(definition.node().domain);
   return any_other([&](const Definition& other) {
-    return !other.nested && !same_domain(other.node().domain, definition.node().domain) &&
+    return !other.nested && (is_pruned || !same_domain(other.node().domain, definition.node().domain)) &&
            std::ranges::all_of(box, [&](const For& axis) { return uses(other.value, axis.var); });
   });
 }
@@ -89,8 +65,9 @@ int64_t pieces_for(const Definition& product, const std::vector<For>& box, const
   const double pieces = std::floor(std::min(gpu.multiprocessors * kCellsOfATile / points_of(box),
                                             estimated_trips(sum.domain) / kShortestPiece));
   // A piece with no terms would add the sum's `empty` value.
-  const bool can_cut = sum.op == ReduceOp::Sum && !sum.empty && !product.nested &&
-                       as_integer(std::get<Range>(sum.domain).step) == 1;
+  const auto* bounds = std::get_if<Range>(&sum.domain);
+  const bool can_cut = sum.op == ReduceOp::Sum && !sum.empty && !product.nested && bounds != nullptr &&
+                       as_integer(bounds->step) == 1;
   return can_cut && pieces >= kFewestPieces ? std::llround(pieces) : 1;
 }
 
@@ -124,8 +101,7 @@ void place_dense_products(Module& module, const Options& options) {
         const bool has_product =
             nest.origin != Nest::Origin::Fallback && std::ranges::any_of(all, is_dense_product);
         const auto box = has_product ? box_worth_storing(definition) : std::nullopt;
-        if (!box || (points_of(*box) > kMostStoredCells && !is_modest(*box, nest)))
-          return std::vector<Nest>();
+        if (!box || !may_store_product(points_of(*box), nest)) return std::vector<Nest>();
         if (is_in_the_way(definition, *box, all)) return stored_over(*box, definition, nest, module);
         const int64_t pieces = is_dense_product(definition) ? pieces_for(definition, *box, options.gpu) : 1;
         return pieces > 1 ? std::vector{stored_in_pieces(definition, *box, pieces, nest, module)}

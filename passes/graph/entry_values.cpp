@@ -8,13 +8,15 @@
 #include "passes/graph/definitions.h"
 #include "passes/graph/evaluation.h"
 #include "passes/graph/steps.h"
+#include "passes/graph/tiled_products.h"
+#include "passes/sparse/sparse.h"
 
 namespace sparloom::passes {
 namespace {
 
 using namespace ir;
 
-// A reduction directly inside a walk of each row of a matrix.
+// A reduction directly inside a walk of each line of a matrix, which is called its row here.
 struct EntryValue {
   Expr value;
   Binder entries;
@@ -37,20 +39,17 @@ std::optional<EntryValue> as_entry_value(const Definition& definition, const Sto
       estimated_trips(definition.node().domain) < kFewestTerms)
     return std::nullopt;
   const auto* walk = std::get_if<Walk>(&definition.around.back().domain);
-  if (walk == nullptr || walk->axis != 1 ||
-      !kFormats[std::get<Sparse>(walk->pattern->storage).format].has_lines_along(1) ||
-      !uses(definition.value, definition.around.back().var))
-    return std::nullopt;
+  if (walk == nullptr || !uses(definition.value, definition.around.back().var)) return std::nullopt;
   EntryValue entry = {definition.value, definition.around.back(), as_var(walk->fixed)};
   bool covers_rows = false;
   for (const For& outer : nest.loops) {
     const auto* bounds = std::get_if<Range>(&outer.domain);
     if (outer.var == entry.row) {
-      covers_rows = covers(outer.domain, walk->pattern->shape[0]);
+      covers_rows = covers(outer.domain, walk->pattern->shape[walk->fixed_axis()]);
     } else if (same_domain(outer.domain, *walk) && !uses(entry.value, outer.var)) {
       continue;
     } else if (bounds == nullptr || !is_static(*bounds) || !covers(*bounds, bounds->end) ||
-               !is_never_empty(outer.domain)) {
+               !(is_never_empty(outer.domain) || uses(entry.value, outer.var))) {
       return std::nullopt;
     } else if (uses(entry.value, outer.var)) {
       entry.loops.push_back(outer);
@@ -96,7 +95,32 @@ std::set<Buffer> gathered_by(const std::vector<Access>& accesses, const std::set
   return gathered;
 }
 
+// Over all that have a value of their own, with the entries in the order in which they are stored.
+std::vector<For> loops_that_fill(const EntryValue& entry) {
+  const Walk across = {entry.walk().pattern, entry.walk().fixed_axis(), ref(entry.entries.var)};
+  const bool turns = is_native(across);
+  const Walk& walk = turns ? across : entry.walk();
+  std::vector<For> loops = {
+      {as_var(walk.fixed), range(integer(0), walk.pattern->shape[walk.fixed_axis()]), LoopKind::Free},
+      {turns ? entry.row : entry.entries.var, walk, LoopKind::Free}};
+  loops.insert(loops.end(), entry.loops.begin(), entry.loops.end());
+  return loops;
+}
+
+// Whether tiles would run along the entries. A product that is the same in every row is stored for each
+// coordinate instead.
+bool repays_tiling(const EntryValue& entry, const Nest& nest) {
+  const std::vector<For> loops = loops_that_fill(entry);
+  Definition stored = {entry.value};
+  for (const For& outer : loops) stored.around.push_back({outer.var, outer.domain});
+  const auto is_of_entries = [&](const TileAxes& axes) { return axes.row.var == loops[1].var; };
+  return uses(entry.value, entry.row) && is_large_product(stored) &&
+         std::ranges::any_of(tile_axes_of(stored), is_of_entries) &&
+         may_store_product(points_of(loops), nest);
+}
+
 bool repays_storing(const EntryValue& entry, const StoreNest& nest, const CpuMachine& machine) {
+  if (entry.walk().axis != 1 || !is_native(entry.walk())) return false;
   std::set<Var> coordinates;
   const Stmt rest = replace_in_walks(entry, nest, [&](const Var& coordinate) {
     coordinates.insert(coordinate);
@@ -129,35 +153,36 @@ Nest store_first(const EntryValue& entry, const StoreNest& stores, Nest& nest, M
   node.shape.insert(node.shape.begin(), entry.level()->entries);
   node.elements = add_workspace(module.setup, node);
   node.storage = Like{entry.walk().pattern};
-  node.shape[0] = entry.walk().pattern->shape[1];
-  node.shape.insert(node.shape.begin(), entry.walk().pattern->shape[0]);
+  const std::vector<Expr>& matrix = entry.walk().pattern->shape;
+  node.shape[0] = matrix[1];
+  node.shape.insert(node.shape.begin(), matrix[0]);
   const Buffer values = make_buffer(std::move(node));
 
   const auto place_of = [&](const Var& coordinate) {
     std::vector<Expr> indices = {ref(entry.row), ref(coordinate)};
+    if (entry.walk().axis == 0) std::ranges::reverse(indices);
     for (const For& outer : entry.loops) indices.push_back(ref(outer.var));
     return indices;
   };
   nest.body = stores.around(replace_in_walks(
       entry, stores, [&](const Var& coordinate) { return load(values, place_of(coordinate), span); }));
-  StoreNest filling = {{*std::ranges::find(stores.loops, entry.row, &For::var),
-                        For{entry.entries.var, entry.walk(), LoopKind::Free}},
-                       store(values, place_of(entry.entries.var), entry.value, span)};
-  filling.loops.insert(filling.loops.end(), entry.loops.begin(), entry.loops.end());
+  const StoreNest filling = {loops_that_fill(entry),
+                             store(values, place_of(entry.entries.var), entry.value, span)};
   return helper_nest(values->name, fresh_copy(filling.around(filling.store)), source_line(span), span);
 }
 
 }  // namespace
 
 void store_entry_values(Module& module, const Options& options) {
-  if (options.backend != Backend::Cpu) return;
-  move_definitions(module, options,
-                   [&](const Definition& definition, const std::vector<Definition>&, Nest& nest) {
-                     const StoreNest stores = *as_store_nest(nest.body);
-                     const std::optional<EntryValue> entry = as_entry_value(definition, stores);
-                     if (!entry || !repays_storing(*entry, stores, options.cpu)) return std::vector<Nest>();
-                     return std::vector{store_first(*entry, stores, nest, module)};
-                   });
+  move_definitions(
+      module, options, [&](const Definition& definition, const std::vector<Definition>&, Nest& nest) {
+        const StoreNest stores = *as_store_nest(nest.body);
+        const std::optional<EntryValue> entry = as_entry_value(definition, stores);
+        const bool repays =
+            entry && (options.backend == Backend::Cpu ? repays_storing(*entry, stores, options.cpu)
+                                                      : repays_tiling(*entry, nest));
+        return repays ? std::vector{store_first(*entry, stores, nest, module)} : std::vector<Nest>();
+      });
 }
 
 }  // namespace sparloom::passes

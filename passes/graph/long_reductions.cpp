@@ -88,7 +88,7 @@ void place_long_reductions(Module& module, const Options& options) {
     const auto box = nest.origin == Nest::Origin::Fallback || only_stores(definition, nest)
                          ? std::nullopt
                          : box_worth_storing(definition);
-    if (!box || !is_modest(*box, nest)) return std::vector<Nest>();
+    if (!box || !is_modest(points_of(*box), nest)) return std::vector<Nest>();
     if (!std::exchange(measured, nest.body).same_as(nest.body)) spread = spread_of(nest, options);
     if (spread.points >= enough_points || spread.steps_of_each < long_steps ||
         (spread.cuts_reduction && !definition.nested))

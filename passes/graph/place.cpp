@@ -56,7 +56,7 @@ void place_invariants(Module& module, const Options& options) {
     double visits = 1;
     for (const Binder& binder : definition.around) visits *= known_trips(binder.domain);
     const auto box = box_worth_storing(definition);
-    if (!box || !is_modest(*box, nest) || visits < kLeastGain * points_of(*box) ||
+    if (!box || !is_modest(points_of(*box), nest) || visits < kLeastGain * points_of(*box) ||
         visits * steps_in(definition, options) < kFewestTerms)
       return std::vector<Nest>();
     std::vector<Nest> stored = stored_over(*box, definition, nest, module);

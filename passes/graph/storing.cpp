@@ -38,12 +38,12 @@ std::vector<Nest> stored_over(const std::vector<For>& box, const Definition& def
   return {StoredDefinition(definition, box, nest, module).nest_that_stores(box, definition.value)};
 }
 
-bool is_modest(const std::vector<For>& box, const Nest& nest) {
+bool is_modest(double cells, const Nest& nest) {
   constexpr double kSmallBox = 1 << 20;
   double largest = kSmallBox;
   for (const Access& access : accesses_of(nest.body))
     largest = std::max(largest, estimated_count(product_of(elements_of(access.buffer)->shape)));
-  return points_of(box) <= largest;
+  return cells <= largest;
 }
 
 double known_trips(const Domain& domain) {

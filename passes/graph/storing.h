@@ -7,8 +7,8 @@ namespace sparloom::passes {
 
 // The definition's box, unless most of its points would never be visited.
 std::optional<std::vector<ir::For>> box_worth_storing(Definition definition);
-// Whether a workspace over the box is in proportion to the tensors that the nest touches.
-bool is_modest(const std::vector<ir::For>& box, const ir::Nest& nest);
+// Whether a workspace of so many cells is in proportion to the tensors that the nest touches.
+bool is_modest(double cells, const ir::Nest& nest);
 
 // As `estimated_trips`, but a range between two variables, such as a window, is taken to be short.
 double known_trips(const ir::Domain& domain);

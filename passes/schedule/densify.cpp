@@ -3,10 +3,11 @@
 #include <cmath>
 
 #include "ir/build.h"
+#include "ir/effects.h"
 #include "ir/reducers.h"
 #include "ir/traverse.h"
-#include "passes/analysis/contraction.h"
-#include "passes/analysis/products.h"
+#include "passes/analysis/linear_walk.h"
+#include "passes/analysis/loops.h"
 #include "passes/analysis/simplify.h"
 #include "passes/schedule/rewrites.h"
 
@@ -26,28 +27,51 @@ Stmt add_entry(const Buffer& dense, const std::vector<Expr>& cell, const Expr& v
                    own_store(dense, cell, select(is_exact, ref(sum), number(NAN, Type::F32)))});
 }
 
+// Adds a nest to the setup that runs `body` for each entry of the level, given its line, its coordinate and
+// its position.
+void for_each_entry(const Level& level, const std::string& name, const std::string& heading, Draft& draft,
+                    const std::function<Stmt(const Expr&, const Expr&, const Expr&)>& body) {
+  const Var line = make_var("line");
+  const Var position = make_var("p");
+  const Stmt entry = body(ref(line), wide_load(level->coordinates, {ref(position)}), ref(position));
+  draft.add_nest(name + "_entries",
+                 loop(line, range(integer(0), level->lines), LoopKind::Free,
+                      loop(position, positions_of(level, ref(line)), LoopKind::Serial, entry)),
+                 heading, Draft::When::Setup);
+}
+
+// Whether any line of the level has an entry at the coordinate.
+Expr is_in_use(const Expr& coordinate, const Level& level, Draft& draft) {
+  const Buffer used = add_workspace(
+      draft.setup, {.name = level->name + "_used", .type = Type::I32, .shape = {level->extent}});
+  draft.clear_in_setup(used);
+  const Expr yes = integer(1, used->type);
+  for_each_entry(level, used->name, "marks the coordinates that have an entry", draft,
+                 [&](const Expr&, const Expr& own, const Expr&) {
+                   return make_stmt(Store{used, {own}, yes, StoreOp::Max, Sharing::Atomic});
+                 });
+  return equal(load(used, {coordinate}), yes);
+}
+
 // Repeated entries are added up. A narrow copy has the values' own type, and each line contiguous.
 class DenseCopy {
  public:
-  DenseCopy(const Level& level, const LinearWalk& linear, bool is_narrow, Draft& draft)
-      : is_narrow_(is_narrow) {
+  DenseCopy(const For& fold, const LinearWalk& linear, bool is_narrow, Draft& draft) : is_narrow_(is_narrow) {
     constexpr int64_t kRowAlignment = 8;
-    const Buffer& values = linear.values;
+    const Level& level = bounds_of(fold).level;
+    const std::vector<Access> reads = accesses_of(linear.entry);
+    const std::string& name = reads.empty() ? level->name : reads[0].buffer->name;
     std::vector<Expr> shape = cell(level->lines, level->extent);
     shape[1] = simplify(ceil_div(shape[1], kRowAlignment) * kRowAlignment);
-    buffer_ = add_workspace(draft.setup, {.name = values->name + "_dense",
-                                          .type = is_narrow ? values->type : linear.entry->type,
-                                          .shape = shape});
+    const Type type = is_narrow ? linear.entry->type : linear.term->type;
+    buffer_ = add_workspace(draft.setup, {.name = name + "_dense", .type = type, .shape = shape});
     if (is_narrow) draft.dense_copies[buffer_] = level->entries;
     draft.clear_in_setup(buffer_);
-    const Var line = make_var("line");
-    const Var position = make_var("p");
-    const Stmt spread = add_entry(buffer_, cell(ref(line), wide_load(level->coordinates, {ref(position)})),
-                                  load(values, {ref(position)}));
-    draft.add_nest(buffer_->name + "_entries",
-                   loop(line, range(integer(0), level->lines), LoopKind::Free,
-                        loop(position, positions_of(level, ref(line)), LoopKind::Serial, spread)),
-                   fmt::format("{} with zeros for its absent entries", values->name), Draft::When::Setup);
+    for_each_entry(level, buffer_->name, name + " with zeros for its absent entries", draft,
+                   [&](const Expr& line, const Expr& coordinate, const Expr& position) {
+                     return add_entry(buffer_, cell(line, coordinate),
+                                      substitute(linear.entry, {{fold.var, position}}));
+                   });
   }
 
   Expr at(const Expr& line, const Expr& coordinate) const { return load(buffer_, cell(line, coordinate)); }
@@ -61,6 +85,14 @@ class DenseCopy {
   Buffer buffer_;
 };
 
+// The copy may be wider than the entry, and a sum of repeated entries must not be rounded on the way back.
+Expr with_entry(const Expr& term, const Expr& entry, const Expr& copied) {
+  Expr inner = term;
+  while (!inner.same_as(entry) && inner.as<Cast>() != nullptr) inner = Expr(inner.as<Cast>()->operand);
+  if (inner.same_as(entry)) return cast(term->type, copied);
+  return map_children(term, [&](const Expr& child) { return with_entry(child, entry, copied); });
+}
+
 }  // namespace
 
 // An absent entry must add nothing, but the zero in its place times an infinity is NaN. So a sum that comes
@@ -68,29 +100,39 @@ class DenseCopy {
 void carry_out(const rewrite::Densify& how, Draft& draft) {
   const Stmt target = draft.plain_loop(how.reduction);
   const For& fold = *target.as<For>();
-  const auto linear = as_linear_walk(fold);
+  const auto linear = as_linear_walk(fold, draft.nest.body);
   if (!linear)
     refuse(
         "it must be one sum over a plan's constant matrix, with that matrix's value as a factor of each "
-        "term");
+        "term, and its other indices must be the same for every line");
   const auto& walk = std::get<Range>(fold.domain);
-  const DenseCopy dense(walk.level, *linear, how.is_narrow, draft);
+  const DenseCopy dense(fold, *linear, how.is_narrow, draft);
+  const Expr coordinate = ref(linear->coordinate);
 
   const Accumulator& sum = fold.accumulators[0];
+  const Expr total = load(sum.state[0]);
   // Bounds that were loaded before the dense loop would hold registers all through it.
-  const Stmt exact = fresh_copy(
-      make_stmt(For{fold.var, positions_of(walk.level, walk.line), fold.kind, fold.body, fold.accumulators},
-                target->span));
-  const Expr term = rewrite_exprs(linear->term, [&](const Expr& expr) {
-    return expr.same_as(linear->entry) ? cast(expr->type, dense.at(walk.line, ref(linear->coordinate)))
-                                       : expr;
-  });
+  const Range positions = positions_of(walk.level, walk.line);
+  const Stmt step =
+      sequence({statements_of(fold.body)[0], branch(linear->filter, merge_into(sum, {linear->term}))});
+  const Stmt exact =
+      fresh_copy(make_stmt(For{fold.var, positions, fold.kind, step, fold.accumulators}, target->span));
+
+  const Expr term = with_entry(linear->term, linear->entry, dense.at(walk.line, coordinate));
+  const Expr filter = linear->faults_by_coordinate
+                          ? both(is_in_use(coordinate, walk.level, draft), linear->filter)
+                          : linear->filter;
   const For whole = {linear->coordinate, range(integer(0), walk.level->extent), LoopKind::Serial,
-                     merge_into(sum, {term}), fold.accumulators};
+                     branch(filter, merge_into(sum, {term})), fold.accumulators};
   draft.names[whole.var] = draft.name_of(fold.var);
-  draft.replace(target,
-                sequence({make_stmt(whole, target->span),
-                          branch(negation(is_finite(load(sum.state[0]))), sequence({reset(sum), exact}))}));
+
+  const Expr has_terms = both(less(positions.begin, positions.end), linear->filter);
+  const Stmt scale =
+      store(sum.state[0], {},
+            select(has_terms, multiply(total, linear->scale, total->type), number(0, total->type)));
+  draft.replace(target, sequence({make_stmt(whole, target->span),
+                                  branch(negation(is_finite(total)), sequence({reset(sum), exact})),
+                                  linear->scale.empty() ? Stmt() : fresh_copy(scale)}));
 }
 
 }  // namespace sparloom::passes

@@ -8,6 +8,7 @@
 #include "ir/reducers.h"
 #include "ir/traverse.h"
 #include "passes/graph/steps.h"
+#include "passes/graph/tiled_products.h"
 #include "passes/sparse/crowded_updates.h"
 #include "passes/sparse/device_tables.h"
 #include "passes/sparse/iterations.h"
@@ -25,6 +26,15 @@ bool has_dynamic_targets(const Scatter& scatter) {
   };
   return std::ranges::any_of(scatter.colliding, is_dynamic) || uses_dynamic_size(scatter.target()) ||
          std::ranges::any_of(scatter.target_extents(), uses_dynamic_size);
+}
+
+// Whether a plan can find the targets once, given that the arrays which they read are its constants.
+bool is_found_once(const Scatter& scatter, const Module& module) {
+  const Stmt targets =
+      StoreNest{scatter.colliding, scatter.nest.store}.around(let(make_var("target"), scatter.target()));
+  // Only the variables of repeats and the scalar arguments have no estimate.
+  return module.planned && !has_dynamic_targets(scatter) &&
+         std::ranges::all_of(free_vars(targets), [](const Var& var) { return var->estimate.has_value(); });
 }
 
 // Nothing if the host cannot work out the targets.
@@ -139,7 +149,7 @@ class ScatterGrouping {
     Grouping grouping = {.items = count, .groups = groups, .keeps_order = keeps_order};
     // A target that takes a loop to find is stored first, by a nest that a strategy can spread.
     const Buffer table =
-        iterations_.has_walk() || contains_expr<Reduce>(target)
+        iterations_.has_lines() || contains_expr<Reduce>(target)
             ? iterations_.tabulate(scatter_.node().buffer->name + "_targets", target, groups, module_, steps)
             : Buffer();
     grouping.group_of = [&](const Expr& item) {
@@ -221,7 +231,8 @@ class ScatterGrouping {
 bool is_quicker_than_atomics(const Scatter& scatter, const GpuMachine& machine) {
   constexpr double kMostTargetsForAnItem = 4;  // since each is passed over
   const double words = scatter.width() * size_in_bytes(scatter.node().value->type) / sizeof(int32_t);
-  return repays_grouping(scatter.iterations(), words, machine) &&
+  // Grouping would take a product out of its tiles.
+  return repays_grouping(scatter.iterations(), words, machine) && !holds_large_product(scatter.nest) &&
          estimated_count(product_of(scatter.target_extents())) <=
              kMostTargetsForAnItem * scatter.iterations();
 }
@@ -273,9 +284,11 @@ Stmt grouped(const Scatter& scatter, bool is_fixed, std::vector<SharedGrouping>&
              const Options& options) {
   const Store& node = scatter.node();
   const std::optional<Iterations> iterations = Iterations::of(scatter);
-  const bool is_wasteful = scatter.is_short(options.backend) ||
-                           (scatter.is_exact() && scatter.outgrows_its_tensors()) ||
-                           (options.backend == Backend::Cpu && shares_gathers_among_targets(scatter));
+  const bool is_wasteful =
+      scatter.is_short(options.backend) ||
+      (options.backend == Backend::Cuda && scatter.is_exact() && holds_large_product(scatter.nest)) ||
+      (scatter.is_exact() && scatter.outgrows_its_tensors()) ||
+      (options.backend == Backend::Cpu && shares_gathers_among_targets(scatter));
   if (!iterations || !std::holds_alternative<Dense>(node.buffer->storage) ||
       node.buffer->type == Type::Bool || (is_wasteful && options.reshapes_nests))
     return {};
@@ -292,11 +305,7 @@ Stmt grouped(const Scatter& scatter, bool is_fixed, std::vector<SharedGrouping>&
   });
   const bool pays = common != shared.end() || is_quicker_than_atomics(scatter, options.gpu);
   if (!needs_order && !(options.groups_by_cost && pays)) return {};
-  // Only the variables of repeats and the scalar arguments have no estimate.
-  const bool is_once = is_lasting && module.planned &&
-                       std::ranges::all_of(free_vars(StoreNest{scatter.colliding, scatter.nest.store}.around(
-                                               let(make_var("target"), scatter.target()))),
-                                           [](const Var& var) { return var->estimate.has_value(); });
+  const bool is_once = is_fixed && is_found_once(scatter, module);
   Buffer own;
   return grouping().on_device(is_once ? module.setup : module.run, needs_order || options.deterministic,
                               common != shared.end() ? common->sources : own);
@@ -310,11 +319,15 @@ void group_scatters(Module& module, const Options& options) {
   replace_nests(module, [&](Nest nest) {
     const std::optional<Scatter> scatter = as_scatter(nest);
     const bool is_fixed = scatter && fixed && scatter->has_targets_from(*fixed);
+    // Rows that are assigned are then spread over a GPU like any others.
+    if (is_fixed && !scatter->is_short(options.backend) && is_found_once(*scatter, module) &&
+        assign_by_last_writers(*scatter, nest, module.setup, module, options))
+      return;
     if (const Stmt body = scatter ? grouped(*scatter, is_fixed, shared, module, options) : Stmt()) {
       check_every_assignment(*scatter, nest, module, options);
       nest.body = body;
     } else if (scatter && (is_fixed || options.deterministic || !scatter->has_targets_from_data()) &&
-               assign_by_last_writers(*scatter, nest, module, options)) {
+               assign_by_last_writers(*scatter, nest, module.run, module, options)) {
       return;
     } else if (scatter && builds_tables_on_device(options) && options.groups_by_cost &&
                (scatter->is_exact() || !(is_fixed || options.deterministic)) &&

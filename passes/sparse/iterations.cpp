@@ -16,64 +16,79 @@ std::optional<Iterations> Iterations::of(const Scatter& scatter) {
   Iterations result;
   result.span_ = scatter.nest.store->span;
   for (const For& outer : scatter.colliding) {
-    if (const auto* bounds = std::get_if<Range>(&outer.domain)) {
-      if (!is_static(*bounds)) return std::nullopt;
+    const auto* bounds = std::get_if<Range>(&outer.domain);
+    const auto* walk = std::get_if<Walk>(&outer.domain);
+    if (bounds != nullptr && is_static(*bounds)) {
       result.box_.push_back(outer);
       continue;
     }
-    const auto lines = std::ranges::find(result.box_, as_var(std::get<Walk>(outer.domain).fixed), &For::var);
+    // Ranges of the user's own may overlap, so their positions number nothing.
+    if (bounds != nullptr && !(bounds->level && bounds->level->is_sound())) return std::nullopt;
+    const auto lines =
+        std::ranges::find(result.box_, as_var(walk != nullptr ? walk->fixed : bounds->line), &For::var);
     if (result.entries_ || lines == result.box_.end()) return std::nullopt;
-    result.entries_ = {*lines, outer};
+    result.entries_ = {*lines, outer, walk != nullptr ? level_of(walk->pattern, walk->axis) : bounds->level};
     result.box_.erase(lines);
   }
   return result;
 }
 
-std::vector<Expr> Iterations::extents() const {
+std::vector<Expr> Iterations::extents_with(const std::vector<For>& box) const {
   std::vector<Expr> extents;
-  if (has_walk()) extents.push_back(level_of(walk().pattern, 0)->entries);
-  for (const For& outer : box_) extents.push_back(trip_count(std::get<Range>(outer.domain)));
+  if (entries_) extents.push_back(entries_->level->entries);
+  for (const For& outer : box) extents.push_back(trip_count(bounds_of(outer)));
   return extents;
 }
 
-Expr Iterations::count() const { return product_of(extents()); }
+Expr Iterations::count() const { return product_of(extents_with(box_)); }
 
 Expr Iterations::evaluated_at(const Expr& expr, const Expr& number, Module& module,
                               std::vector<Step>& steps) {
-  const std::vector<Expr> turns = coordinates_of(number, extents());
+  const std::vector<Expr> turns = coordinates_of(number, extents_with(box_));
   std::map<Var, Expr> point;
   for (size_t at = 0; at < box_.size(); ++at) {
-    const auto& bounds = std::get<Range>(box_[at].domain);
-    point[box_[at].var] = bounds.begin + turns[at + (has_walk() ? 1 : 0)] * bounds.step;
+    const Range& bounds = bounds_of(box_[at]);
+    point[box_[at].var] = bounds.begin + turns[at + (entries_ ? 1 : 0)] * bounds.step;
   }
-  if (!has_walk()) return substitute(expr, point);
+  return substitute(entries_ ? with_entry_at(expr, turns[0], module, steps) : expr, point);
+}
 
-  const Expr& position = turns[0];
-  const Expr by_position = rewrite_exprs(expr, [&](const Expr& part) {
+Expr Iterations::with_entry_at(Expr expr, const Expr& position, Module& module, std::vector<Step>& steps) {
+  const Level& level = entries_->level;
+  const Var& line = entries_->lines.var;
+  const Var& along = entries_->along.var;
+  const auto tabulated = [&](const Var& var, const Expr& extent, bool is_row) {
+    const std::string name = (walk() != nullptr ? walk()->pattern->name : level->name) +
+                             (is_row ? "_entry_rows" : "_entry_columns");
+    const Buffer table = add_workspace(module.setup, *make_table(name, {level->entries}, extent - 1));
+    store_each(table, {}, ref(var), steps);
+    return wide_load(table, {position});
+  };
+  if (walk() == nullptr) {
+    if (!uses_any(expr, {line, along})) return expr;
+    const Expr block = tabulated(line, level->lines, true);
+    return substitute(expr, {{line, block}, {along, position - wide_load(level->offsets, {block})}});
+  }
+  expr = rewrite_exprs(expr, [&](const Expr& part) {
     const auto* read = part.as<Load>();
-    if (read == nullptr || pattern_of(read->buffer) != walk().pattern ||
-        as_var(read->indices[walk().axis]) != entries_->walk.var)
+    if (read == nullptr || pattern_of(read->buffer) != walk()->pattern ||
+        as_var(read->indices[walk()->axis]) != along)
       return part;
     std::vector<Expr> indices(read->indices.begin() + 1, read->indices.end());
     indices[0] = position;
     return load(read->buffer->elements, std::move(indices), part->span);
   });
-  for (const auto& [var, axis] :
-       {std::pair(entries_->lines.var, walk().fixed_axis()), std::pair(entries_->walk.var, walk().axis)}) {
-    if (!uses(by_position, var)) continue;
-    const Buffer table = add_workspace(
-        module.setup, *make_table(walk().pattern->name + (axis == 0 ? "_entry_rows" : "_entry_columns"),
-                                  {extents()[0]}, walk().pattern->shape[axis] - 1));
-    store_each(table, {}, ref(var), steps);
-    point[var] = wide_load(table, {position});
+  std::map<Var, Expr> point;
+  for (const auto& [var, axis] : {std::pair(line, walk()->fixed_axis()), std::pair(along, walk()->axis)}) {
+    if (uses(expr, var)) point[var] = tabulated(var, walk()->pattern->shape[axis], axis == 0);
   }
-  return substitute(by_position, point);
+  return substitute(expr, point);
 }
 
 Buffer Iterations::tabulate(const std::string& name, const Expr& value, const Expr& largest, Module& module,
                             std::vector<Step>& steps) const {
-  const Buffer table = add_workspace(module.setup, *make_table(name, extents(), largest));
-  if (has_walk()) {
+  const Buffer table = add_workspace(module.setup, *make_table(name, extents_with(box_), largest));
+  if (entries_) {
     const Stmt fill = for_each_element(
         table->shape, [&](const std::vector<Expr>& indices) { return own_store(table, indices, largest); });
     steps.emplace_back(
@@ -83,31 +98,42 @@ Buffer Iterations::tabulate(const std::string& name, const Expr& value, const Ex
   return table;
 }
 
-void Iterations::store_each(const Buffer& table, const std::vector<For>& box, const Expr& value,
+Expr Iterations::store(const std::string& name, const Expr& value, const std::vector<For>& others,
+                       Module& module) const {
+  std::vector<For> box = box_;
+  box.insert(box.end(), others.begin(), others.end());
+  const Buffer table = add_workspace(
+      module.setup, {.name = name, .type = value->type, .shape = extents_with(box), .span = value->span});
+  return store_each(table, box, value, module.run);
+}
+
+Expr Iterations::store_each(const Buffer& table, const std::vector<For>& box, const Expr& value,
                             std::vector<Step>& steps) const {
   StoreNest nest;
   std::vector<Expr> indices;
   Buffer tensor = table;
-  if (has_walk()) {
-    nest.loops = {entries_->lines, entries_->walk};
-    indices = {ref(entries_->lines.var), ref(entries_->walk.var)};
-    if (walk().axis == 0) std::ranges::reverse(indices);
-    std::vector<Expr> shape = walk().pattern->shape;
+  if (entries_) nest.loops = {entries_->lines, entries_->along};
+  if (walk() != nullptr) {
+    indices = {ref(entries_->lines.var), ref(entries_->along.var)};
+    if (walk()->axis == 0) std::ranges::reverse(indices);
+    std::vector<Expr> shape = walk()->pattern->shape;
     shape.insert(shape.end(), table->shape.begin() + 1, table->shape.end());
     tensor = make_buffer({.name = table->name,
                           .type = table->type,
                           .shape = shape,
-                          .storage = Like{walk().pattern},
+                          .storage = Like{walk()->pattern},
                           .elements = table});
+  } else if (entries_) {
+    indices = {wide_load(entries_->level->offsets, {ref(entries_->lines.var)}) + ref(entries_->along.var)};
   }
   for (const For& outer : box) {
-    const auto& bounds = std::get<Range>(outer.domain);
     nest.loops.push_back(outer);
-    indices.push_back((ref(outer.var) - bounds.begin) / bounds.step);
+    indices.push_back((ref(outer.var) - bounds_of(outer).begin) / bounds_of(outer).step);
   }
   nest.store = own_store(tensor, indices, value);
   steps.emplace_back(helper_nest(table->name, fresh_copy(nest.around(nest.store)),
                                  table->name + " of " + source_line(span_), span_));
+  return load(tensor, indices, span_);
 }
 
 }  // namespace sparloom::passes

@@ -4,13 +4,13 @@
 
 namespace sparloom::passes {
 
-// Numbers the colliding iterations of a scatter, row-major. Their loops form a box, but for one walk over the
-// lines of a matrix, whose entries count by their stored positions.
+// Numbers the colliding iterations of a scatter, row-major. Their loops form a box, but for one pair over the
+// lines of a matrix or the blocks of a ragged tensor, whose entries count by their stored positions.
 class Iterations {
  public:
   static std::optional<Iterations> of(const Scatter& scatter);
 
-  bool has_walk() const { return entries_.has_value(); }
+  bool has_lines() const { return entries_.has_value(); }
   ir::Expr count() const;
 
   // The value of `expr` in the iteration of that number. It may need tables of the entries' coordinates,
@@ -22,16 +22,26 @@ class Iterations {
   ir::Buffer tabulate(const std::string& name, const ir::Expr& value, const ir::Expr& largest,
                       ir::Module& module, std::vector<ir::Step>& steps) const;
 
+  // Adds a nest to the run that stores the value for each iteration and each point of `others`. Gives the
+  // load that reads it back.
+  ir::Expr store(const std::string& name, const ir::Expr& value, const std::vector<ir::For>& others,
+                 ir::Module& module) const;
+
  private:
   struct Entries {
-    ir::For lines, walk;
+    ir::For lines, along;
+    ir::Level level;
   };
 
-  const ir::Walk& walk() const { return std::get<ir::Walk>(entries_->walk.domain); }
-  std::vector<ir::Expr> extents() const;
-  // Adds the nest that stores `value` for each entry, if there is a walk, and each point of `box`.
-  void store_each(const ir::Buffer& table, const std::vector<ir::For>& box, const ir::Expr& value,
-                  std::vector<ir::Step>& steps) const;
+  // Null unless the entries are a matrix's.
+  const ir::Walk* walk() const { return entries_ ? std::get_if<ir::Walk>(&entries_->along.domain) : nullptr; }
+  std::vector<ir::Expr> extents_with(const std::vector<ir::For>& box) const;
+  ir::Expr with_entry_at(ir::Expr expr, const ir::Expr& position, ir::Module& module,
+                         std::vector<ir::Step>& steps);
+  // Adds the nest that stores `value` for each entry, if there are lines, and each point of `box`. Gives the
+  // load of that cell.
+  ir::Expr store_each(const ir::Buffer& table, const std::vector<ir::For>& box, const ir::Expr& value,
+                      std::vector<ir::Step>& steps) const;
 
   std::optional<Entries> entries_;
   std::vector<ir::For> box_;

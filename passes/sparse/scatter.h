@@ -59,9 +59,10 @@ ir::Stmt with_sharing(const ir::Stmt& root, ir::Sharing sharing);
 void check_every_assignment(const Scatter& scatter, const ir::Nest& nest, ir::Module& module,
                             const ir::Options& options);
 
-// Adds nests that find the last iteration to assign each cell, and the nest with only those assigning. Does
-// nothing, and gives false, unless that is quicker than running the iterations in order.
-bool assign_by_last_writers(const Scatter& scatter, ir::Nest nest, ir::Module& module,
-                            const ir::Options& options);
+// Adds nests to `steps` that find the last iteration to assign each cell, and to the run the nest with only
+// those assigning. Does nothing, and gives false, unless that is quicker than running the iterations in
+// order.
+bool assign_by_last_writers(const Scatter& scatter, ir::Nest nest, std::vector<ir::Step>& steps,
+                            ir::Module& module, const ir::Options& options);
 
 }  // namespace sparloom::passes

@@ -22,6 +22,10 @@ void free_keyed_loops(ir::Module& module, const ir::Options& options);
 // to group its entries.
 void scatter_cross_walks(ir::Module& module, const ir::Options& options);
 
+// On a GPU, a scatter that must keep its order cannot add from the tiles of a product, so its values are
+// stored first.
+void store_scattered_products(ir::Module& module, const ir::Options& options);
+
 // Makes a scatter a reduction over the iterations that hit each cell, where a plan or a GPU should list
 // those.
 void group_scatters(ir::Module& module, const ir::Options& options);

@@ -7,6 +7,7 @@
 
 #include "ir/build.h"
 #include "passes/analysis/estimates.h"
+#include "passes/analysis/linear_walk.h"
 #include "passes/strategy/gpu_bands.h"
 #include "passes/strategy/gpu_costs.h"
 #include "passes/strategy/gpu_pipelines.h"
@@ -59,6 +60,7 @@ class GpuStrategies {
       propose_dense_copy();
       propose_narrow_copy();
     } else if (dependent > 0) {
+      if (shape_.free[dependent].walk) propose_pipelines_of_entries(dependent);
       // Nothing says how these compare with tiles, which have won wherever both apply.
       proposals_.push_back({INFINITY, [&] {
                               return shape_.free[dependent].walk ? by_entries(dependent)
@@ -120,13 +122,18 @@ class GpuStrategies {
                           }});
   }
 
+  // Tiles may run on from one line into the next, if their other operand is the same for all.
+  void propose_pipelines_of_entries(size_t walk) {
+    if (!shape_.reduction || shape_.free.size() < 3) return;
+    ScheduleWriter writer = blank_;
+    writer.fuse({shape_.free[walk - 1].var, shape_.free[walk].var});
+    if (const auto fused = writer.shape()) propose_pipelines(writer, *fused, true, "");
+  }
+
   // Tensor cores repay far more zeros, as far as memory allows.
   void propose_narrow_copy() {
-    constexpr double kMostCellsForAnEntry = 32;
-    if (!shape_.is_linear || !may_use_tensor_cores(blank_.draft(), shape_)) return;
-    const Level& walk = shape_.reduction->walk;
-    if (estimated_count(walk->lines) * estimated_count(walk->extent) >
-        kMostCellsForAnEntry * estimated_count(walk->entries))
+    if (!shape_.is_linear || !may_use_tensor_cores(blank_.draft(), shape_) ||
+        !is_barely_sparse(shape_.reduction->walk))
       return;
     ScheduleWriter writer = blank_;
     writer.apply(rewrite::Densify{shape_.reduction->var, /*is_narrow=*/true});

@@ -90,8 +90,7 @@ std::optional<tiles::Work> work_along(const Axis& row, const Axis& column, bool 
 // Whether the reduction has an operand that changes along the first axis and not the second. Bounds that do
 // so make every operand seem to.
 bool has_own_operand(const Shape& shape, const Axis& own, const Axis& other) {
-  return own.extent >= kShortestAxis && !(own.walk && own.walk->coordinates) &&
-         std::ranges::any_of(shape.operands, [&](const Operand& operand) {
+  return own.extent >= kShortestAxis && std::ranges::any_of(shape.operands, [&](const Operand& operand) {
            return !operand.is_store && operand.count > 1 && operand.along(own) != Stride::None &&
                   (operand.along(other) == Stride::None || !shape.reduction->is_static);
          });
@@ -138,12 +137,9 @@ class PipelineFinder {
         job.batches = std::clamp(operand.elements() / static_cast<double>(row.extent * column.extent), 1.0,
                                  std::max(job.batches, 1.0));
     }
-    const auto* left = work.lefts[0].value.as<Load>();
-    if (left != nullptr && draft_.dense_copies.contains(left->buffer) && is_half(work.type) &&
-        work.lefts.size() == 1) {
+    if (const Buffer dense = tiles::packable_left(work, draft_))
       job.left_density =
-          estimated_count(draft_.dense_copies.at(left->buffer)) / static_cast<double>(row.extent) / job.depth;
-    }
+          estimated_count(draft_.dense_copies.at(dense)) / static_cast<double>(row.extent) / job.depth;
     const GpuMachine& machine = draft_.options->gpu;
     const PipelineCosts costs(job, machine);
     for (const Unit unit : on_tensor_cores ? std::vector{Unit::Wgmma, Unit::Mma} : std::vector{Unit::Fma}) {
@@ -173,6 +169,20 @@ class PipelineFinder {
   std::optional<Ranges> ranges_;
   std::vector<Pipeline> found_;
 };
+
+// Once it is split, an axis of the tile could no longer pass the lets that find the bounds of a walk.
+void sink_below_walks(ScheduleWriter& writer, const Shape& shape, const Pipeline& pipeline) {
+  std::vector<Axis> axes = shape.free;
+  const auto is_walk = [](const Axis& axis) { return axis.walk && axis.walk->coordinates; };
+  const auto tiled = std::ranges::find_if(axes, [&](const Axis& axis) {
+    return axis.is_static && (axis.var == pipeline.row || axis.var == pipeline.column);
+  });
+  if (std::none_of(tiled, axes.end(), is_walk)) return;
+  std::rotate(tiled, tiled + 1, axes.end());
+  std::vector<Var> order(axes.size());
+  std::ranges::transform(axes, order.begin(), &Axis::var);
+  writer.reorder(order);
+}
 
 // The loops outside a tile become one loop of blocks, if the compiler can list their points. Otherwise those
 // whose bounds come from data get axes of their own.
@@ -219,6 +229,7 @@ std::vector<Pipeline> pipelines_for(const Draft& draft, const Shape& shape, bool
 
 Choices write_pipeline(ScheduleWriter writer, const Shape& shape, const Pipeline& pipeline) {
   const tiles::Tiling& tiling = pipeline.tiling;
+  sink_below_walks(writer, shape, pipeline);
   const auto rows = writer.split(pipeline.row, tiling.rows, pipeline.row, "tile", "part");
   const auto columns = writer.split(pipeline.column, tiling.columns, pipeline.column, "tile", "part");
   // Neighbouring blocks are tiles of one batch, so that they find each other's operands in L2.

@@ -118,7 +118,8 @@ class EpilogueWriter {
     Expr value = multiply(sum, scale, sum->type);
     const bool is_tame =
         std::ranges::all_of(scale, [](const Factor& factor) { return sign_of(factor.value) != 0; });
-    return is_tame ? value : select(less(integer(0), steps_.count()), value, number(0, sum->type));
+    const Expr has_terms = both(less(integer(0), steps_.count()), all_hold(work_.point_filters));
+    return is_tame ? value : select(has_terms, value, number(0, sum->type));
   }
 
   // The rest at one point, of which `parked` gives each result's cell.

@@ -137,8 +137,9 @@ class Raiser {
   std::vector<Update> updates_;
 };
 
-// Takes the nested reductions of one operator apart. Factors between them go to the term.
-void unnest(Expr value, Folded& folded) {
+// Takes the nested reductions of one operator apart. Factors between them go to the term, and a mask around a
+// whole product to the filters.
+void unnest(Expr value, const FoldedBody& body, Folded& folded) {
   std::vector<Factor> between;
   for (const Reduce* node = nullptr; (node = value.as<Reduce>()) != nullptr && node->op == folded.op;) {
     const auto& bounds = std::get<Range>(node->domain);
@@ -146,6 +147,11 @@ void unnest(Expr value, Folded& folded) {
     for (const Expr& filter : conjuncts_of(node->filter)) folded.filters.push_back(filter);
     value = Expr(node->value);
     if (folded.op != ReduceOp::Sum || !is_float(value->type)) continue;
+    if (const auto masked = as_masked(value);
+        masked && uses(masked->value, body.row) && uses(masked->value, body.column)) {
+      for (const Expr& filter : conjuncts_of(masked->mask)) folded.filters.push_back(filter);
+      value = masked->value;
+    }
     std::vector<Factor> factors = factors_of(value);
     const auto inner = std::ranges::find_if(factors, [](const Factor& factor) {
       return !factor.divides && factor.value.as<Reduce>() != nullptr &&
@@ -327,7 +333,7 @@ class Reader {
         refuse("a reduction reads what the nest writes");
       Folded& folded =
           body_.folded.emplace_back(Folded{make_var(update.cell->name + "_value", value->type), update.op});
-      unnest(value, folded);
+      unnest(value, body_, folded);
       varying_.insert(folded.result);
       Expr& held = known_.cells[update.cell];
       const bool is_fresh = is_identity(held, update.op);
@@ -361,6 +367,15 @@ Stmt FoldedBody::after_preface(const Stmt& body) const {
 
 FoldedBody read_folds(const Stmt& root, const Var& row, const Var& column, const Ranges& ranges) {
   return Reader(root, row, column, ranges).finish();
+}
+
+std::optional<Masked> as_masked(const Expr& expr) {
+  const auto* choice = expr.as<Select>();
+  if (choice == nullptr) return std::nullopt;
+  const Expr zero = number(0, expr->type);
+  if (same_expr(choice->if_false, zero)) return Masked{choice->condition, choice->if_true};
+  if (same_expr(choice->if_true, zero)) return Masked{negation(choice->condition), choice->if_false};
+  return std::nullopt;
 }
 
 std::vector<Expr> conjuncts_of(const Expr& condition) {

@@ -2,6 +2,7 @@
 // results.
 #pragma once
 
+#include <optional>
 #include <set>
 
 #include "passes/analysis/products.h"
@@ -45,6 +46,12 @@ struct FoldedBody {
 
 // `root` holds the two loops, and perhaps other free ones. Throws a Refusal.
 FoldedBody read_folds(const ir::Stmt& root, const ir::Var& row, const ir::Var& column, const Ranges& ranges);
+
+// A value that is 0 unless its mask holds.
+struct Masked {
+  ir::Expr mask, value;
+};
+std::optional<Masked> as_masked(const ir::Expr& expr);
 
 // The operands of its `and`s, less those that are `true`. Nothing for null.
 std::vector<ir::Expr> conjuncts_of(const ir::Expr& condition);

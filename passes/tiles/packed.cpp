@@ -2,6 +2,7 @@
 // is padded to whole chunks by repeating its last entry.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "ir/build.h"
@@ -27,8 +28,6 @@ class Packer {
   Packer(const StagingRequest& request, Draft& draft)
       : request_(request), draft_(draft), rows_(request.own.extent), depth_(request.depth.extent) {
     const auto* read = request.operand.value.as<Load>();
-    if (read == nullptr || !draft.dense_copies.contains(read->buffer) || !is_half(read->buffer->type))
-      refuse("only a dense copy of a matrix of halves can be packed");
     dense_ = read->buffer;
     if (rows_ * depth_ > range_of(Type::U16).high + 1) refuse("a packed tile has 65,536 elements at most");
     staging_.tile = make_shared_tile(request, /*transposed=*/false);
@@ -176,6 +175,22 @@ class Packer {
 };
 
 }  // namespace
+
+Buffer packable_left(const Work& work, const Draft& draft) {
+  const Operand& left = work.lefts[0];
+  const auto* read = left.value.as<Load>();
+  // Packed tiles know no guards. They can do without one that also clears the other operand, and without one
+  // that the rest of a point's work stands under.
+  const auto is_needed = [&](const Guard& guard) {
+    const auto is_same = [&](const Guard& other) { return other.condition.same_as(guard.condition); };
+    return std::ranges::none_of(work.body.guards, is_same) &&
+           std::ranges::none_of(work.rights[0].guards, is_same);
+  };
+  const bool can_pack = work.products.size() == 1 && read != nullptr && is_half(read->buffer->type) &&
+                        draft.dense_copies.contains(read->buffer) &&
+                        std::ranges::none_of(left.guards, is_needed);
+  return can_pack ? read->buffer : Buffer();
+}
 
 Staging stage_packed(const StagingRequest& request, Draft& draft) { return Packer(request, draft).finish(); }
 

@@ -322,6 +322,8 @@ void carry_out(const rewrite::Tiles& how, Draft& draft) {
       ranges);
   if (const std::string obstacle(obstacle_to(work, tiling, draft.options->gpu)); !obstacle.empty())
     refuse(obstacle);
+  if (tiling.packs_left && !packable_left(work, draft))
+    refuse("only a dense copy of a matrix of halves can be packed, and with no filter that differs by row");
   draft.tile_blocks = {
       static_cast<int>(
           footprint_of(work, tiling, draft.options->gpu).resident_blocks(tiling, draft.options->gpu)),

@@ -38,7 +38,11 @@ struct Staging {
 
 Staging stage(const StagingRequest& request);
 
-// The same for a plan's dense copy of a sparse matrix. The plan lists each tile's values that are not 0, with
+// The work's one operand along its rows, if that is a plan's dense copy of a matrix of halves. Otherwise
+// null.
+ir::Buffer packable_left(const Work& work, const Draft& draft);
+
+// As `stage`, for that dense copy of a sparse matrix. The plan lists each tile's values that are not 0, with
 // their places, and a step stores those over zeros.
 Staging stage_packed(const StagingRequest& request, Draft& draft);
 

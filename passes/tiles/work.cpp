@@ -35,6 +35,10 @@ bool never_falls(const Expr& expr, const Var& var) {
 
 // What a factor widens, or itself.
 Expr narrowest(const Expr& factor) {
+  if (const auto masked = as_masked(factor)) {
+    const Expr value = narrowest(masked->value);
+    return select(masked->mask, value, number(0, value->type));
+  }
   const auto* conversion = factor.as<Cast>();
   const bool widens = conversion != nullptr && sum_type(conversion->operand->type) == factor->type;
   return widens ? conversion->operand : factor;
@@ -67,7 +71,10 @@ class Finder {
     guards_ = work_.body.guards;
     for (const Guard& guard : guards_) require_one_sided(guard.condition);
     for (Fold& fold : work_.folds) widen(fold);
+    bool is_settled = guards_.size() == work_.body.guards.size();
     for (const Expr& filter : work_.body.folded[0].filters) {
+      is_settled = is_settled && !uses_any(filter, fold_vars_);
+      if (is_settled) work_.point_filters.push_back({filter});
       require_one_sided(filter);
       guards_.push_back({filter});
       work_.redoes = work_.redoes || uses_any(filter, {row_, column_});
@@ -200,13 +207,28 @@ class Finder {
                     });
       }
     }
-    if (lacks_guard || is_chosen) keep_in_range(value, may_check && !is_chosen, operand.guards);
+    const auto keep_safe = [&](const Expr& part) {
+      if (lacks_guard || is_chosen) keep_in_range(part, may_check && !is_chosen, operand.guards);
+    };
+    // A mask that holds for whole lines of a tile is a guard of the copies.
+    if (const auto masked = as_masked(value);
+        masked && masked->value.as<Load>() != nullptr &&
+        !(uses(masked->mask, work_.folds.back().var) && uses_any(masked->mask, {row_, column_}))) {
+      for (const Expr& part : conjuncts_of(masked->mask)) {
+        keep_safe(part);
+        operand.guards.push_back({part});
+      }
+      operand.value = masked->value;
+    }
+    keep_safe(operand.value);
     return operand;
   }
 
   static size_t place_among(std::vector<Operand>& operands, const Operand& operand) {
-    const auto same = std::ranges::find_if(
-        operands, [&](const Operand& other) { return same_expr(other.value, operand.value); });
+    const auto same = std::ranges::find_if(operands, [&](const Operand& other) {
+      return same_expr(other.value, operand.value) &&
+             same_expr(all_hold(other.guards), all_hold(operand.guards));
+    });
     if (same != operands.end()) return same - operands.begin();
     operands.push_back(operand);
     return operands.size() - 1;
@@ -256,12 +278,13 @@ class Finder {
     work_.type = *(type_ = sides.left->type);
   }
 
-  // An empty sum is 0 whatever its factor. Only the tile knows whether it is empty, and not each point.
+  // An empty sum is 0 whatever its factor. A point knows whether it is empty only if no guard differs by
+  // term.
   void check_scale(const std::vector<Factor>& scale) const {
-    const bool is_filtered = guards_.size() > work_.body.guards.size();
+    const bool is_filtered = guards_.size() > work_.body.guards.size() + work_.point_filters.size();
     for (const Factor& factor : scale) {
-      if (may_fault(factor.value) ||
-          (is_filtered && sign_of(factor.value) == 0 && !uses_any(factor.value, results_)))
+      if (is_filtered && sign_of(factor.value) == 0 &&
+          (may_fault(factor.value) || !uses_any(factor.value, results_)))
         refuse("a factor that the reduction does not change must stand outside it");
     }
   }

@@ -50,6 +50,8 @@ struct Work {
   std::vector<Fold> folds;         // with bounds that hold those of every point of the tile
   std::vector<Operand> lefts, rights;
   std::vector<Product> products;
+  std::vector<Guard>
+      point_filters;  // the first filters, as far as they are the same for all of a point's terms
   // An absent term is 0 times something. Where that was not finite, the sum is not, and is redone.
   bool redoes = false;
 

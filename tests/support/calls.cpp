@@ -95,6 +95,17 @@ void Call::expect(const Outputs& expected, double tolerance) const {
   }
 }
 
+Outputs outputs_on_cpu(const std::string& text, const Inputs& inputs) {
+  const Kernel plain = compile(parse(text), Target::cpu());
+  const Call call(plain, inputs);
+  call.run(Mode::Direct);
+  Outputs outputs;
+  for (const Parameter& parameter : plain.parameters()) {
+    if (parameter.role != Parameter::Role::input) outputs[parameter.name] = call.read(parameter.name);
+  }
+  return outputs;
+}
+
 void expect_close(const Numbers& got, const Numbers& expected, double tolerance) {
   ASSERT_EQ(got.size(), expected.size());
   double largest = 0;

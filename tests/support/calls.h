@@ -49,6 +49,9 @@ class Call {
   std::vector<Argument> arguments_;
 };
 
+// What a direct call gives there.
+Outputs outputs_on_cpu(const std::string& text, const Inputs& inputs);
+
 // `tolerance` is relative to the largest finite number expected. NaN equals NaN.
 void expect_close(const Numbers& got, const Numbers& expected, double tolerance = 0);
 // Fails unless `work` throws an Error of this kind whose first line and notes have all the words.

@@ -105,6 +105,11 @@ Dense random_floats(Type type, const Extents& shape, int seed) {
   return result;
 }
 
+Dense with_value(Dense tensor, size_t at, double value) {
+  tensor.values.at(at) = value;
+  return tensor;
+}
+
 Matrix random_matrix(const std::vector<int>& row_lengths, int64_t columns, int seed) {
   Matrix result = {std::ssize(row_lengths), columns, {0}};
   for (const int length : row_lengths) result.offsets.push_back(result.offsets.back() + length);

@@ -41,6 +41,7 @@ Dense vector_of(Type type, const Numbers& values);
 // Multiples of 1/16 from -1 to 1, the same for the same seed.
 Dense random_floats(Type type, const Extents& shape, int seed = 1);
 Dense random_indices(Type type, const Extents& shape, int64_t limit, int seed = 1);
+Dense with_value(Dense tensor, size_t at, double value);
 // CSR, with unsorted and repeated columns.
 Matrix random_matrix(const std::vector<int>& row_lengths, int64_t columns, int seed = 1);
 

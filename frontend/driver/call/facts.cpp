@@ -99,17 +99,15 @@ class FactFinder {
     if (!value) return sparse ? kTypicalSparseDimension : kTypicalSize;
     if (!sparse) return dense_size(*value, detail_);
     ir::CountFacts facts = irregular_count(*value, detail_);
-    // Tensor cores may take a plan's matrix of halves as a dense one, whose rows are copied in chunks.
-    if (detail_ == Detail::Exact && *value > 1 && has_matrix_of_halves())
+    // Tensor cores may multiply halves by a dense copy of a plan's matrix, whose rows are copied in chunks.
+    if (detail_ == Detail::Exact && *value > 1 && has_halves())
       facts.multiple_of = power_of_two_in(*value, 8);
     return facts;
   }
 
-  bool has_matrix_of_halves() const {
+  bool has_halves() const {
     for (int at = 0; at < signature_.count(); ++at) {
-      if (signature_.is_matrix(at) && signature_.has_values(at) &&
-          ir::is_half(ir_type(signature_.parameters[at].type)))
-        return true;
+      if (signature_.has_values(at) && ir::is_half(ir_type(signature_.parameters[at].type))) return true;
     }
     return false;
   }

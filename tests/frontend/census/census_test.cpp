@@ -211,6 +211,18 @@ TEST(Census, APlannedScatterAlongTwoAxesIsParallel) {
     EXPECT_THAT(findings_of(call, compile_call(call, true, backend)), IsEmpty());
 }
 
+TEST(Census, PlannedScattersOfRowsAreParallel) {
+  Call assigned("kernel k(to: i64[E], x: f32[E, F]) -> (y: f32[E, F]) { y[to[e], f] = x[e, f] }",
+                {{"E", 100}, {"F", 1'000'000}});
+  Call ragged(R"(kernel k(n: i64[G], to: i64[g: G, n[g]], x: f32[V, F]) -> (y: f32[V, F]) {
+    y[to[g, p], f] += x[g, f] })",
+              {{"G", 100'000}, {"V", 100'000}, {"F", 16}});
+  for (Call* call : {&assigned, &ragged}) {
+    call->constant = {"to"};
+    EXPECT_THAT(findings_of(*call, compile_call(*call, true, Backend::Cuda)), IsEmpty());
+  }
+}
+
 TEST(Census, TheRowsOfABatchedScatterAreParallel) {
   expect_sound(Call("kernel k(to: i64[B, E], x: f32[B, E]) -> (y: f32[B, N]) { y[b, to[b, e]] += x[b, e] }",
                     {{"B", 10'000}, {"E", 10'000}, {"N", 500}}));

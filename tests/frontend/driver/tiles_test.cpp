@@ -5,7 +5,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "sparloom/program.h"
 #include "sparloom/tools.h"
 #include "tests/support/calls.h"
 
@@ -49,11 +48,6 @@ Product matrix_product(const std::string& type, const std::string& left, const s
           "i", "j"};
 }
 
-Dense with_value(Dense tensor, size_t at, double value) {
-  tensor.values.at(at) = value;
-  return tensor;
-}
-
 class Tiles : public OnEveryTarget {
  protected:
   void SetUp() override {
@@ -62,14 +56,7 @@ class Tiles : public OnEveryTarget {
   }
 
   static Outputs on_cpu(const Product& product, const Inputs& inputs) {
-    const Kernel plain = compile(parse(product.text + "}"), Target::cpu());
-    const Call call(plain, inputs);
-    call.run(Mode::Direct);
-    Outputs outputs;
-    for (const Parameter& parameter : plain.parameters()) {
-      if (parameter.role != Parameter::Role::input) outputs[parameter.name] = call.read(parameter.name);
-    }
-    return outputs;
+    return outputs_on_cpu(product.text + "}", inputs);
   }
 
   static bool has_warpgroups() {

@@ -197,6 +197,31 @@ TEST_P(DeviceTables, TheLastAssignmentOfALoopWins) {
 
 // ---- Ragged tensors
 
+constexpr const char* kScatterOfBlocks =
+    R"(kernel k(n: i64[G], to: i64[g: G, n[g]], s: f32[G], x: f32[g: G, n[g], F]) -> (y: f32[50, F]) {
+  y[to[g, p], f] += s[g] * x[g, p, f] + p
+})";
+
+TEST_P(DeviceTables, AScatterOfRaggedBlocksIsGrouped) {
+  const Numbers lengths = {0, 300, 1, 0, 99};
+  const Dense to = random_indices(i64, {400}, 50);
+  const Dense scales = random_floats(f32, {5});
+  const Dense x = random_floats(f32, {800}, 2);
+  Numbers y(100);
+  for (int64_t block = 0, at = 0; block < 5; ++block) {
+    for (int64_t place = 0; place < static_cast<int64_t>(lengths[block]); ++place, ++at) {
+      for (const int64_t f : {0, 1})
+        y[static_cast<size_t>(to[at]) * 2 + f] += scales[block] * x[at * 2 + f] + static_cast<double>(place);
+    }
+  }
+  Inputs inputs = {
+      {"n", vector_of(i64, lengths)}, {"to", to}, {"s", scales}, {"x", x}, {"y", Dense{f32, {50, 2}}}};
+  const Kernel in_order = kernel(kScatterOfBlocks, {.deterministic = true});
+  expect_outputs(in_order, inputs, {{"y", y}});
+  inputs["to"] = with_value(to, 399, 50);
+  expect_refusal(in_order, inputs, Error::Kind::data, {"'y'", "50"});
+}
+
 constexpr const char* kBlockSums =
     R"(kernel k(n: i64[G], x: f32[g: G, n[g]]) -> (y: f32[G], z: f32[g: G, n[g]]) {
   y[g] = sum(x[g, p] for p)

@@ -7,6 +7,7 @@ from itertools import product
 
 from .._kernel import compile
 from ._edge_kernel import EdgeKernel, over_edges
+from ._linear_maps import LINEAR_REDUCTIONS
 
 _BOTH = (False, True)
 
@@ -140,7 +141,7 @@ GCN = _gcn([], "S(1)")
 LOOPED_GCN = _gcn(["counts: bool like A"], f"select({_COUNTS}, S(1), 0)")
 WEIGHTED_GCN = _gcn(["weight: S like A"], "weight[i, j]")
 # By their makers' arguments.
-GIN = {options: _gin(*options) for options in product(_REDUCTIONS, _BOTH)}
+GIN = {options: _gin(*options) for options in [*product(_REDUCTIONS, [False]), *product(LINEAR_REDUCTIONS, [True])]}
 GAT = {options: _gat(*options) for options in product(_BOTH, _BOTH, _BOTH, _BOTH)}
 GATV2 = {options: _gatv2(*options) for options in product(_BOTH, _BOTH, _BOTH)}
 TRANSFORMER = {options: _transformer(*options) for options in product(_BOTH, _BOTH)}

@@ -1,0 +1,104 @@
+#include "passes/graph/tiled_products.h"
+
+#include <algorithm>
+
+#include "ir/build.h"
+#include "ir/traverse.h"
+#include "passes/analysis/estimates.h"
+#include "passes/analysis/linear_walk.h"
+#include "passes/analysis/products.h"
+#include "passes/graph/storing.h"
+#include "passes/sparse/level_arrays.h"
+
+namespace sparloom::passes {
+namespace {
+
+using namespace ir;
+
+bool is_half_widened(const Factor& factor) {
+  return factor.value.as<Cast>() != nullptr && is_half(factor.value.as<Cast>()->operand->type);
+}
+
+// Whether a plan will make the walk a dense sum on tensor cores.
+bool is_pruned(const Walk& walk, const std::vector<Factor>& operands) {
+  return walk.pattern->constant && is_barely_sparse(level_of(walk.pattern, walk.axis)) &&
+         std::ranges::all_of(operands, is_half_widened);
+}
+
+// The variables along which a loop around the sum moves, or none if it is too short for a tile. Tiles run on
+// from one short line into the next.
+std::set<Var> movement_of(const Binder& binder, double shortest) {
+  const bool is_long = estimated_trips(binder.domain) >= shortest;
+  if (const auto* walk = std::get_if<Walk>(&binder.domain)) {
+    const Var line = as_var(walk->fixed);
+    return is_long ? std::set{binder.var} : line ? std::set{binder.var, line} : std::set<Var>();
+  }
+  const auto& bounds = std::get<Range>(binder.domain);
+  const bool is_unknown = !bounds.level && !is_static(bounds);
+  return is_long || is_unknown ? std::set{binder.var} : std::set<Var>();
+}
+
+}  // namespace
+
+std::vector<TileAxes> tile_axes_of(const Definition& definition) {
+  constexpr double kFewestPrunedColumns = 8;  // for there the tiles save memory's time, not arithmetic
+  const Reduce& sum = definition.node();
+  std::vector<Factor> operands = factors_of(sum.value);
+  std::erase_if(operands, [&](const Factor& factor) { return !uses(factor.value, sum.var); });
+  bool has_inner_sums = false;
+  visit_exprs(sum.value, [&](const Expr& part) {
+    has_inner_sums = has_inner_sums || (part.as<Reduce>() != nullptr && uses(part, sum.var));
+  });
+  const auto* walk = std::get_if<Walk>(&sum.domain);
+  const bool is_deep = walk != nullptr ? is_pruned(*walk, operands)
+                                       : is_static(std::get<Range>(sum.domain)) &&
+                                             estimated_trips(sum.domain) >= kShortestTiledAxis;
+  if ((sum.op != ReduceOp::Sum && sum.op != ReduceOp::Mean) || !is_deep || has_inner_sums ||
+      operands.size() < 2)
+    return {};
+
+  const double shortest = walk != nullptr ? kFewestPrunedColumns : kShortestTiledAxis;
+  std::vector<TileAxes> found;
+  for (const Binder& row : definition.around) {
+    for (const Binder& column : definition.around) {
+      const std::set<Var> down = movement_of(row, shortest);
+      const std::set<Var> across = movement_of(column, shortest);
+      const auto changes_along_both = [&](const Factor& operand) {
+        return uses_any(operand.value, down) && uses_any(operand.value, across);
+      };
+      const auto follows = [](const Binder& inner, const Binder& outer) {
+        return std::ranges::any_of(exprs_of(inner.domain),
+                                   [&](const Expr& bound) { return uses(bound, outer.var); });
+      };
+      if (uses_any(sum.value, down) && uses_any(sum.value, across) && !follows(row, column) &&
+          !follows(column, row) && row.var != column.var &&
+          std::ranges::none_of(operands, changes_along_both))
+        found.push_back({row, column});
+    }
+  }
+  return found;
+}
+
+bool is_large_product(const Definition& definition) {
+  constexpr double kFewestTerms = 1 << 26;
+  const std::vector<TileAxes> axes = tile_axes_of(definition);
+  std::set<Var> used = free_vars(definition.node().value);
+  for (const TileAxes& pair : axes) {
+    for (const Expr& bound : exprs_of(pair.row.domain)) used.merge(free_vars(bound));
+  }
+  double terms = estimated_trips(definition.node().domain);
+  for (const Binder& binder : definition.around)
+    terms *= used.contains(binder.var) ? estimated_trips(binder.domain) : 1;
+  return !axes.empty() && terms >= kFewestTerms;
+}
+
+bool holds_large_product(const StoreNest& nest) {
+  return std::ranges::any_of(definitions_in(nest), is_large_product);
+}
+
+bool may_store_product(double cells, const Nest& nest) {
+  constexpr double kMostCells = 1 << 27;
+  return cells <= kMostCells || is_modest(cells, nest);
+}
+
+}  // namespace sparloom::passes
