@@ -5,10 +5,38 @@
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/estimates.h"
+#include "passes/analysis/linear.h"
 #include "passes/analysis/loops.h"
 
 namespace sparloom::passes {
+namespace {
+
 using namespace ir;
+
+// The parts of a bound of which it is the least or the greatest, as if the range had terms and nothing
+// wrapped.
+std::vector<Expr> clips_of(const Expr& bound, BinaryOp op) {
+  const Expr plain = rewrite_exprs(
+      bound.as<Select>() != nullptr ? bound.as<Select>()->if_true : bound, [](const Expr& expr) {
+        const auto* node = expr.as<Binary>();
+        return node != nullptr ? binary(node->op, node->left, node->right) : expr;
+      });
+  return operands_of(op, linear_form(plain).to_expr());
+}
+
+// The length of a window such as `max(first, t - 256)..t + 1`, where nothing clips it.
+std::optional<double> window_between(const Expr& begin, const Expr& end) {
+  for (const Expr& first : clips_of(begin, BinaryOp::Max)) {
+    for (const Expr& last : clips_of(end, BinaryOp::Min)) {
+      const Linear length = linear_form(last - first);
+      if (!length.overflowed && !is_static(first) && is_static(length.to_expr()))
+        return estimated_count(length.to_expr());
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 TripCounts::TripCounts(const Stmt& root) : variation_(root) {
   visit_stmts(root, [&](const Stmt& stmt) {
@@ -34,6 +62,8 @@ double TripCounts::count(const For& loop) const {
                    : expr;
       });
   if (is_static(trips)) return static_cast<double>(estimate(trips));
+  if (const auto window = window_between(variation_.inlined(bounds.begin), variation_.inlined(bounds.end)))
+    return *window;
   // A range from anywhere to a fixed end covers half of the way.
   if (is_static(bounds.end)) return estimated_count(bounds.end) / 2;
   const std::optional<double> extent = extent_indexed_by(loop);

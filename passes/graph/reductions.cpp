@@ -168,7 +168,8 @@ class Extractor {
     }
     if (reduce != nullptr) varying.insert(reduce->var);
     const bool lazy = is_lazy(expr);
-    always = always && reduce == nullptr;
+    always = always && (reduce == nullptr || (options_->reshapes_nests && !reduce->filter && !reduce->empty &&
+                                              is_never_empty(reduce->domain)));
     return map_children(expr, [&](const Expr& child) {
       return hoist(child, outer, varying, std::exchange(always, always && !lazy));
     });

@@ -94,6 +94,25 @@ Expr without_checks(const Expr& bound, const LevelNode& level) {
   });
 }
 
+// The checks of positions cannot fail either. They stay, since they tell later passes the range, unless one
+// is under a condition: that would keep its work from being done for a whole tile.
+Stmt without_checks_of(const std::map<Var, Expr>& entries_of, const Stmt& root) {
+  const auto is_idle = [&](const Expr& expr) {
+    const auto* check = expr.as<Check>();
+    const auto known = check != nullptr ? entries_of.find(as_var(check->value)) : entries_of.end();
+    return known != entries_of.end() && as_integer(check->begin) == 0 && same_expr(check->end, known->second);
+  };
+  bool is_in_the_way = false;
+  visit_exprs(root, [&](const Expr& expr) {
+    const auto* fold = expr.as<Reduce>();
+    if (expr.as<Select>() != nullptr ? !contains_expr<Reduce>(expr) : fold == nullptr || !fold->filter)
+      return;
+    visit_exprs(expr, [&](const Expr& part) { is_in_the_way = is_in_the_way || is_idle(part); });
+  });
+  if (!is_in_the_way) return root;
+  return rewrite_exprs(root, [&](const Expr& expr) { return is_idle(expr) ? without_check(expr) : expr; });
+}
+
 // The outermost loop that runs in order, if only free ones are around it.
 Stmt first_loop_in_order(const Stmt& root) {
   for (const Layer& layer : layers_of(root)) {
@@ -106,7 +125,9 @@ Stmt first_loop_in_order(const Stmt& root) {
 void add_both_versions(Nest nest, const Stmt& segments, Module& module) {
   const For& serial = *segments.as<For>();
   std::map<Level, Level> rising;
-  For freed = *change_segments(segments, serial.var, [&](const Var&, Range& bounds) {
+  std::map<Var, Expr> entries_of;
+  For freed = *change_segments(segments, serial.var, [&](const Var& position, Range& bounds) {
+                 entries_of[position] = bounds.level->entries;
                  LevelNode node = *bounds.level;
                  node.trust = Trust::Rising;
                  bounds.begin = without_checks(bounds.begin, node);
@@ -114,6 +135,7 @@ void add_both_versions(Nest nest, const Stmt& segments, Module& module) {
                  bounds.level = rising.try_emplace(bounds.level, make_level(std::move(node))).first->second;
                }).as<For>();
   freed.kind = LoopKind::Free;
+  freed.body = without_checks_of(entries_of, freed.body);
   const std::string offsets = rising.begin()->first->offsets->name;
   const Buffer disorder =
       add_workspace(module.setup, {.name = offsets + "_disorder", .type = Type::I32, .span = nest.span});

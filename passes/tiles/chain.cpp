@@ -59,6 +59,8 @@ Chain::Chain(const Work& work, const Team& team, const Steps& steps, Var key, Re
   for (const Score& score : work.scores)
     results.is_suspect = either(results.is_suspect, less(integer(score.longest), score.depth.end));
   if (!work.peak) return;
+  if (const Expr& rate = work.peak->rate; rate && sign_of(rate) == 0)
+    results.is_suspect = either(results.is_suspect, negation(both(less(real(0), rate), is_finite(rate))));
   add_row(work.peak->result, "peak");
   lacks_peak_ = make_buffer("lacks_peak", Type::Bool, Space::Local);
   results.is_suspect = either(results.is_suspect, load(lacks_peak_));

@@ -415,8 +415,12 @@ class Finder {
     if (gap == factors.end()) return false;
     factors.erase(gap);
     const Expr rate = factors.empty() ? Expr() : multiply({}, factors, expr->type);
-    if ((rate && sign_of(rate) <= 0) || (std::exchange(has_rate_, true) && !same_expr(rate, peak.rate)))
-      return false;
+    const bool may_be_positive =
+        !rate || sign_of(rate) > 0 ||
+        (sign_of(rate) == 0 && !may_fault(rate) && !uses_any(rate, fold_vars_) && !uses_any(rate, results_) &&
+         !uses_any(rate, {row_, column_}) &&
+         std::ranges::none_of(work_.scores, [&](const Score& score) { return uses(rate, score.value); }));
+    if (!may_be_positive || (std::exchange(has_rate_, true) && !same_expr(rate, peak.rate))) return false;
     peak.rate = rate;
     return true;
   }

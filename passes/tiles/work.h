@@ -41,7 +41,8 @@ struct Peak {
   ir::Var result;
   ir::Expr score;
   ir::Var weight;
-  ir::Expr rate;  // may be null, for 1
+  ir::Expr
+      rate;  // may be null, for 1. It is the same for the whole tile, which is redone unless it is positive.
 };
 
 struct Work {

@@ -354,6 +354,16 @@ TEST_P(Tiles, GiveARunningSoftmaxsInfinitiesAsWritten) {
   expect_as_on_cpu(product, inputs, kOnTensorCores, kOfRoundedWeights);
 }
 
+TEST_P(Tiles, TakeARateOfAnySignInASoftmax) {
+  Product product = attention("0..S", kScore, kWeighted);
+  product.text.replace(product.text.find("0.5"), 3, "bias[0, 0]");
+  Inputs inputs = for_attention();
+  for (const double rate : {0.25, 0.0, -0.25}) {
+    inputs["bias"] = with_value(std::get<Dense>(inputs["bias"]), 0, rate);
+    expect_as_on_cpu(product, inputs, {kByWarps}, kOfRoundedWeights);
+  }
+}
+
 TEST_P(Tiles, ChainProductsWithNoSoftmax) {
   const Product product = {
       R"(kernel k(Q: bf16[N, D], K: bf16[S, D], V: bf16[S, D], bias: f32[N, S]) -> (O: f32[N, D]) {
@@ -362,24 +372,41 @@ TEST_P(Tiles, ChainProductsWithNoSoftmax) {
   expect_as_on_cpu(product, for_attention(), kOnTensorCores, 1e-6);
 }
 
-TEST_P(Tiles, AreChosenForAnySpelling) {
-  Numbers offsets = {0, 70, 70, 101};
-  const Product product = {
-      R"(kernel k(at: i32[B + 1], Q: f16[T, H, D], K: f16[T, H, D], V: f16[T, H, D]) -> (O: f16[T, H, D]) {
-    for b in 0..B { for t in at[b]..at[b + 1] { for h in 0..H {
+TEST_P(Tiles, AreChosenForAttentionOverAnyKeys) {
+  const auto expect_chosen = [](const std::string& text, const Inputs& inputs) {
+    SCOPED_TRACE(text);
+    const Kernel automatic = kernel(text);
+    const Call call(automatic, inputs);
+    EXPECT_THAT(tools::Variant::direct(automatic, call.arguments()).explain(), HasSubstr("on tensor cores"));
+    call.run(Mode::Direct);
+    call.expect(outputs_on_cpu(text, inputs), kOfRoundedWeights);
+  };
+  constexpr const char* kOverSequences =
+      R"(kernel k(at: i32[B + 1], Q: f16[T, H, D], K: f16[T, H, D], V: f16[T, H, D]) -> (O: f16[T, H, D]) {{
+    for b in 0..B {{ for t in at[b]..at[b + 1] {{ for h in 0..H {{
       let score[s] = sum(K[s, h, c] * Q[t, h, c] for c) / 4
-      let peak = max(score[s] for s in at[b]..t + 1)
-      O[t, h, d] = sum(V[s, h, d] * f16(exp(score[s] - peak)) for s in at[b]..t + 1) / sum(exp(score[s] - peak) for s in at[b]..t + 1)
-    } } })"};
-  const Inputs inputs = {{"at", vector_of(i32, offsets)},
-                         {"Q", random_floats(f16, {101, 2, 32})},
-                         {"K", random_floats(f16, {101, 2, 32}, 2)},
-                         {"V", random_floats(f16, {101, 2, 32}, 3)}};
-  const Kernel automatic = kernel(product.text + "}");
-  const Call call(automatic, inputs);
-  EXPECT_THAT(tools::Variant::direct(automatic, call.arguments()).explain(), HasSubstr("on tensor cores"));
-  call.run(Mode::Direct);
-  call.expect(on_cpu(product, inputs), kOfRoundedWeights);
+      let peak = max(score[s] for s in {0})
+      O[t, h, d] = sum(V[s, h, d] * f16(exp(score[s] - peak)) for s in {0}) / sum(exp(score[s] - peak) for s in {0})
+    }} }} }} }})";
+  for (const char* keys :
+       {"at[b]..t + 1", "max(at[b], t - 40)..t + 1", "at[b]..at[b + 1] if s % 3 == t % 3"}) {
+    expect_chosen(fmt::format(kOverSequences, keys), {{"at", vector_of(i32, {0, 70, 70, 101})},
+                                                      {"Q", random_floats(f16, {101, 2, 32})},
+                                                      {"K", random_floats(f16, {101, 2, 32}, 2)},
+                                                      {"V", random_floats(f16, {101, 2, 32}, 3)}});
+  }
+  expect_chosen(
+      R"(kernel k(A: csr[N, S], page: i32[S], Q: f16[N, 64, D], K: f16[P, 32, D], V: f16[P, 32, D]) -> (O: f16[N, 64, D]) {
+    let score[i, a, j, b] = sum(Q[i, a, c] * K[page[j], b, c] for c)
+    let peak[i, a] = max(max(score[i, a, j, b] for b in 0..32) for j in A[i, :])
+    let weight[i, a, j, b] = exp(score[i, a, j, b] - peak[i, a])
+    let total[i, a] = sum(sum(weight[i, a, j, b] for b in 0..32) for j in A[i, :])
+    O[i, a, d] = sum(sum(f16(weight[i, a, j, b]) * V[page[j], b, d] for b in 0..32) for j in A[i, :]) / total[i, a] })",
+      {{"A", random_matrix({3, 1}, 4)},
+       {"page", vector_of(i32, {2, 0, 1, 2})},
+       {"Q", random_floats(f16, {2, 64, 64})},
+       {"K", random_floats(f16, {3, 32, 64}, 2)},
+       {"V", random_floats(f16, {3, 32, 64}, 3)}});
 }
 
 TEST_P(Tiles, SayWhyTheyDoNotApply) {
