@@ -34,7 +34,7 @@ VERTICES, ENTRIES, WIDTH, HEADS, CLASSES = 170_000, 2_300_000, 128, 8, 40
 # A loader's batches all differ in size, so there are more than a kernel remembers.
 SEEDS, FAN_OUTS, BATCHES = 1024, (15, 10, 5), 20
 # A graph has its plans from the second step on.
-WARM_STEPS, ROUNDS, ROUND_SECONDS = 3, 5, 0.05
+WARM_STEPS, ROUNDS, ROUND_SECONDS = 3, 7, 0.05
 # On the norm of the error, relative to the result's. A ReLU near zero may fall either way.
 TOLERANCE = 5e-3
 # The first GIN has one linear map in each layer, as the others do. The second has two.
@@ -220,16 +220,19 @@ class Race:
         self.trainings[contender] = training
 
     def time(self) -> Result:
-        turn = len(self.on_host)
+        turn, counts = len(self.on_host), dict[str, int]()
         for contender, training in self.trainings.items():
             with self.attempt(contender):
                 seconds_of(training.step, turn, self.device)  # fills the allocator's cache again
-                count = turn * max(
-                    1, int(ROUND_SECONDS / turn / seconds_of(training.step, turn, self.device))
-                )
-                self.result.seconds[contender] = statistics.median(
-                    seconds_of(training.step, count, self.device) for _ in range(ROUNDS)
-                )
+                seconds = seconds_of(training.step, turn, self.device)
+                counts[contender] = turn * max(1, int(ROUND_SECONDS / turn / seconds))
+        # They take turns, since the host's speed drifts. The first round fills the allocator's cache.
+        rounds = [
+            {each: seconds_of(self.trainings[each].step, count, self.device) for each, count in counts.items()}
+            for _ in range(1 + ROUNDS)
+        ]
+        self.result.seconds = {each: statistics.median(times[each] for times in rounds[1:]) for each in counts}
+        torch.cuda.empty_cache()
         return self.result
 
     def check(self, contender: str, results: list[Tensor]) -> None:
