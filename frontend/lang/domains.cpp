@@ -101,14 +101,19 @@ Axis agreed_axis(const Unbound& variable, const std::vector<Axes>& groups) {
                                name, variable.suggestion()));
 }
 
-// A ragged extent cannot be used outside the reduction that chooses its group.
-void require_known_groups(const Axes& axes, const std::vector<Expr>& roots) {
+std::set<Var> reduced_in(const std::vector<Expr>& roots) {
   std::set<Var> inner;
   for (const Expr& root : roots) {
     ir::visit_exprs(root, [&](const Expr& expr) {
       if (const auto* reduce = expr.as<ir::Reduce>()) inner.insert(reduce->var);
     });
   }
+  return inner;
+}
+
+// A ragged extent cannot be used outside the reduction that chooses its group.
+void require_known_groups(const Axes& axes, const std::vector<Expr>& roots) {
+  const std::set<Var> inner = reduced_in(roots);
   for (const Axis& axis : axes) {
     for (const Var& var : ir::free_vars(axis.extent)) {
       if (!inner.contains(var)) continue;
@@ -239,7 +244,10 @@ std::vector<Binder> bind_left_side(const std::vector<Unbound>& variables, const 
   Axes own;
   collect_own_axes(target, variables, own);
   std::vector<Driver> drivers;
+  const std::set<Var> inner = reduced_in({target});
   ir::visit_exprs(target, [&](const Expr& expr) {
+    // The entries that a reduction in an index reads are its own to walk.
+    if (std::ranges::any_of(ir::free_vars(expr), [&](const Var& var) { return inner.contains(var); })) return;
     const bool is_new = expr.same_as(target) && ir::has_new_pattern(target.as<ir::Load>()->buffer);
     if (!is_new) add_if_sparse(expr, drivers);
   });

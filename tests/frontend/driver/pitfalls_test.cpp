@@ -170,6 +170,13 @@ TEST_P(Pitfalls, ABadIndexLeavesTheProcessWorking) {
   expect_outputs(pick, {{"x", powers()}, {"at", vector_of(i64, {2, 0})}}, {{"y", {100, 1}}});
 }
 
+TEST_P(Pitfalls, AScattersIndexMayReduceOverARow) {
+  const Matrix a = {3, 3, {0, 2, 3, 5}, {0, 2, 1, 1, 2}, {1, 5, 2, 3, 4}};
+  expect_outputs(kernel(R"(kernel k(A: csr<f32>[E, E], x: f32[E]) -> (y: f32[E]) {
+                   y[argmax(A[e, j] for j in A[e, :])] += x[e] })"),
+                 {{"A", a}, {"x", vector_of(f32, {1, 10, 100})}}, {{"y", {0, 10, 101}}});
+}
+
 TEST_P(Pitfalls, AScatterWritesNothingOutOfBounds) {
   const Kernel scatter = kernel(example("scatter_add"));
   for (const int64_t rows : {3, 0}) {
