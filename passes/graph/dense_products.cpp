@@ -16,7 +16,7 @@ namespace {
 
 using namespace ir;
 
-// Others could not be stored over a box.
+// A large product whose tiles cover a box, over which it can be stored.
 bool is_dense_product(const Definition& definition) {
   const auto is_box = [](const Binder& axis) {
     return std::holds_alternative<Range>(axis.domain) && is_static(std::get<Range>(axis.domain));

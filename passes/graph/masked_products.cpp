@@ -19,21 +19,23 @@ class ProductNamer {
 
   Stmt with_lets_before(const Stmt& stmt) && {
     const Stmt rest = map_children(
-        stmt, [&](const Expr& expr) { return named(expr, {}); }, [](const Stmt& child) { return child; });
+        stmt, [&](const Expr& expr) { return with_names(expr, {}); },
+        [](const Stmt& child) { return child; });
     return lets_.empty() ? stmt : sequence({sequence(lets_), rest});
   }
 
  private:
   // `mask` says when the expression is evaluated, and is null for always.
-  Expr named(const Expr& expr, const Expr& mask) {
-    if (expr.as<Reduce>() != nullptr) return mask && suits_tiles(expr, mask) ? name(expr, mask) : expr;
+  Expr with_names(const Expr& expr, const Expr& mask) {
+    if (expr.as<Reduce>() != nullptr) return mask && suits_tiles(expr, mask) ? add_let(expr, mask) : expr;
     const auto* choice = expr.as<Select>();
     if (choice == nullptr)
-      return is_lazy(expr) ? expr : map_children(expr, [&](const Expr& child) { return named(child, mask); });
+      return is_lazy(expr) ? expr
+                           : map_children(expr, [&](const Expr& child) { return with_names(child, mask); });
     // Arms that cannot fault are computed always.
     if (contains_expr<Reduce>(choice->condition) || !(mask || may_fault(expr))) return expr;
     const auto arm = [&](const Expr& value, const Expr& taken) {
-      return named(value, mask ? both(mask, taken) : taken);
+      return with_names(value, mask ? both(mask, taken) : taken);
     };
     const Expr first = arm(choice->if_true, choice->condition);
     return select(choice->condition, first, arm(choice->if_false, negation(choice->condition)));
@@ -55,7 +57,7 @@ class ProductNamer {
            std::ranges::none_of(exprs_of(node.domain), may_fault);
   }
 
-  Expr name(const Expr& sum, const Expr& mask) {
+  Expr add_let(const Expr& sum, const Expr& mask) {
     Reduce node = *sum.as<Reduce>();
     if (may_fault(sum)) node.filter = node.filter ? both(fresh_copy(mask), node.filter) : fresh_copy(mask);
     const Var product = make_var("product", sum->type);

@@ -15,6 +15,9 @@ namespace {
 
 using namespace ir;
 
+// Even a tile that is mostly padding beats a walk of pruned weights, or a product inside a scatter's groups.
+constexpr double kShortestPaddedAxis = 8;
+
 bool is_half_widened(const Factor& factor) {
   return factor.value.as<Cast>() != nullptr && is_half(factor.value.as<Cast>()->operand->type);
 }
@@ -40,8 +43,7 @@ std::set<Var> movement_of(const Binder& binder, double shortest) {
 
 }  // namespace
 
-std::vector<TileAxes> tile_axes_of(const Definition& definition) {
-  constexpr double kFewestPrunedColumns = 8;  // for there the tiles save memory's time, not arithmetic
+std::vector<TileAxes> tile_axes_of(const Definition& definition, double shortest) {
   const Reduce& sum = definition.node();
   std::vector<Factor> operands = factors_of(sum.value);
   std::erase_if(operands, [&](const Factor& factor) { return !uses(factor.value, sum.var); });
@@ -57,7 +59,7 @@ std::vector<TileAxes> tile_axes_of(const Definition& definition) {
       operands.size() < 2)
     return {};
 
-  const double shortest = walk != nullptr ? kFewestPrunedColumns : kShortestTiledAxis;
+  if (walk != nullptr) shortest = kShortestPaddedAxis;
   std::vector<TileAxes> found;
   for (const Binder& row : definition.around) {
     for (const Binder& column : definition.around) {
@@ -79,21 +81,25 @@ std::vector<TileAxes> tile_axes_of(const Definition& definition) {
   return found;
 }
 
-bool is_large_product(const Definition& definition) {
+bool is_large_product(const Definition& definition, double shortest) {
   constexpr double kFewestTerms = 1 << 26;
-  const std::vector<TileAxes> axes = tile_axes_of(definition);
+  const std::vector<TileAxes> axes = tile_axes_of(definition, shortest);
   std::set<Var> used = free_vars(definition.node().value);
   for (const TileAxes& pair : axes) {
     for (const Expr& bound : exprs_of(pair.row.domain)) used.merge(free_vars(bound));
   }
-  double terms = estimated_trips(definition.node().domain);
+  const auto* walk = std::get_if<Walk>(&definition.node().domain);
+  double terms = walk != nullptr ? estimated_count(walk->pattern->shape[walk->axis])
+                                 : estimated_trips(definition.node().domain);
   for (const Binder& binder : definition.around)
     terms *= used.contains(binder.var) ? estimated_trips(binder.domain) : 1;
   return !axes.empty() && terms >= kFewestTerms;
 }
 
 bool holds_large_product(const StoreNest& nest) {
-  return std::ranges::any_of(definitions_in(nest), is_large_product);
+  return std::ranges::any_of(definitions_in(nest), [](const Definition& definition) {
+    return is_large_product(definition, kShortestPaddedAxis);
+  });
 }
 
 bool may_store_product(double cells, const Nest& nest) {

@@ -5,7 +5,7 @@
 
 namespace sparloom::passes {
 
-// A shorter axis wastes most of a tile.
+// Along a shorter axis, tiles gain too little to rearrange a statement for them.
 constexpr double kShortestTiledAxis = 32;
 
 // Two loops around a sum, each of which some operand ignores.
@@ -13,10 +13,11 @@ struct TileAxes {
   Binder row, column;
 };
 // Each pair comes both ways round. There are none unless the definition is a product.
-std::vector<TileAxes> tile_axes_of(const Definition& definition);
+std::vector<TileAxes> tile_axes_of(const Definition& definition, double shortest = kShortestTiledAxis);
 
 // Whether it has such axes, and enough terms to repay a launch of its own.
-bool is_large_product(const Definition& definition);
+bool is_large_product(const Definition& definition, double shortest = kShortestTiledAxis);
+// For a scatter's nest.
 bool holds_large_product(const StoreNest& nest);
 
 // Whether a workspace of so many cells is a fair price for keeping a product of the nest in its tiles.

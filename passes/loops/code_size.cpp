@@ -59,10 +59,12 @@ Stmt fit(const Stmt& stmt, double budget, std::vector<Stmt>& rolled) {
 
 }  // namespace
 
+bool can_be_expanded(const Stmt& loop) { return expanded_size(loop) <= kMostUnrolledNodes; }
+
 void check_expansion(const Stmt& root) {
   // Inner loops come first, so the error names the one at which the limit is passed.
   rewrite_stmts(root, [](const Stmt& stmt) {
-    if (!is_expanded(stmt) || expanded_size(stmt) <= kMostUnrolledNodes) return stmt;
+    if (!is_expanded(stmt) || can_be_expanded(stmt)) return stmt;
     kernel_error(stmt->span, fmt::format("unrolling '{}' would make more than {} operations",
                                          stmt.as<For>()->var->name, kMostUnrolledNodes));
   });

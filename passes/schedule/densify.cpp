@@ -104,8 +104,8 @@ void carry_out(const rewrite::Densify& how, Draft& draft) {
   if (!linear)
     refuse(
         "it must be one sum over a plan's constant matrix, with that matrix's value as a factor of each "
-        "term, and its other indices must be the same for every line");
-  const auto& walk = std::get<Range>(fold.domain);
+        "term; if the term gathers, the matrix must have entries, and all its lines must gather alike");
+  const Range& walk = bounds_of(fold);
   const DenseCopy dense(fold, *linear, how.is_narrow, draft);
   const Expr coordinate = ref(linear->coordinate);
 
@@ -118,10 +118,19 @@ void carry_out(const rewrite::Densify& how, Draft& draft) {
   const Stmt exact =
       fresh_copy(make_stmt(For{fold.var, positions, fold.kind, step, fold.accumulators}, target->span));
 
-  const Expr term = with_entry(linear->term, linear->entry, dense.at(walk.line, coordinate));
-  const Expr filter = linear->faults_by_coordinate
-                          ? both(is_in_use(coordinate, walk.level, draft), linear->filter)
-                          : linear->filter;
+  Expr term = with_entry(linear->term, linear->entry, dense.at(walk.line, coordinate));
+  Expr filter = linear->filter;
+  if (linear->faults_by_coordinate) {
+    const Expr is_used = is_in_use(coordinate, walk.level, draft);
+    // A filter would also stand in the way of copying the matrix in chunks.
+    std::vector<Factor> factors = factors_of(term);
+    for (Factor& factor : factors) {
+      if (may_fault(factor.value))
+        factor.value = select(is_used, factor.value, number(factor.divides ? 1 : 0, term->type));
+    }
+    term = multiply({}, factors, term->type);
+    if (may_fault(filter)) filter = both(is_used, filter);
+  }
   const For whole = {linear->coordinate, range(integer(0), walk.level->extent), LoopKind::Serial,
                      branch(filter, merge_into(sum, {term})), fold.accumulators};
   draft.names[whole.var] = draft.name_of(fold.var);

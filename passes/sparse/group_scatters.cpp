@@ -299,7 +299,7 @@ Stmt grouped(const Scatter& scatter, bool is_fixed, std::vector<SharedGrouping>&
   if (inspection && (module.planned || !device_can)) return grouping().by_inspection(*inspection);
   if (!device_can || node.op == StoreOp::Assign) return {};
   const bool is_fixed_by_plan = is_fixed && module.planned;
-  const bool needs_order = (is_fixed || options.deterministic) && !scatter.is_exact();
+  const bool needs_order = must_keep_order(scatter, is_fixed, options);
   const auto common = std::ranges::find_if(shared, [&](const SharedGrouping& other) {
     return !is_fixed_by_plan && scatter.has_targets_of(other.scatter);
   });
@@ -321,16 +321,16 @@ void group_scatters(Module& module, const Options& options) {
     const bool is_fixed = scatter && fixed && scatter->has_targets_from(*fixed);
     // Rows that are assigned are then spread over a GPU like any others.
     if (is_fixed && !scatter->is_short(options.backend) && is_found_once(*scatter, module) &&
-        assign_by_last_writers(*scatter, nest, module.setup, module, options))
+        assign_by_last_writers(*scatter, nest, /*is_once=*/true, module, options))
       return;
     if (const Stmt body = scatter ? grouped(*scatter, is_fixed, shared, module, options) : Stmt()) {
       check_every_assignment(*scatter, nest, module, options);
       nest.body = body;
     } else if (scatter && (is_fixed || options.deterministic || !scatter->has_targets_from_data()) &&
-               assign_by_last_writers(*scatter, nest, module.run, module, options)) {
+               assign_by_last_writers(*scatter, nest, /*is_once=*/false, module, options)) {
       return;
     } else if (scatter && builds_tables_on_device(options) && options.groups_by_cost &&
-               (scatter->is_exact() || !(is_fixed || options.deterministic)) &&
+               !must_keep_order(*scatter, is_fixed, options) &&
                spread_crowded_updates(*scatter, nest, module)) {
       return;
     }

@@ -98,8 +98,8 @@ Buffer Iterations::tabulate(const std::string& name, const Expr& value, const Ex
   return table;
 }
 
-Expr Iterations::store(const std::string& name, const Expr& value, const std::vector<For>& others,
-                       Module& module) const {
+Expr Iterations::stored(const std::string& name, const Expr& value, const std::vector<For>& others,
+                        Module& module) const {
   std::vector<For> box = box_;
   box.insert(box.end(), others.begin(), others.end());
   const Buffer table = add_workspace(

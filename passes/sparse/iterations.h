@@ -24,8 +24,8 @@ class Iterations {
 
   // Adds a nest to the run that stores the value for each iteration and each point of `others`. Gives the
   // load that reads it back.
-  ir::Expr store(const std::string& name, const ir::Expr& value, const std::vector<ir::For>& others,
-                 ir::Module& module) const;
+  ir::Expr stored(const std::string& name, const ir::Expr& value, const std::vector<ir::For>& others,
+                  ir::Module& module) const;
 
  private:
   struct Entries {

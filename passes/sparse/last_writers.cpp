@@ -27,7 +27,7 @@ Expr iteration_number(const std::vector<For>& loops, Expr& count) {
 
 }  // namespace
 
-bool assign_by_last_writers(const Scatter& scatter, Nest nest, std::vector<Step>& steps, Module& module,
+bool assign_by_last_writers(const Scatter& scatter, Nest nest, bool is_once, Module& module,
                             const Options& options) {
   constexpr double kStepsInTwoLaunches = 512;
   const Store& node = scatter.node();
@@ -35,7 +35,7 @@ bool assign_by_last_writers(const Scatter& scatter, Nest nest, std::vector<Step>
   const Expr number = iteration_number(scatter.colliding, count);
   if (!builds_tables_on_device(options) || node.op != StoreOp::Assign || !number ||
       !std::holds_alternative<Dense>(node.buffer->storage) ||
-      (&steps == &module.run && scatter.iterations() < kStepsInTwoLaunches))
+      (!is_once && scatter.iterations() < kStepsInTwoLaunches))
     return false;
 
   const std::string name = node.buffer->name + "_last_writer";
@@ -47,7 +47,7 @@ bool assign_by_last_writers(const Scatter& scatter, Nest nest, std::vector<Step>
     Nest helper = helper_nest(name + suffix, fresh_copy(StoreNest{scatter.colliding, update}.around(update)),
                               "finds the last writer of each cell of " + node.buffer->name, nest.span);
     helper.any_order = false;
-    steps.emplace_back(std::move(helper));
+    (is_once ? module.setup : module.run).emplace_back(std::move(helper));
   };
   // Only the cells that are hit are cleared, so the cost follows the iterations and not the tensor.
   add_nest("_clear", integer(0), StoreOp::Assign, Sharing::Contested);

@@ -154,7 +154,7 @@ void free_loop_scatters(Module& module, const Options& options) {
     if (nest.origin == Nest::Origin::User && !has_bound_loops(nest.body)) {
       const std::optional<StoreNest> scatter = as_notation(nest.body);
       if (scatter && scatter->node().op == StoreOp::Assign) {
-        if (assign_by_last_writers(Scatter(*scatter), nest, module.run, module, options)) return;
+        if (assign_by_last_writers(Scatter(*scatter), nest, /*is_once=*/false, module, options)) return;
       } else if (scatter) {
         StoreNest stores = module.planned ? by_crossing_lines(*scatter) : *scatter;
         if (options.backend == Backend::Cpu) stores = with_inner_loops_reduced(stores);

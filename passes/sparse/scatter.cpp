@@ -133,6 +133,10 @@ std::optional<Scatter> as_scatter(const Nest& nest) {
   return Scatter(*stores);
 }
 
+bool must_keep_order(const Scatter& scatter, bool is_fixed, const Options& options) {
+  return (is_fixed || options.deterministic) && !scatter.is_exact();
+}
+
 std::set<Buffer> unwritten_arrays(const Module& module) {
   std::set<Buffer> arrays;
   for (const ArrayBinding& array : module.arrays) arrays.insert(array.buffer);

@@ -59,10 +59,14 @@ ir::Stmt with_sharing(const ir::Stmt& root, ir::Sharing sharing);
 void check_every_assignment(const Scatter& scatter, const ir::Nest& nest, ir::Module& module,
                             const ir::Options& options);
 
-// Adds nests to `steps` that find the last iteration to assign each cell, and to the run the nest with only
-// those assigning. Does nothing, and gives false, unless that is quicker than running the iterations in
-// order.
-bool assign_by_last_writers(const Scatter& scatter, ir::Nest nest, std::vector<ir::Step>& steps,
-                            ir::Module& module, const ir::Options& options);
+// Whether a GPU must update each cell in the order of the iterations. `is_fixed` is whether the targets are
+// the same in every run of a plan.
+bool must_keep_order(const Scatter& scatter, bool is_fixed, const ir::Options& options);
+
+// Adds nests that find the last iteration to assign each cell, and the nest with only those assigning. If
+// `is_once`, the former are part of a plan's setup. Otherwise it does nothing, and gives false, unless they
+// are quicker than running the iterations in order.
+bool assign_by_last_writers(const Scatter& scatter, ir::Nest nest, bool is_once, ir::Module& module,
+                            const ir::Options& options);
 
 }  // namespace sparloom::passes

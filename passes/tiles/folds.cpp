@@ -141,15 +141,23 @@ class Raiser {
 // whole product to the filters.
 void unnest(Expr value, const FoldedBody& body, Folded& folded) {
   std::vector<Factor> between;
+  const auto add_filters = [&](const Expr& condition) {
+    for (const Expr& filter : conjuncts_of(condition)) {
+      // It may fault or be infinite, which counts even where the filter leaves no term.
+      if (std::ranges::any_of(between, [](const Factor& factor) { return sign_of(factor.value) == 0; }))
+        refuse("a factor between two sums must stand inside their filters");
+      folded.filters.push_back(filter);
+    }
+  };
   for (const Reduce* node = nullptr; (node = value.as<Reduce>()) != nullptr && node->op == folded.op;) {
     const auto& bounds = std::get<Range>(node->domain);
     folded.folds.push_back({node->var, bounds.begin, bounds.end});
-    for (const Expr& filter : conjuncts_of(node->filter)) folded.filters.push_back(filter);
+    add_filters(node->filter);
     value = Expr(node->value);
     if (folded.op != ReduceOp::Sum || !is_float(value->type)) continue;
     if (const auto masked = as_masked(value);
         masked && uses(masked->value, body.row) && uses(masked->value, body.column)) {
-      for (const Expr& filter : conjuncts_of(masked->mask)) folded.filters.push_back(filter);
+      add_filters(masked->mask);
       value = masked->value;
     }
     std::vector<Factor> factors = factors_of(value);

@@ -25,6 +25,30 @@ bool is_aligned(const Load& read, const Var& along, int64_t elements, const Rang
          ranges.divisor(form->base) % elements == 0;
 }
 
+// Whether the condition is the same for a whole chunk.
+bool is_chunk_wide(const Expr& condition, const Var& along, int64_t elements, const Ranges& ranges) {
+  if (!uses(condition, along)) return true;
+  const auto* test = condition.as<Binary>();
+  if (test == nullptr || (test->op != BinaryOp::Less && test->op != BinaryOp::LessEqual) ||
+      !is_integer(test->left->type))
+    return false;
+  const Expr room =
+      cast(Type::I64, test->right) - cast(Type::I64, test->left) + (test->op == BinaryOp::LessEqual ? 1 : 0);
+  const auto form = affine_in(room, along);
+  if (!form || std::abs(form->factor) != 1) return false;
+  return ranges.divisor(linear_form(form->factor < 0 ? form->base : form->base - 1).to_expr()) % elements ==
+         0;
+}
+
+bool suits_chunks(const Operand& operand, const Var& along, int64_t elements, const Ranges& ranges) {
+  const auto* read = operand.value.as<Load>();
+  const auto is_wide = [&](const Guard& guard) {
+    return is_chunk_wide(guard.condition, along, elements, ranges);
+  };
+  return std::ranges::all_of(operand.guards, is_wide) &&
+         (read == nullptr || is_aligned(*read, along, elements, ranges));
+}
+
 // Threads lie along the operand's contiguous axis, the fast one, and each takes a chunk of it at a time.
 class Stager {
  public:
@@ -36,7 +60,7 @@ class Stager {
     fast_.axis = is_along_own ? request.own : request.depth;
     slow_.axis = is_along_own ? request.depth : request.own;
     chunk_ = is_along_own && !may_transpose ? 1 : kSwizzleBytes / size_;
-    while (chunk_ > 1 && !suits_chunks()) chunk_ /= 2;
+    while (chunk_ > 1 && !suits_chunks(operand_, fast_.axis.var, chunk_, *request.ranges)) chunk_ /= 2;
     const int64_t line =
         std::min<int64_t>(line_length(operand_.value->type, fast_.axis.extent) / chunk_, kWarpWidth);
     fast_.spread(line, chunk_, request.team->copier() % line);
@@ -75,31 +99,6 @@ class Stager {
       return loop(round, range(integer(0), integer(rounds)), LoopKind::Unroll, at_round(body));
     }
   };
-
-  // Whether the condition is the same for a whole chunk.
-  bool is_chunk_wide(const Expr& condition) const {
-    if (!uses(condition, fast_.axis.var)) return true;
-    const auto* test = condition.as<Binary>();
-    if (test == nullptr || (test->op != BinaryOp::Less && test->op != BinaryOp::LessEqual) ||
-        !is_integer(test->left->type))
-      return false;
-    const Expr room = cast(Type::I64, test->right) - cast(Type::I64, test->left) +
-                      (test->op == BinaryOp::LessEqual ? 1 : 0);
-    const auto form = affine_in(room, fast_.axis.var);
-    if (!form || std::abs(form->factor) != 1) return false;
-    return request_.ranges->divisor(linear_form(form->factor < 0 ? form->base : form->base - 1).to_expr()) %
-               chunk_ ==
-           0;
-  }
-
-  bool suits_chunks() const {
-    if (!std::ranges::all_of(operand_.guards,
-                             [&](const Guard& guard) { return is_chunk_wide(guard.condition); }))
-      return false;
-    const auto* read = operand_.value.as<Load>();
-    if (read == nullptr) return true;
-    return is_aligned(*read, fast_.axis.var, chunk_, *request_.ranges);
-  }
 
   std::vector<Expr> target() const {
     return staging_.tile.cell(request_.stage, ref(request_.own.var), ref(request_.depth.var));
@@ -302,9 +301,8 @@ int narrowest_access(const Work& work, const Ranges& ranges) {
   const auto narrow = [&](const std::vector<Operand>& operands, const Var& own) {
     const Var& depth = work.folds.back().var;
     for (const Operand& operand : operands) {
-      const auto* read = operand.value.as<Load>();
       const Var& along = runs_along(operand.value, own, depth) ? own : depth;
-      while (read != nullptr && bytes > size && !is_aligned(*read, along, bytes / size, ranges)) bytes /= 2;
+      while (bytes > size && !suits_chunks(operand, along, bytes / size, ranges)) bytes /= 2;
     }
   };
   if (work.scores.empty()) narrow(work.lefts, work.body.row);

@@ -46,7 +46,8 @@ ir::Buffer packable_left(const Work& work, const Draft& draft);
 // their places, and a step stores those over zeros.
 Staging stage_packed(const StagingRequest& request, Draft& draft);
 
-// In bytes: the narrowest of the loads that stage the work's operands, as far as their alignment decides.
+// In bytes: the narrowest of the loads that stage the work's operands, as far as their alignment and guards
+// decide.
 int narrowest_access(const Work& work, const Ranges& ranges);
 
 // Its lines run along the depth, unless it is transposed.

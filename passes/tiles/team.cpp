@@ -9,6 +9,7 @@
 #include "passes/analysis/loop_tree.h"
 #include "passes/analysis/loops.h"
 #include "passes/graph/steps.h"
+#include "passes/loops/loops.h"
 
 namespace sparloom::passes::tiles {
 
@@ -164,7 +165,11 @@ Stmt Team::multiply(const std::vector<Factors>& products, int64_t first, int64_t
                                                : on_tensor_cores(factors, step * count + first));
     return sequence(each);
   });
-  return tiling_.unit == Unit::Wgmma ? make_stmt(Async{Engine::Products, steps}) : steps;
+  if (tiling_.unit == Unit::Wgmma) return make_stmt(Async{Engine::Products, steps});
+  const auto* whole = steps.as<For>();
+  return whole == nullptr || can_be_expanded(steps)
+             ? steps
+             : loop(whole->var, whole->domain, LoopKind::Rolled, whole->body);
 }
 
 // ---- Steps

@@ -106,6 +106,12 @@ TEST_P(Tiles, TakeEitherOperandEitherWayRound) {
   }
 }
 
+TEST_P(Tiles, KeepALoopOverAStepThatIsTooDeepToUnroll) {
+  const Product product = matrix_product("f32", "K, M", "K, N", "A[l, i] * B[l, j]");
+  const Inputs inputs = {{"A", random_floats(f32, {16, 8})}, {"B", random_floats(f32, {16, 8}, 2)}};
+  expect_as_on_cpu(product, inputs, {{64, 64, "fma, 1, 1, 32, 2, 1, 0"}});
+}
+
 TEST_P(Tiles, HaveLinesOfEveryLengthAndSeveralPanels) {
   const int64_t side = GetParam() == Target::Kind::cuda ? 136 : 72;
   const Inputs inputs = {{"A", random_floats(bf16, {side, side})},
@@ -420,6 +426,8 @@ TEST_P(Tiles, SayWhyTheyDoNotApply) {
   refuses("sum(A[i, l] + B[l, j] for l)", kByWarps, "a product");
   refuses("sum(exp(A[i, l]) * B[l, j] for l)", kByWarps, "two operands of f16");
   refuses("sum(A[i, l] * B[l, j] for l if i + j < l)", kByWarps, "both loops");
+  refuses("sum(A[i, m] * sum(A[m, l] * B[l, j] for l if A[i, 0] > 0) for m in 0..2)", kByWarps,
+          "between two sums");
   refuses("A[i, l] * B[l, j]", {24, 32, "mma, 1, 1, 16, 2, 1, 0"}, "sixteens");
   refuses("A[i, l] * B[l, j]", {32, 32, "mma, 1, 1, 16, 2, 2, 0"}, "stages");
   refuses("A[i, l] * B[l, j]", {128, 128, "mma, 2, 2, 512, 4, 3, 0"}, "shared memory");
