@@ -228,10 +228,15 @@ class Race:
                 counts[contender] = turn * max(1, int(ROUND_SECONDS / turn / seconds))
         # They take turns, since the host's speed drifts. The first round fills the allocator's cache.
         rounds = [
-            {each: seconds_of(self.trainings[each].step, count, self.device) for each, count in counts.items()}
+            {
+                each: seconds_of(self.trainings[each].step, count, self.device)
+                for each, count in counts.items()
+            }
             for _ in range(1 + ROUNDS)
         ]
-        self.result.seconds = {each: statistics.median(times[each] for times in rounds[1:]) for each in counts}
+        self.result.seconds = {
+            each: statistics.median(times[each] for times in rounds[1:]) for each in counts
+        }
         torch.cuda.empty_cache()
         return self.result
 

@@ -45,4 +45,19 @@ bool has_small_offsets(const Buffer& buffer) {
   return buffer->space != Space::Global || range_of(Type::I32).contains(buffer->offsets);
 }
 
+Expr offset_in(const Buffer& buffer, const std::vector<Expr>& indices) {
+  const std::vector<Expr> strides = strides_of(buffer);
+  Expr offset = integer(0);
+  for (size_t axis = 0; axis < indices.size(); ++axis) offset = offset + indices[axis] * strides[axis];
+  return offset;
+}
+
+const Level& level_of(const Buffer& pattern, int axis) {
+  return std::get<Sparse>(pattern->storage).levels[axis];
+}
+
+bool is_native(const Walk& walk) {
+  return kFormats[std::get<Sparse>(walk.pattern->storage).format].has_lines_along(walk.axis);
+}
+
 }  // namespace sparloom::passes

@@ -5,11 +5,11 @@
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/caches.h"
+#include "passes/analysis/places.h"
 #include "passes/graph/definitions.h"
 #include "passes/graph/evaluation.h"
 #include "passes/graph/steps.h"
 #include "passes/graph/tiled_products.h"
-#include "passes/sparse/sparse.h"
 
 namespace sparloom::passes {
 namespace {
@@ -24,7 +24,7 @@ struct EntryValue {
   std::vector<For> loops;  // of the nest that it uses besides the row, such as one over heads
 
   const Walk& walk() const { return std::get<Walk>(entries.domain); }
-  const Level& level() const { return std::get<Sparse>(walk().pattern->storage).levels[walk().axis]; }
+  const Level& level() const { return level_of(walk().pattern, walk().axis); }
   std::vector<Expr> trailing_shape() const {
     std::vector<Expr> shape;
     shape.reserve(loops.size());

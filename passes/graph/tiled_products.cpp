@@ -6,9 +6,9 @@
 #include "ir/traverse.h"
 #include "passes/analysis/estimates.h"
 #include "passes/analysis/linear_walk.h"
+#include "passes/analysis/places.h"
 #include "passes/analysis/products.h"
 #include "passes/graph/storing.h"
-#include "passes/sparse/level_arrays.h"
 
 namespace sparloom::passes {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "ir/build.h"
 #include "ir/traverse.h"
+#include "passes/analysis/expansion.h"
 #include "passes/loops/loops.h"
 
 namespace sparloom::passes {
@@ -11,24 +12,9 @@ namespace {
 
 using namespace ir;
 
-constexpr double kMostUnrolledNodes = 100'000;
 // LLVM's time grows faster than the code beyond the first, and NVRTC's beyond the second.
 constexpr double kCpuBudget = 8'000;
 constexpr double kGpuBudget = 50'000;
-
-bool is_expanded(const Stmt& stmt) {
-  const auto* outer = stmt.as<For>();
-  return outer != nullptr && (outer->kind == LoopKind::Unroll || outer->kind == LoopKind::Interleave);
-}
-
-// The number of nodes once the loops that are expanded have been.
-double expanded_size(const Stmt& stmt) {
-  double size = 1;
-  for_each_child(
-      stmt, [&](const Expr& expr) { size += node_count(expr); },
-      [&](const Stmt& child) { size += expanded_size(child); });
-  return is_expanded(stmt) ? size * static_cast<double>(constant_extent(*stmt.as<For>()).value_or(1)) : size;
-}
 
 // The largest share such that parts of these sizes, each cut down to it, add up to the budget.
 double fair_share(std::vector<double> sizes, double budget) {
@@ -59,12 +45,10 @@ Stmt fit(const Stmt& stmt, double budget, std::vector<Stmt>& rolled) {
 
 }  // namespace
 
-bool can_be_expanded(const Stmt& loop) { return expanded_size(loop) <= kMostUnrolledNodes; }
-
 void check_expansion(const Stmt& root) {
   // Inner loops come first, so the error names the one at which the limit is passed.
   rewrite_stmts(root, [](const Stmt& stmt) {
-    if (!is_expanded(stmt) || can_be_expanded(stmt)) return stmt;
+    if (!is_expanded(stmt) || expanded_size(stmt) <= kMostUnrolledNodes) return stmt;
     kernel_error(stmt->span, fmt::format("unrolling '{}' would make more than {} operations",
                                          stmt.as<For>()->var->name, kMostUnrolledNodes));
   });

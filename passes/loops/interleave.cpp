@@ -133,10 +133,7 @@ class Interleaver {
       return 0;
     // The barrier pass takes a Copy to run along the last axis.
     if (written_.contains(buffer) && buffer->space == Space::Shared && !varies(indices.back())) return 0;
-    const std::vector<Expr> strides = strides_of(buffer);
-    Expr offset = integer(0);
-    for (size_t axis = 0; axis < indices.size(); ++axis) offset = offset + indices[axis] * strides[axis];
-    const auto form = affine_in(offset, lane_);
+    const auto form = affine_in(offset_in(buffer, indices), lane_);
     if (!form || form->factor != 1) return 0;
     const int size = size_in_bytes(buffer->type);
     const int64_t aligned =

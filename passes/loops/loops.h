@@ -23,8 +23,6 @@ ir::Launch settle_loops(ir::Launch launch);
 
 // Refuses a nest whose unrolled loops are too much even for the passes.
 void check_expansion(const ir::Stmt& root);
-// Whether a loop passes that check.
-bool can_be_expanded(const ir::Stmt& loop);
 
 // Leaves the outermost unrolled loops as loops, with a remark, until the launch fits its back end's budget.
 ir::Launch limit_unrolling(ir::Launch launch, ir::Backend backend);

@@ -4,9 +4,9 @@
 #include "ir/reducers.h"
 #include "ir/traverse.h"
 #include "passes/analysis/estimates.h"
+#include "passes/analysis/places.h"
 #include "passes/graph/definitions.h"
 #include "passes/sparse/device_tables.h"
-#include "passes/sparse/level_arrays.h"
 #include "passes/sparse/sparse.h"
 
 namespace sparloom::passes {

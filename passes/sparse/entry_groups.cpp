@@ -7,6 +7,7 @@
 #include "ir/build.h"
 #include "ir/effects.h"
 #include "ir/traverse.h"
+#include "passes/analysis/places.h"
 #include "passes/graph/steps.h"
 #include "passes/sparse/device_tables.h"
 #include "passes/sparse/level_arrays.h"

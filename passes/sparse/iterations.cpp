@@ -5,8 +5,8 @@
 
 #include "ir/build.h"
 #include "ir/traverse.h"
+#include "passes/analysis/places.h"
 #include "passes/graph/steps.h"
-#include "passes/sparse/level_arrays.h"
 
 namespace sparloom::passes {
 

@@ -26,10 +26,6 @@ Expr line_offset(const Level& level, const Buffer& pattern, const Expr& at, cons
 
 }  // namespace
 
-const Level& level_of(const Buffer& pattern, int axis) {
-  return std::get<Sparse>(pattern->storage).levels[axis];
-}
-
 Expr line_begin(const Level& level, const Buffer& pattern, const Expr& line) {
   return line_offset(level, pattern, line, integer(0));
 }

@@ -5,8 +5,6 @@
 
 namespace sparloom::passes {
 
-const ir::Level& level_of(const ir::Buffer& pattern, int axis);
-
 ir::Expr line_begin(const ir::Level& level, const ir::Buffer& pattern, const ir::Expr& line);
 ir::Expr line_end(const ir::Level& level, const ir::Buffer& pattern, const ir::Expr& line,
                   const ir::Expr& begin);

@@ -44,9 +44,4 @@ inline bool builds_tables_on_device(const ir::Options& options) {
   return options.backend == ir::Backend::Cuda && options.reshapes_nests;
 }
 
-// Whether the walk follows its pattern's stored order.
-inline bool is_native(const ir::Walk& walk) {
-  return ir::kFormats[std::get<ir::Sparse>(walk.pattern->storage).format].has_lines_along(walk.axis);
-}
-
 }  // namespace sparloom::passes

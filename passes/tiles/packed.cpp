@@ -9,6 +9,7 @@
 #include "ir/tiles.h"
 #include "ir/traverse.h"
 #include "passes/analysis/linear.h"
+#include "passes/analysis/places.h"
 #include "passes/analysis/simplify.h"
 #include "passes/schedule/rewrites.h"
 #include "passes/sparse/device_tables.h"

@@ -6,10 +6,10 @@
 #include "ir/build.h"
 #include "ir/tiles.h"
 #include "ir/traverse.h"
+#include "passes/analysis/expansion.h"
 #include "passes/analysis/loop_tree.h"
 #include "passes/analysis/loops.h"
 #include "passes/graph/steps.h"
-#include "passes/loops/loops.h"
 
 namespace sparloom::passes::tiles {
 
@@ -157,7 +157,7 @@ Stmt Team::multiply(const std::vector<Factors>& products, int64_t first, int64_t
   if (first == end) return {};
   const Type type = products[0].right.buffer->type;
   const int64_t count = tiling_.unit == Unit::Fma ? kSwizzleBytes / size_in_bytes(type) : depth_of(type);
-  const Stmt steps = unrolled("k", (end - first) / count, [&](const Expr& step) {
+  Stmt steps = unrolled("k", (end - first) / count, [&](const Expr& step) {
     std::vector<Stmt> each;
     each.reserve(products.size());
     for (const Factors& factors : products)
@@ -166,10 +166,9 @@ Stmt Team::multiply(const std::vector<Factors>& products, int64_t first, int64_t
     return sequence(each);
   });
   if (tiling_.unit == Unit::Wgmma) return make_stmt(Async{Engine::Products, steps});
-  const auto* whole = steps.as<For>();
-  return whole == nullptr || can_be_expanded(steps)
-             ? steps
-             : loop(whole->var, whole->domain, LoopKind::Rolled, whole->body);
+  if (!is_expanded(steps) || expanded_size(steps) <= kMostUnrolledNodes) return steps;
+  const For& deep = *steps.as<For>();
+  return loop(deep.var, deep.domain, LoopKind::Rolled, deep.body);
 }
 
 // ---- Steps

@@ -12,6 +12,7 @@
 #include "passes/analysis/estimates.h"
 #include "passes/analysis/linear.h"
 #include "passes/analysis/loops.h"
+#include "passes/analysis/places.h"
 #include "passes/analysis/simplify.h"
 #include "passes/schedule/rewrites.h"
 
@@ -456,13 +457,6 @@ Work find_work(const WorkRequest& request, Ranges ranges) {
   if (work.scores.empty() && (work.peak || !work.row_sums.empty()))
     refuse("a reduction that is the same for every column must be stored first");
   return work;
-}
-
-Expr offset_in(const Buffer& buffer, const std::vector<Expr>& indices) {
-  const std::vector<Expr> strides = strides_of(buffer);
-  Expr offset = integer(0);
-  for (size_t axis = 0; axis < indices.size(); ++axis) offset = offset + indices[axis] * strides[axis];
-  return offset;
 }
 
 bool runs_along(const Expr& value, const Var& var, const Var& other) {

@@ -73,8 +73,6 @@ struct WorkRequest {
 // Throws a Refusal.
 Work find_work(const WorkRequest& request, Ranges ranges);
 
-// An access's place in its buffer, in elements.
-ir::Expr offset_in(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices);
 // Whether most of what the expression loads is contiguous along `var`, rather than along `other`.
 bool runs_along(const ir::Expr& value, const ir::Var& var, const ir::Var& other);
 

@@ -141,7 +141,10 @@ GCN = _gcn([], "S(1)")
 LOOPED_GCN = _gcn(["counts: bool like A"], f"select({_COUNTS}, S(1), 0)")
 WEIGHTED_GCN = _gcn(["weight: S like A"], "weight[i, j]")
 # By their makers' arguments.
-GIN = {options: _gin(*options) for options in [*product(_REDUCTIONS, [False]), *product(LINEAR_REDUCTIONS, [True])]}
+GIN = {
+    options: _gin(*options)
+    for options in [*product(_REDUCTIONS, [False]), *product(LINEAR_REDUCTIONS, [True])]
+}
 GAT = {options: _gat(*options) for options in product(_BOTH, _BOTH, _BOTH, _BOTH)}
 GATV2 = {options: _gatv2(*options) for options in product(_BOTH, _BOTH, _BOTH)}
 TRANSFORMER = {options: _transformer(*options) for options in product(_BOTH, _BOTH)}
