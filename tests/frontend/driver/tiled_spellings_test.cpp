@@ -150,7 +150,7 @@ TEST_P(TiledSpellings, AnEmptyRowOfPrunedWeightsIsZeroWhateverItsScale) {
 }
 
 TEST_P(TiledSpellings, PrunedWeightsMayBeFilteredOrRounded) {
-  for (const std::string filter : {"s[c] > 0", "c < 2 * o"}) {
+  for (const std::string filter : {"s[0] * at[t] > 0", "c < 8 * o"}) {
     WidePlan(
         target(),
         layer(kPruned + ", s: f32[K]", fmt::format("sum(W[o, c] * X[t, c] for c in W[o, :] if {})", filter)),

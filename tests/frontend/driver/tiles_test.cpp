@@ -313,6 +313,24 @@ TEST_P(Tiles, KeepAbsentEntriesOutOfAPrunedProduct) {
   expect_as_on_cpu(product, {{"W", weights}, {"X", x}}, tilings, 0, Mode::Constant);
 }
 
+TEST_P(Tiles, PackAFilteredMatrixOnlyIfItsRowsAreFilteredAlike) {
+  const auto filtered = [](const std::string& filter) {
+    return Product{
+        "kernel k(W: csr<bf16>[M, K], X: bf16[T, K], s: f32[K]) -> (Y: f32[T, M]) {\n"
+        "Y[t, o] = sum(W[o, c] * X[t, c] for c in W[o, :] if " +
+            filter + ")",
+        "o", "t", "", "experimental.densify(c, narrow);"};
+  };
+  const Tiling packed = {16, 16, "mma, 1, 1, 64, 2, 1, 0, packed"};
+  const Inputs inputs = {{"W", random_matrix(std::vector<int>(20, 30), 72).of(bf16)},
+                         {"X", with_value(random_floats(bf16, {9, 72}, 2), 3, NAN)},
+                         {"s", random_floats(f32, {72}, 3)}};
+  expect_as_on_cpu(filtered("s[c] > 0"), inputs, {kByWarps, packed}, 0, Mode::Constant);
+  expect_as_on_cpu(filtered("s[c] * o > 1"), inputs, {kByWarps}, 0, Mode::Constant);
+  expect_error(Error::Kind::kernel, {"no filter that differs by row"},
+               [&] { Call(kernel(filtered("s[c] * o > 1").with(packed)), inputs).run(Mode::Constant); });
+}
+
 Product attention(const std::string& keys, const std::string& score, const std::string& value) {
   return {fmt::format(
               R"(kernel k(Q: bf16[N, D], K: bf16[S, D], V: bf16[S, E], bias: f32[N, S]) -> (O: f32[N, E]) {{

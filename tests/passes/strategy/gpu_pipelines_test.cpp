@@ -75,7 +75,8 @@ TEST(GpuPipelines, HoldScoresOnlyIfTheyCan) {
   };
   EXPECT_EQ(nests("t", "2"), 1);
   EXPECT_EQ(nests("sum(K[j, c] * K[j, c] for c)", "2"), 2);
-  EXPECT_GT(nests("2", "t"), 2);
+  EXPECT_EQ(nests("2", "t"), 1);
+  EXPECT_GT(nests("2", "f32(i)"), 2);
 }
 
 TEST(GpuPipelines, ServeAFilteredProductOfF32ByThreads) {
