@@ -70,10 +70,17 @@ def run_rank(rank: int, count: int, store: str, alone: float, options: argparse.
     boundary = torch.isin(columns.unique(), own, invert=True).sum() * width * x.element_size()
     dist.all_reduce(boundary)
     seconds, sent = cost_of(lambda: spmm(A=matrix, X=x), options.repeats)
+    y = torch.empty_like(x)
+    # Only to read the features and write a result, which shows how far the machine's memory scales.
+    copying = cost_of(lambda: (y.copy_(x), dist.barrier()), options.repeats)[0]
     if rank == 0:
         ratio = f"{sent / int(boundary):.3f}" if boundary else ""
         has_cores = count <= len(os.sched_getaffinity(0))
-        speed = f"{1e3 * seconds:.1f} | {alone / seconds:.2f}x" if has_cores else "too few cores |"
+        speed = (
+            f"{1e3 * seconds:.1f} | {alone / seconds:.2f}x | {1e3 * copying:.1f}"
+            if has_cores
+            else "too few cores | |"
+        )
         print(f"| {count} | {int(boundary):,} | {sent:,.0f} | {ratio} | {speed} |", flush=True)
     dist.destroy_process_group()
 
@@ -91,8 +98,10 @@ def main() -> None:
     torch.set_num_threads(1)
     alone = seconds_in_one_process(options)
     print(f"A plan in one process takes {1e3 * alone:.1f} ms.\n")
-    print("| Ranks | Boundary, bytes | Sent, bytes | Ratio | Milliseconds | Speed over the plan |")
-    print("| --- " * 6 + "|", flush=True)
+    print(
+        "| Ranks | Boundary, bytes | Sent, bytes | Ratio | Milliseconds | Speed over the plan | A plain copy, ms |"
+    )
+    print("| --- " * 7 + "|", flush=True)
     for count in options.ranks:
         with tempfile.TemporaryDirectory() as folder:
             torch.multiprocessing.spawn(run_rank, (count, f"{folder}/store", alone, options), count)
