@@ -98,9 +98,7 @@ def main() -> None:
     torch.set_num_threads(1)
     alone = seconds_in_one_process(options)
     print(f"A plan in one process takes {1e3 * alone:.1f} ms.\n")
-    print(
-        "| Ranks | Boundary, bytes | Sent, bytes | Ratio | Milliseconds | Speed over the plan | A plain copy, ms |"
-    )
+    print("| Ranks | Boundary, bytes | Sent, bytes | Ratio | SpMM, ms | Over the plan | A plain copy, ms |")
     print("| --- " * 7 + "|", flush=True)
     for count in options.ranks:
         with tempfile.TemporaryDirectory() as folder:
