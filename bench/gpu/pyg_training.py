@@ -34,7 +34,7 @@ VERTICES, ENTRIES, WIDTH, HEADS, CLASSES = 170_000, 2_300_000, 128, 8, 40
 # A loader's batches all differ in size, so there are more than a kernel remembers.
 SEEDS, FAN_OUTS, BATCHES = 1024, (15, 10, 5), 20
 # A graph has its plans from the second step on.
-WARM_STEPS, ROUNDS, ROUND_SECONDS = 3, 7, 0.05
+WARM_STEPS, ROUNDS, ROUND_SECONDS = 3, 5, 0.05
 # On the norm of the error, relative to the result's. A ReLU near zero may fall either way.
 TOLERANCE = 5e-3
 # The first GIN has one linear map in each layer, as the others do. The second has two.
@@ -180,6 +180,8 @@ class Row(NamedTuple):
 class Result:
     inputs: str
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    # On a GPU, PyTorch otherwise runs the backward pass on a thread of its own.
+    seconds_on_one_thread: dict[str, float] = dataclasses.field(default_factory=dict)
     peaks: dict[str, int] = dataclasses.field(default_factory=dict)
     errors: dict[str, str] = dataclasses.field(default_factory=dict)
 
@@ -226,19 +228,20 @@ class Race:
                 seconds_of(training.step, turn, self.device)  # fills the allocator's cache again
                 seconds = seconds_of(training.step, turn, self.device)
                 counts[contender] = turn * max(1, int(ROUND_SECONDS / turn / seconds))
-        # They take turns, since the host's speed drifts. The first round fills the allocator's cache.
-        rounds = [
-            {
-                each: seconds_of(self.trainings[each].step, count, self.device)
-                for each, count in counts.items()
-            }
-            for _ in range(1 + ROUNDS)
-        ]
-        self.result.seconds = {
-            each: statistics.median(times[each] for times in rounds[1:]) for each in counts
-        }
+        self.result.seconds = self.medians(counts)
+        if self.device == "cuda":
+            with torch.autograd.set_multithreading_enabled(False):
+                self.result.seconds_on_one_thread = self.medians(counts)
         torch.cuda.empty_cache()
         return self.result
+
+    def medians(self, counts: dict[str, int]) -> dict[str, float]:
+        """The contenders take turns, since the host's speed drifts. A first round fills the caches."""
+        rounds = [
+            {who: seconds_of(self.trainings[who].step, count, self.device) for who, count in counts.items()}
+            for _ in range(1 + ROUNDS)
+        ]
+        return {who: statistics.median(times[who] for times in rounds[1:]) for who in counts}
 
     def check(self, contender: str, results: list[Tensor]) -> None:
         if contender == EAGER:
@@ -325,6 +328,9 @@ def main(arguments: list[str]) -> int:
     for each in tables:
         own = {row.layer: result for row, result in results.items() if row.table == each}
         print(f"{TITLES[each]}: {next(iter(own.values())).inputs}", "", *table(own), "", sep="\n")
+        if options.device == "cuda":
+            alone = {layer: Result("", result.seconds_on_one_thread) for layer, result in own.items()}
+            print("The same, with the backward pass on the caller's thread", "", *table(alone), "", sep="\n")
     return int(any(result.errors for result in results.values()))
 
 

@@ -586,7 +586,9 @@ def test_the_benchmark_checks_and_times_each_contender(monkeypatch, capsys, devi
 
     assert pyg_training.main(["SAGEConv", "--device", device, "--scale", "0.002", "--no-compile"]) == 0
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| SAGEConv")]
-    assert [len(re.findall(r"\| [\d.,]+x? ", row)) for row in rows] == [7, 3]
+    assert [len(re.findall(r"\| [\d.,]+x? ", row)) for row in rows] == (
+        [7, 4, 3, 3] if device == "cuda" else [7, 3]
+    )
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GINConv"])

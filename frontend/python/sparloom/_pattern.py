@@ -36,15 +36,13 @@ def _layout_of(value: Any) -> Hashable:
     """All that a plan is fixed to, or None if that cannot be told."""
     if type(value) is Pattern:
         return value._identity
+    if getattr(value, "is_sparse", None) is False:
+        return type(value), value.shape, value.stride(), value.dtype
     if isinstance(value, float):
         return float
     if isinstance(value, int):
         return value
-    strides = (
-        value.stride()
-        if hasattr(value, "is_sparse") and not value.is_sparse
-        else getattr(value, "strides", None)
-    )
+    strides = getattr(value, "strides", None)
     return None if strides is None else (type(value), tuple(value.shape), strides, value.dtype)
 
 
@@ -59,7 +57,7 @@ class Pattern:
         self._plans: OrderedDict[Hashable, Plan | None] | None = None
         if is_own:
             self._plans, self._identity, self._lock = OrderedDict(), object(), threading.Lock()
-            self._address = _address_of(rows)
+            self._address, self._library = _address_of(rows), _libraries.library_of("rows", rows)
             if self._address:
                 _by_address[self._address] = self
 
@@ -102,7 +100,7 @@ class Pattern:
         return plan, others
 
     def _key_for(self, kernel: "Kernel", arguments: dict[str, Any]) -> Hashable:
-        signature, library = kernel._signature, _libraries.library_of("rows", self._rows)
+        signature, library = kernel._signature, self._library
         if library is None or signature.has_ragged:
             return None
         for name in signature.matrices:

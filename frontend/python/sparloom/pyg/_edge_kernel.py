@@ -48,6 +48,10 @@ class EdgeKernel(Runner):
     def _run(self, arguments: dict[str, Any]) -> Any:
         library = _libraries.library_of("edge_index", arguments["edge_index"])
         assert library is not None  # The layers pass only tensors.
+        if library.takes_as_they_are(arguments.values()):
+            typed = self._typed_for(arguments)
+            if not typed._signature.has_generic_outputs:
+                return as_result(typed._run_plainly(library, arguments))
         library.refuse_tracing()
         return as_result(self._run_on_graph(library, arguments, is_plain=False))
 
@@ -77,6 +81,8 @@ class EdgeKernel(Runner):
             raise IndexError(f"'edge_index' names a vertex that has no features\n{failure}") from None
 
     def _typed_for(self, arguments: dict[str, Any]) -> "EdgeKernel":
+        if not self._generic:
+            return self
         types = tuple([arguments[name].dtype for name in self._generic])
         if types not in self._typed:
             self._helpers.add(self._typed.setdefault(types, over_edges(self._kernel._typed_for(arguments))))

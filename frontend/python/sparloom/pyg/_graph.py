@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._kernel import compile
 from .._pattern import Pattern
+from ._comparison import if_unchanged
 
 MOST_VERTICES = 2**31 - 1
 # Of graphs whose tensors are alive. Mini-batches that wait on the device would otherwise fill it with plans.
@@ -29,11 +30,6 @@ kernel list_entries<I>(target: I[E], source: I[E]) -> (
     counts[e] = e >= E or target[e] != source[e]
   }}
 }}""")
-
-_COUNT_CHANGES = compile("""
-kernel count_changes<I>(edges: I[2, E], first: i32[N], second: i32[N]) -> (changes: i64[]) {
-  changes[] = sum((edges[0, e] != first[e]) | (edges[1, e] != second[e]) for e in 0..E)
-}""")
 
 
 class Edges(NamedTuple):
@@ -90,15 +86,8 @@ def _use_if_unchanged(graph: Graph, edges: Edges, use: Use) -> list[Any] | None:
     """Gives None if they have changed. A tensor's version does not tell of writes through NumPy or .data."""
     rows, columns = graph.pattern._rows, graph.pattern._columns
     first, second = (rows, columns) if edges.targets_first else (columns, rows)
-    changes = _COUNT_CHANGES._run_directly({"edges": edges.edge_index, "first": first, "second": second})
-    if not changes.is_cuda:
-        return None if changes.item() else use(graph)
-    # The kernel is queued before the host waits for the count, so that the GPU has work meanwhile.
-    on_host = changes.to("cpu", non_blocking=True)
-    counted = torch.cuda.current_stream(changes.get_device()).record_event()
-    result = use(graph)
-    counted.synchronize()
-    return None if on_host.item() else result
+    result: list[Any] | None = if_unchanged(edges.edge_index, first, second, lambda: use(graph))
+    return result
 
 
 class _Steps:
