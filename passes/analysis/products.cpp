@@ -65,6 +65,11 @@ std::vector<Factor> factors_of(const Expr& expr) {
   return factors;
 }
 
+Expr half_in(const Expr& expr) {
+  const auto* conversion = expr.as<Cast>();
+  return conversion != nullptr && is_half(conversion->operand->type) ? conversion->operand : Expr();
+}
+
 Expr multiply(Expr first, const std::vector<Factor>& factors, Type type) {
   for (const Factor& factor : factors) {
     if (factor.divides) {

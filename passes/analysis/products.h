@@ -13,6 +13,9 @@ struct Factor {
 // A negation gives a factor of -1.
 std::vector<Factor> factors_of(const ir::Expr& expr);
 
+// The F16 or BF16 value that the expression converts, or null.
+ir::Expr half_in(const ir::Expr& expr);
+
 // `first` times the factors. It may be null, for 1.
 ir::Expr multiply(ir::Expr first, const std::vector<Factor>& factors, ir::Type type);
 

@@ -8,6 +8,7 @@
 #include "ir/traverse.h"
 #include "passes/analysis/extents.h"
 #include "passes/analysis/loops.h"
+#include "passes/analysis/products.h"
 
 namespace sparloom::passes::gradient {
 namespace {
@@ -197,9 +198,8 @@ bool stores_every_cell_once(const Formula& formula) {
 
 Buffer source_of_copy(const Formula& formula) {
   const Store& node = formula.store;
-  const auto* widened = node.value.as<Cast>();
-  const auto* read =
-      (widened != nullptr && is_half(widened->operand->type) ? widened->operand : node.value).as<Load>();
+  const Expr half = half_in(node.value);
+  const auto* read = (half ? half : node.value).as<Load>();
   if (read == nullptr || !same_exprs(read->indices, node.indices) || !stores_every_cell_once(formula))
     return {};
   const Buffer& source = read->buffer;

@@ -27,8 +27,7 @@ std::vector<Expr> halves_in(const Expr& sum) {
   std::vector<Expr> halves;
   if (node == nullptr || node->op != ReduceOp::Sum || sum->type != Type::F32) return halves;
   for (const Factor& factor : factors_of(node->value)) {
-    const auto* widened = factor.value.as<Cast>();
-    if (widened != nullptr && is_half(widened->operand->type)) halves.push_back(widened->operand);
+    if (const Expr half = half_in(factor.value)) halves.push_back(half);
   }
   return halves;
 }

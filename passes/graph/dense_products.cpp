@@ -21,8 +21,7 @@ bool is_dense_product(const Definition& definition) {
   const auto is_box = [](const Binder& axis) {
     return std::holds_alternative<Range>(axis.domain) && is_static(std::get<Range>(axis.domain));
   };
-  return is_large_product(definition) &&
-         std::ranges::any_of(tile_axes_of(definition),
+  return std::ranges::any_of(tile_axes_if_large(definition),
                              [&](const TileAxes& axes) { return is_box(axes.row) && is_box(axes.column); });
 }
 

@@ -114,8 +114,7 @@ bool repays_tiling(const EntryValue& entry, const Nest& nest) {
   Definition stored = {entry.value};
   for (const For& outer : loops) stored.around.push_back({outer.var, outer.domain});
   const auto is_of_entries = [&](const TileAxes& axes) { return axes.row.var == loops[1].var; };
-  return uses(entry.value, entry.row) && is_large_product(stored) &&
-         std::ranges::any_of(tile_axes_of(stored), is_of_entries) &&
+  return uses(entry.value, entry.row) && std::ranges::any_of(tile_axes_if_large(stored), is_of_entries) &&
          may_store_product(points_of(loops), nest);
 }
 

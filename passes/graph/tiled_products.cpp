@@ -18,14 +18,11 @@ using namespace ir;
 // Even a tile that is mostly padding beats a walk of pruned weights, or a product inside a scatter's groups.
 constexpr double kShortestPaddedAxis = 8;
 
-bool is_half_widened(const Factor& factor) {
-  return factor.value.as<Cast>() != nullptr && is_half(factor.value.as<Cast>()->operand->type);
-}
-
 // Whether a plan will make the walk a dense sum on tensor cores.
 bool is_pruned(const Walk& walk, const std::vector<Factor>& operands) {
   return walk.pattern->constant && is_barely_sparse(level_of(walk.pattern, walk.axis)) &&
-         std::ranges::all_of(operands, is_half_widened);
+         std::ranges::all_of(operands,
+                             [](const Factor& factor) { return static_cast<bool>(half_in(factor.value)); });
 }
 
 // The variables along which a loop around the sum moves, or none if it is too short for a tile. Tiles run on
@@ -81,9 +78,9 @@ std::vector<TileAxes> tile_axes_of(const Definition& definition, double shortest
   return found;
 }
 
-bool is_large_product(const Definition& definition, double shortest) {
+std::vector<TileAxes> tile_axes_if_large(const Definition& definition, double shortest) {
   constexpr double kFewestTerms = 1 << 26;
-  const std::vector<TileAxes> axes = tile_axes_of(definition, shortest);
+  std::vector<TileAxes> axes = tile_axes_of(definition, shortest);
   std::set<Var> used = free_vars(definition.node().value);
   for (const TileAxes& pair : axes) {
     for (const Expr& bound : exprs_of(pair.row.domain)) used.merge(free_vars(bound));
@@ -93,12 +90,13 @@ bool is_large_product(const Definition& definition, double shortest) {
                                  : estimated_trips(definition.node().domain);
   for (const Binder& binder : definition.around)
     terms *= used.contains(binder.var) ? estimated_trips(binder.domain) : 1;
-  return !axes.empty() && terms >= kFewestTerms;
+  if (terms < kFewestTerms) axes.clear();
+  return axes;
 }
 
 bool holds_large_product(const StoreNest& nest) {
   return std::ranges::any_of(definitions_in(nest), [](const Definition& definition) {
-    return is_large_product(definition, kShortestPaddedAxis);
+    return !tile_axes_if_large(definition, kShortestPaddedAxis).empty();
   });
 }
 

@@ -15,8 +15,8 @@ struct TileAxes {
 // Each pair comes both ways round. There are none unless the definition is a product.
 std::vector<TileAxes> tile_axes_of(const Definition& definition, double shortest = kShortestTiledAxis);
 
-// Whether it has such axes, and enough terms to repay a launch of its own.
-bool is_large_product(const Definition& definition, double shortest = kShortestTiledAxis);
+// The same, but none unless it has enough terms to repay a launch of its own.
+std::vector<TileAxes> tile_axes_if_large(const Definition& definition, double shortest = kShortestTiledAxis);
 // For a scatter's nest.
 bool holds_large_product(const StoreNest& nest);
 

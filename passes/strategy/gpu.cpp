@@ -122,11 +122,16 @@ class GpuStrategies {
                           }});
   }
 
+  ScheduleWriter with_entries_fused(size_t walk) const {
+    ScheduleWriter writer = blank_;
+    writer.fuse({shape_.free[walk - 1].var, shape_.free[walk].var});
+    return writer;
+  }
+
   // Tiles may run on from one line into the next, if their other operand is the same for all.
   void propose_pipelines_of_entries(size_t walk) {
     if (!shape_.reduction || shape_.free.size() < 3) return;
-    ScheduleWriter writer = blank_;
-    writer.fuse({shape_.free[walk - 1].var, shape_.free[walk].var});
+    const ScheduleWriter writer = with_entries_fused(walk);
     if (const auto fused = writer.shape()) propose_pipelines(writer, *fused, true, "");
   }
 
@@ -225,8 +230,7 @@ class GpuStrategies {
     constexpr size_t kMostTriesAcross = 12;
     const Var& line = shape_.free[walk - 1].var;
     const Axis& entries = shape_.free[walk];
-    ScheduleWriter writer = blank_;
-    writer.fuse({line, entries.var});
+    const ScheduleWriter writer = with_entries_fused(walk);
     const auto fused = writer.shape();
     if (!fused || !std::ranges::all_of(fused->free, &Axis::is_static)) return {};
     Choices found = mapped(writer, *fused);
