@@ -1,6 +1,8 @@
 #include "tensors.h"
 
 #include <algorithm>
+#include <optional>
+#include <span>
 
 namespace nb = nanobind;
 
@@ -29,11 +31,20 @@ constexpr auto kTypeCodes = std::to_array<TypeCode>({
     {bf16, Code::Bfloat},
 });
 
+// The start of DLPack's table of C functions, in major version 1. `describe` may be null.
+struct Exchange {
+  uint32_t major_version, minor_version;
+  const Exchange* older;
+  std::array<void (*)(), 3> owning_functions;
+  int (*describe)(void* object, nb::dlpack::dltensor* description);
+};
+
 // These objects are never released.
 struct Torch {
   nb::handle tensor_type;
   std::array<nb::handle, kTypeCodes.size()> dtypes;  // of each row; None where this PyTorch lacks it
   nb::handle increment_version;
+  const Exchange* exchange = nullptr;  // if this PyTorch has one that can describe a tensor
   nb::handle dtype, shape, stride, data_ptr, storage_offset, is_cuda, is_cpu, get_device, is_neg, is_nested;
 } torch;  // NOLINT(*-non-const-global-variables)
 
@@ -59,6 +70,50 @@ bool has_memory(nb::handle tensor, const DenseView& view) {
   const auto address = reinterpret_cast<uintptr_t>(view.data);
   return address >= kBeyondAnyOffset || std::ranges::count(view.shape, 0) > 0 ||
          address > nb::cast<uintptr_t>(tensor.attr(torch.storage_offset)()) * size_in_bytes(view.type);
+}
+
+const Exchange* exchange_of(nb::handle tensor_type) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  const nb::object capsule = nb::getattr(tensor_type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nullptr;
+  const auto* table = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  return table->major_version == 1 && table->describe != nullptr ? table : nullptr;
+}
+
+// Nothing if PyTorch cannot describe it so, or if it is on another kind of device.
+std::optional<DenseView> view_by_exchange(nb::handle tensor, Type type) {
+  nb::dlpack::dltensor found;
+  if (torch.exchange == nullptr) return std::nullopt;
+  if (torch.exchange->describe(tensor.ptr(), &found) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const bool on_gpu = found.device.device_type == nb::device::cuda::value;
+  if (!on_gpu && found.device.device_type != nb::device::cpu::value) return std::nullopt;
+  const auto axes = static_cast<size_t>(found.ndim);
+  return DenseView{static_cast<const char*>(found.data) + found.byte_offset, type,
+                   Extents(std::span<const int64_t>(found.shape, axes)),
+                   Extents(std::span<const int64_t>(found.strides, axes)),
+                   on_gpu ? Device::cuda(found.device.device_id) : Device::host()};
+}
+
+bool has_flag(nb::handle tensor, nb::handle flag) { return nb::getattr(tensor, flag).ptr() == Py_True; }
+
+DenseView view_by_attributes(std::string_view name, nb::handle tensor, Type type) {
+  const bool on_gpu = has_flag(tensor, torch.is_cuda);
+  if (!on_gpu && !has_flag(tensor, torch.is_cpu)) refuse(name, "is neither on the CPU nor on a CUDA device");
+  try {
+    const auto address = nb::cast<uintptr_t>(tensor.attr(torch.data_ptr)());
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return {reinterpret_cast<const void*>(address), type, extents_of(nb::getattr(tensor, torch.shape)),
+            extents_of(tensor.attr(torch.stride)()),
+            on_gpu ? Device::cuda(nb::cast<int>(tensor.attr(torch.get_device)())) : Device::host()};
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_RuntimeError)) throw;
+    if (has_flag(tensor, torch.is_nested))
+      refuse(name, "is a nested tensor; pass its values and its offsets, or pad it");
+    refuse_hollow(name);
+  }
 }
 
 DenseView dlpack_view(std::string_view name, const nb::ndarray<nb::ro>& array) {
@@ -127,6 +182,7 @@ void register_torch(nb::handle tensor_type, nb::handle dtypes, nb::handle increm
                                     {&torch.is_neg, "is_neg"}}) {
     *field = PyUnicode_InternFromString(name);
   }
+  torch.exchange = exchange_of(tensor_type);
   torch.tensor_type = tensor_type.inc_ref();
 }
 
@@ -136,29 +192,18 @@ bool is_torch(nb::handle object) {
 }
 
 DenseView torch_view(std::string_view name, nb::handle tensor) {
-  const auto has = [&](nb::handle flag) { return nb::getattr(tensor, flag).ptr() == Py_True; };
   const nb::object dtype = nb::getattr(tensor, torch.dtype);
-  const auto* type =
+  const auto* row =
       std::ranges::find(torch.dtypes, dtype.ptr(), [](nb::handle known) { return known.ptr(); });
-  if (type == torch.dtypes.end())
+  if (row == torch.dtypes.end())
     refuse(name, std::string("has the unsupported type ") + nb::str(dtype).c_str());
-  const bool on_gpu = has(torch.is_cuda);
-  if (!on_gpu && !has(torch.is_cpu)) refuse(name, "is neither on the CPU nor on a CUDA device");
   if (tensor.attr(torch.is_neg)().ptr() == Py_True)
     refuse(name, "is a negated view; call resolve_neg() on it");
-  try {
-    const auto address = nb::cast<uintptr_t>(tensor.attr(torch.data_ptr)());
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    DenseView view = {reinterpret_cast<const void*>(address), kTypeCodes.at(type - torch.dtypes.begin()).type,
-                      extents_of(nb::getattr(tensor, torch.shape)), extents_of(tensor.attr(torch.stride)()),
-                      on_gpu ? Device::cuda(nb::cast<int>(tensor.attr(torch.get_device)())) : Device::host()};
-    if (!has_memory(tensor, view)) refuse_hollow(name);
-    return view;
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_RuntimeError)) throw;
-    if (has(torch.is_nested)) refuse(name, "is a nested tensor; pass its values and its offsets, or pad it");
-    refuse_hollow(name);
-  }
+  const Type type = kTypeCodes.at(row - torch.dtypes.begin()).type;
+  const std::optional<DenseView> exchanged = view_by_exchange(tensor, type);
+  const DenseView view = exchanged ? *exchanged : view_by_attributes(name, tensor, type);
+  if (!has_memory(tensor, view)) refuse_hollow(name);
+  return view;
 }
 
 void note_torch_write(nb::handle tensor) { torch.increment_version(tensor); }

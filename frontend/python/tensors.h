@@ -26,7 +26,7 @@ class Loan {
   DenseView view_;
 };
 
-// Asking a PyTorch tensor for its fields is several times quicker than DLPack. `dtypes` is by type name.
+// Asking PyTorch for a tensor's fields is several times quicker than borrowing it. `dtypes` is by type name.
 void register_torch(nanobind::handle tensor_type, nanobind::handle dtypes,
                     nanobind::handle increment_version);
 bool is_torch(nanobind::handle object);
