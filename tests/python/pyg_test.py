@@ -28,8 +28,8 @@ ATTENTION = ["GATConv", "GATv2Conv", "TransformerConv"]
 
 @pytest.fixture(autouse=True)
 def fresh_start():
-    pyg._graph._sightings.clear()
-    pyg._graph._Sighting.short_lived.clear()
+    pyg._sightings._sightings.clear()
+    pyg._sightings.Sighting.short_lived.clear()
     torch.manual_seed(0)
 
 

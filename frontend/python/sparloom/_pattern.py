@@ -50,7 +50,6 @@ class Pattern:
     """The places of a sparse matrix's entries. `sparloom.pattern` makes one."""
 
     __module__ = "sparloom"
-    _plans_at_once = False  # for an owner that knows it will be used again
 
     def __init__(self, rows: Any, columns: Any, shape: tuple[int, int], is_own: bool = True) -> None:
         self._rows, self._columns, self.shape = rows, columns, shape
@@ -88,14 +87,14 @@ class Pattern:
             plans.move_to_end(key)
             if len(plans) > _MOST_PLANS:
                 plans.popitem(last=False)
-        if not is_repeated and not self._plans_at_once:
+        if not is_repeated:
             return kernel, _with_matrices(arguments)
         others = dict(arguments)
         patterns = {name: others.pop(name)._matrix() for name in kernel._signature.matrices}
         if plan is None:
             from ._plan import Plan  # noqa: PLC0415, since a plan takes patterns
 
-            plan = plans[key] = Plan.__new__(Plan)._unmade(kernel._typed_for(arguments), patterns, {}, [], [])
+            plan = plans[key] = Plan._made_later(kernel._typed_for(arguments), patterns)
             kernel._helpers.add(plan)
         return plan, others
 

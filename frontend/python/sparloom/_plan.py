@@ -77,6 +77,13 @@ class Plan(Runner):
         self._warnings = kernel._warnings
         super().__init__(kernel._signature, uuid.uuid4().hex)
 
+    @staticmethod
+    def _made_later(
+        kernel: "Kernel", matrices: dict[str, Any], sizes: dict[str, int] | None = None
+    ) -> "Plan":
+        """The matrices are not copied, so they must stay as they are."""
+        return Plan.__new__(Plan)._unmade(kernel, matrices, sizes or {}, [], [])
+
     def _unmade(
         self,
         kernel: "Kernel",

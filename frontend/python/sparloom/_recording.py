@@ -41,6 +41,12 @@ def record(
     return results
 
 
+@functools.lru_cache(maxsize=64)
+def _stand_in(shape: Any, dtype: Any, device: Any) -> Any:
+    """For an input that the backward pass does not read."""
+    return sys.modules["torch"].empty_strided(shape, (0,) * len(shape), dtype=dtype, device=device)
+
+
 def _forward(context: Any, call: tuple[Any, ...], *_: Any) -> tuple[Any, ...]:
     runner, arguments, learned, library = call
     signature, training = runner._signature, runner._training(learned)
@@ -53,7 +59,7 @@ def _forward(context: Any, call: tuple[Any, ...], *_: Any) -> tuple[Any, ...]:
     places, others = {}, {}
     for name, value in arguments.items():
         if name in training.unread:
-            others[name] = training.stand_in(name, value)
+            others[name] = _stand_in(value.shape, value.dtype, value.device)
         elif type(value) is Matrix:
             places[name], others[name] = len(tensors), value[:3]
             tensors += value[3:]

@@ -65,7 +65,6 @@ class Training:
         self.slopes = dict(zip(given, floats, strict=False))
         gradients = zip(self.backward._signature.outputs, learned, strict=True)
         self.ragged = {gradient: name for gradient, name in gradients if own.tensors[name].kind == "ragged"}
-        self._stand_ins: dict[str, Any] = {}
         # A name that stands once in a text is only declared there.
         words = [re.findall(r"\w+", text) for text in (self._whole_text, backward_text)]
         dense = [name for name in own.inputs if own.tensors[name].kind == "dense"]
@@ -79,13 +78,6 @@ class Training:
     def whole(self) -> "Runner":
         """It needs nothing saved, so it can be differentiated again."""
         return self._owner()._helper(self._whole_text, is_gradient=True)
-
-    def stand_in(self, name: str, tensor: Any) -> Any:
-        """For an input that the backward pass does not read."""
-        known = self._stand_ins.get(name)
-        if known is None or known.shape != tensor.shape or known.get_device() != tensor.get_device():
-            known = self._stand_ins[name] = hollow_like(tensor)
-        return known
 
     def _owner(self) -> "Runner":
         runner = self._runner()

@@ -135,7 +135,7 @@ class Call:
         key = (local, part, *(each.shape for each in inputs.values()), *sorted(sizes.items()))
         if key not in plans:
             # Made at its first use, so that training makes only the plans that it runs.
-            plans[key] = Plan.__new__(Plan)._unmade(local.kernel, {local.matrix: part.matrix}, sizes, [], [])
+            plans[key] = Plan._made_later(local.kernel, {local.matrix: part.matrix}, sizes)
         plans.move_to_end(key)
         if len(plans) > _MOST_PLANS:
             plans.popitem(last=False)

@@ -9,7 +9,7 @@ from torch_geometric import nn
 from torch_geometric.utils.loop import compute_loop_attr
 
 from . import _kernels
-from ._graph import Edges
+from ._edges import Edges
 from ._layer import Features, Layer, Size, pair_of
 
 

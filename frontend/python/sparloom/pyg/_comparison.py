@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _libraries
 from .._kernel import compile
+from .._library import HOST, Library
 
 _COUNT_CHANGES = compile("""
 kernel count_changes<I>(edges: I[2, E], first: i32[N], second: i32[N]) -> (changes: i64[]) {
@@ -23,6 +23,7 @@ class _Readback:
         with torch.inference_mode(False):
             self.count = torch.empty((), dtype=torch.int64, device=device)
             self._on_host = torch.empty((), dtype=torch.int64, device="cpu", pin_memory=True)
+        self._value = self._on_host.numpy()
         self._stream, self._copied = torch.cuda.current_stream(device), torch.cuda.Event()
 
     def start(self) -> None:
@@ -31,7 +32,7 @@ class _Readback:
 
     def wait(self) -> int:
         self._copied.synchronize()
-        return int(self._on_host.item())
+        return int(self._value)
 
 
 class _OfThread(threading.local):
@@ -42,13 +43,13 @@ class _OfThread(threading.local):
 _of_thread = _OfThread()
 
 
-def if_unchanged(edges: Tensor, first: Tensor, second: Tensor, work: Callable[[], Any]) -> Any:
+def if_unchanged(
+    library: Library, edges: Tensor, first: Tensor, second: Tensor, work: Callable[[], list[Any]]
+) -> list[Any] | None:
     """What `work` gives, or None if the edges' two rows no longer start these. It may be run either way."""
     arguments = {"edges": edges, "first": first, "second": second}
-    if not edges.is_cuda:
+    if library.ordinal == HOST:
         return None if _COUNT_CHANGES._run_directly(arguments).item() else work()
-    library = _libraries.library_of("edge_index", edges)
-    assert library is not None  # It is a tensor.
     place, readbacks = (library.ordinal, library.stream()), _of_thread.readbacks
     readback = readbacks.get(place) or readbacks.setdefault(place, _Readback(edges.device))
     arguments["changes"] = readback.count

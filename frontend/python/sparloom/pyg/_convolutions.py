@@ -10,17 +10,19 @@ from torch_geometric import nn
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from . import _kernels
-from ._graph import Edges
+from ._edges import Edges
 from ._layer import Features, Layer, Size, pair_of
 from ._linear_maps import LINEAR_REDUCTIONS, first_and_rest, maps_first, may_move, plus_mapped
+
+
+def _promoted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.to(torch.promote_types(dtype, tensor.dtype))
 
 
 def _offset(bias: Tensor | None, x: Tensor, *others: torch.dtype) -> Tensor:
     """A kernel's bias. Its type becomes the result's, so it is promoted as PyG's sums and products would."""
     dtype = functools.reduce(torch.promote_types, others, x.dtype)
-    if bias is None:
-        return x.new_zeros(x.shape[1], dtype=dtype)
-    return bias if bias.dtype == dtype else bias.to(torch.promote_types(dtype, bias.dtype))
+    return x.new_zeros(x.shape[1], dtype=dtype) if bias is None else _promoted(bias, dtype)
 
 
 def _with_loops(weight: Tensor, edges: Edges, fill: float) -> Tensor:
@@ -80,9 +82,9 @@ class _Pooling(Layer):
 
     _reductions = tuple(_kernels.AGGREGATE)
 
-    def _obstacle_in_call(self, x: Features, edge_index: Any) -> str | None:
-        obstacle = super()._obstacle_in_call(x, edge_index)
-        return obstacle or (None if pair_of(x)[0].layout == torch.strided else "sparse features")
+    def _obstacle_in_call(self, source: Tensor, target: Tensor | None, edge_index: Any) -> str | None:
+        obstacle = super()._obstacle_in_call(source, target, edge_index)
+        return obstacle or (None if source.layout == torch.strided else "sparse features")
 
 
 class SAGEConv(_Pooling, nn.SAGEConv):
@@ -125,11 +127,11 @@ class GINConv(_Pooling, nn.GINConv):
         return self.nn(out if root is None else out + (1 + self.eps) * root)
 
     def _on_one_set(self, edges: Edges, x: Tensor, reduction: str) -> Tensor:
-        eps = self.eps.to(torch.promote_types(self.eps.dtype, x.dtype))
+        eps, network = _promoted(self.eps, x.dtype), self.nn
         if reduction in LINEAR_REDUCTIONS and eps.dtype == x.dtype:
-            linear, rest = first_and_rest(self.nn)
+            linear, rest = first_and_rest(network)
             if may_move(linear, x) and maps_first(linear, x, edges):
                 x = F.linear(x, linear.weight)
                 x = _kernels.GIN[reduction, True](edges, X=x, eps=eps, bias=_offset(linear.bias, x))
                 return rest(x)
-        return self.nn(_kernels.GIN[reduction, False](edges, X=x, eps=eps))
+        return network(_kernels.GIN[reduction, False](edges, X=x, eps=eps))

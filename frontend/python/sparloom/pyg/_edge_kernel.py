@@ -6,18 +6,13 @@ from typing import Any
 import torch
 
 from .. import _libraries, _native, _operator, _shapes
-from .._call import Parameter, Signature, as_outputs, as_result
+from .._call import Parameter, Signature, as_result
 from .._kernel import Kernel
 from .._library import Library
-from .._plan import Plan
 from .._runners import Runner
 from .._sparse import COO, Matrix
-from ._graph import Edges, Graph, with_graph
-
-_MATRIX, _COUNTS = "A", "counts"
-# A CPU's direct call takes edges in their order, partly on one thread. From this many gathered numbers on,
-# it is quicker to group them by a plan, even for one use.
-_STEPS_WORTH_GROUPING = 2**20
+from ._edges import Edges
+from ._graph import COUNTS, MATRIX, run_over
 
 
 class EdgeKernel(Runner):
@@ -28,8 +23,7 @@ class EdgeKernel(Runner):
 
     def __init__(self, kernel: Kernel, description: str) -> None:
         self._kernel = kernel
-        self._takes_counts = _COUNTS in kernel._signature.tensors
-        own = [each for each in kernel.parameters if each.name not in (_MATRIX, _COUNTS)]
+        own = [each for each in kernel.parameters if each.name not in (MATRIX, COUNTS)]
         signature = Signature([Parameter("edge_index", "input", "dense", "i64"), *own])
         # Autocast lowers no type here, as it does not in PyG's scatters.
         self._generic, signature.generic = tuple(signature.generic.keys() & signature.inputs.keys()), {}
@@ -48,33 +42,18 @@ class EdgeKernel(Runner):
     def _run(self, arguments: dict[str, Any]) -> Any:
         library = _libraries.library_of("edge_index", arguments["edge_index"])
         assert library is not None  # The layers pass only tensors.
-        if library.takes_as_they_are(arguments.values()):
-            typed = self._typed_for(arguments)
-            if not typed._signature.has_generic_outputs:
-                return as_result(typed._run_plainly(library, arguments))
-        library.refuse_tracing()
-        return as_result(self._run_on_graph(library, arguments, is_plain=False))
+        is_plain = library.takes_as_they_are(arguments.values())
+        if not is_plain:
+            library.refuse_tracing()
+        return as_result(self._typed_for(arguments)._run_plainly(library, arguments, is_plain))
 
-    def _run_plainly(self, library: Library, arguments: dict[str, Any]) -> list[Any]:
-        return self._run_on_graph(library, arguments, arguments["edge_index"].is_contiguous())
-
-    def _run_on_graph(self, library: Library, arguments: dict[str, Any], is_plain: bool) -> list[Any]:
-        edges, others = _split(arguments)
+    def _run_plainly(self, library: Library, arguments: dict[str, Any], is_plain: bool = True) -> list[Any]:
         kernel = self._kernel
         if torch.are_deterministic_algorithms_enabled():
             kernel = kernel._variant("deterministic", (True,), True)
-
-        def use(graph: Graph) -> list[Any]:
-            pattern, counts = graph
-            passed = {**others, _COUNTS: counts} if self._takes_counts else others
-            with_matrix = {_MATRIX: pattern, **passed}
-            if not pattern._plans_at_once and _is_long_on_cpu(edges, others["X"]):
-                return as_outputs(Plan(kernel, with_matrix, [], [])._run(passed))
-            runner, taken = pattern._runner_for(kernel, with_matrix)
-            return runner._run_plainly(library, taken) if is_plain else as_outputs(runner._run(taken))
-
+        edges, others = _split(arguments)
         try:
-            return with_graph(edges, use, lambda: kernel._compiled_beside(library).check(library.stream()))
+            return run_over(edges, kernel, library, is_plain, others)
         except _native.Error as failure:
             if failure.kind != "data":
                 raise
@@ -98,11 +77,7 @@ class EdgeKernel(Runner):
         edges, others = _split(arguments)
         entries = edges.edge_index.new_empty(edges.entries())
         matrix = Matrix(COO, edges.targets, edges.sources, entries, entries, None)
-        return self._kernel._describe_outputs({_MATRIX: matrix, **others})
-
-
-def _is_long_on_cpu(edges: Edges, gathered: torch.Tensor) -> bool:
-    return bool(gathered.is_cpu and edges.entries() * gathered.shape[1:].numel() >= _STEPS_WORTH_GROUPING)
+        return self._kernel._describe_outputs({MATRIX: matrix, **others})
 
 
 def _split(arguments: dict[str, Any]) -> tuple[Edges, dict[str, Any]]:

@@ -1,184 +1,94 @@
-"""Turns an edge_index into a pattern, and keeps the patterns of graphs that stay."""
+"""Runs a kernel over an edge_index: by a plan if the graph stays, and otherwise directly."""
 
-import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Any, ClassVar, NamedTuple
+import functools
+import threading
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._kernel import compile
-from .._pattern import Pattern
+from .._call import as_outputs
+from .._kernel import Kernel
+from .._library import HOST, Library
+from .._plan import Plan
+from .._sparse import Matrix
 from ._comparison import if_unchanged
+from ._edges import Edges
+from ._sightings import sighting_of, steps
 
-MOST_VERTICES = 2**31 - 1
-# Of graphs whose tensors are alive. Mini-batches that wait on the device would otherwise fill it with plans.
-_MOST_GRAPHS = 64
-# A graph is planned after this many forward calls at the latest: a guess at how many repay a plan.
-_CALLS_WORTH_A_PLAN = 32
+MATRIX, COUNTS = "A", "counts"
+_MOST_PLANS = 32
+# A CPU's direct call takes edges in their order, partly on one thread. From this many gathered numbers on,
+# it is quicker to group them by a plan, even for one use.
+_STEPS_WORTH_GROUPING = 2**20
 
-# A vertex that 32 bits cannot hold stays out of range.
-_LIST_ENTRIES = compile(f"""
-fn narrowed(vertex) = i32(max(-1, min(i64(vertex), {MOST_VERTICES})))
-
-kernel list_entries<I>(target: I[E], source: I[E]) -> (
-    rows: i32[E + L], columns: i32[E + L], counts: bool[E + L]) {{
-  for e in 0..E + L {{
-    rows[e] = select(e < E, narrowed(target[e]), i32(e - E))
-    columns[e] = select(e < E, narrowed(source[e]), i32(e - E))
-    counts[e] = e >= E or target[e] != source[e]
-  }}
-}}""")
+Arguments = dict[str, Any]
 
 
-class Edges(NamedTuple):
-    """A graph as a layer sees it. Its matrix has a row for each target and a column for each source.
-
-    If it is `looped`, a self loop for each vertex follows the edges. Self loops among the edges then do not
-    count. They keep their entries, so that no shape depends on data and nothing waits for the device.
-    """
-
-    edge_index: Tensor
-    targets: int
-    sources: int
-    looped: bool
-    targets_first: bool
-
-    def ends(self) -> tuple[Tensor, Tensor]:
-        """Each edge's target and source."""
-        first, second = self.edge_index.unbind()
-        return (first, second) if self.targets_first else (second, first)
-
-    def loops(self) -> int:
-        if not self.looped:
-            return 0
-        # Dynamo keeps min() symbolic, and some of its versions cannot trace sym_min() of plain integers.
-        least = min if torch.compiler.is_dynamo_compiling() else torch.sym_min
-        count: int = least(self.targets, self.sources)
-        return count
-
-    def entries(self) -> int:
-        count: int = self.edge_index.shape[1] + self.loops()
-        return count
+def _plan_of(matrix: Matrix, kernel: Kernel, *_key: object) -> Plan:
+    kernel._helpers.add(plan := Plan._made_later(kernel, {MATRIX: matrix}))
+    return plan
 
 
-class Graph(NamedTuple):
-    pattern: Pattern
-    counts: Tensor | None  # false at the self loops among the edges of a looped graph
+class Graph:
+    """A copy of the entries, and the plans that have been made for them."""
+
+    def __init__(self, edges: Edges) -> None:
+        matrix, self._counts = edges.listed()
+        ends = matrix.offsets, matrix.indices
+        self.ends = ends if edges.targets_first else ends[::-1]  # as in the edge_index
+        self._plan_for = functools.lru_cache(_MOST_PLANS)(functools.partial(_plan_of, matrix))
+
+    def run(self, kernel: Kernel, library: Library, is_plain: bool, arguments: Arguments) -> list[Any]:
+        # A plan is fixed to layouts, and has one set of workspaces.
+        layouts = [(each.shape, each.stride()) for each in arguments.values() if type(each) is not float]
+        plan = self._plan_for(kernel, library.stream(), threading.get_ident(), *layouts)
+        if COUNTS in kernel._signature.tensors:
+            arguments = {**arguments, COUNTS: self._counts}
+        return plan._run_plainly(library, arguments) if is_plain else as_outputs(plan._run(arguments))
 
 
-# Runs a kernel on a graph.
-Use = Callable[[Graph], list[Any]]
+def _run_once(
+    edges: Edges, kernel: Kernel, library: Library, is_plain: bool, arguments: Arguments
+) -> list[Any]:
+    matrix, counts = edges.listed() if edges.looped else (edges.in_place(), None)
+    if COUNTS in kernel._signature.tensors:
+        arguments[COUNTS] = counts
+    if library.ordinal == HOST and _is_long(edges, arguments["X"]):
+        return as_outputs(Plan._made_later(kernel, {MATRIX: matrix})._run(arguments))
+    arguments[MATRIX] = matrix
+    return kernel._run_plainly(library, arguments) if is_plain else as_outputs(kernel._run(arguments))
 
 
-def _graph_of(edges: Edges, keeps_plans: bool) -> Graph:
-    rows, columns = edges.ends()
-    counts = None
-    if edges.looped or keeps_plans:
-        rows, columns, counts = _LIST_ENTRIES._run({"target": rows, "source": columns, "L": edges.loops()})
-    pattern = Pattern(rows, columns, (edges.targets, edges.sources), is_own=keeps_plans)
-    pattern._plans_at_once = keeps_plans
-    return Graph(pattern, counts if edges.looped else None)
+def _is_long(edges: Edges, gathered: Tensor) -> bool:
+    return bool(edges.entries() * gathered.shape[1:].numel() >= _STEPS_WORTH_GROUPING)
 
 
-def _use_if_unchanged(graph: Graph, edges: Edges, use: Use) -> list[Any] | None:
-    """Gives None if they have changed. A tensor's version does not tell of writes through NumPy or .data."""
-    rows, columns = graph.pattern._rows, graph.pattern._columns
-    first, second = (rows, columns) if edges.targets_first else (columns, rows)
-    result: list[Any] | None = if_unchanged(edges.edge_index, first, second, lambda: use(graph))
-    return result
-
-
-class _Steps:
-    """Counts training steps: one starts with the first forward call after a backward pass."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._was_in_backward = False
-
-    def note_call(self) -> bool:
-        """Gives whether the call belongs to a backward pass, as one that a checkpoint repeats does too."""
-        in_backward = bool(torch._C._current_graph_task_id() != -1)
-        self.count += self._was_in_backward and not in_backward
-        self._was_in_backward = in_backward
-        return in_backward
-
-
-class _Sighting:
-    """What is known of the edges at one place in memory. It is dropped when that memory is freed."""
-
-    # The size classes of graphs that went soon after they were planned, as a mini-batch does that serves a
-    # few steps. Coming back says nothing about others of that size.
-    short_lived: ClassVar[set[int]] = set()
-
-    def __init__(self, key: Hashable, index: Tensor, version: int | None) -> None:
-        self.version = version
-        self.graph: Graph | None = None
-        self._calls, self._step = 0, _steps.count
-        self._size_class = index.shape[1].bit_length()
-        table = _sightings  # which outlives the module's names when Python exits
-        self._storage = weakref.ref(index.untyped_storage(), lambda _: table.pop(key, None))
-
-    def __del__(self) -> None:
-        self.start_again()
-
-    def start_again(self) -> None:
-        if self.graph is not None and self._calls < _CALLS_WORTH_A_PLAN // 2:
-            self.short_lived.add(self._size_class)
-        self.graph, self._calls = None, 0
-
-    def is_new(self) -> bool:
-        return self._calls == 0
-
-    def note_call(self) -> bool:
-        """Gives whether the graph stays. A mini-batch serves several layers, but seldom two steps."""
-        came_back = self._calls > 0 and self._step == _steps.count - 1
-        self._calls, self._step = self._calls + 1, _steps.count
-        return self._calls > _CALLS_WORTH_A_PLAN or (came_back and self._size_class not in self.short_lived)
-
-
-_steps = _Steps()
-_sightings: OrderedDict[Hashable, _Sighting] = OrderedDict()
-
-
-def _sighting_of(edges: Edges) -> _Sighting:
-    # Not by the tensor's identity: a view such as edge_index[:, :n] is a new object each time.
-    index = edges.edge_index
-    place = id(index.untyped_storage()), index.storage_offset(), index.shape, index.stride()
-    key = (*place, index.dtype, *edges[1:])
-    version = None if index.is_inference() else index._version
-    sighting = _sightings.pop(key, None)
-    if sighting is None or sighting.version != version:
-        sighting = _Sighting(key, index, version)
-    _sightings[key] = sighting
-    if len(_sightings) > _MOST_GRAPHS:
-        _sightings.popitem(last=False)
-    return sighting
-
-
-def with_graph(edges: Edges, use: Use, check: Callable[[], None]) -> list[Any]:
-    """Calls `use` with a graph that keeps its plans if these edges stay, else with one for a direct call.
-
-    `check` waits for a direct call, and raises its index error. A GPU would only tell a later call.
-    """
+def run_over(
+    edges: Edges, kernel: Kernel, library: Library, is_plain: bool, arguments: Arguments
+) -> list[Any]:
+    """The kernel's types are fixed. The graph's own arguments may be added to `arguments`."""
+    call = kernel, library, is_plain, arguments
     # A replay must read what the edges' memory holds then.
-    if edges.edge_index.is_cuda and torch.cuda.is_current_stream_capturing():
-        return use(_graph_of(edges, keeps_plans=False))
-    in_backward = _steps.note_call()
-    sighting = _sighting_of(edges)
+    if library.ordinal != HOST and torch.cuda.is_current_stream_capturing():
+        return _run_once(edges, *call)
+    in_backward, sighting = steps.note_call(), sighting_of(edges)
+    graph = sighting.graph
     if in_backward:  # The forward call has compared the edges, and autograd has compared their version.
-        return use(sighting.graph or _graph_of(edges, keeps_plans=False))
-    if sighting.graph is not None:
-        if (result := _use_if_unchanged(sighting.graph, edges, use)) is not None:
+        return graph.run(*call) if graph else _run_once(edges, *call)
+    if graph:
+        # A tensor's version does not tell of writes through NumPy or .data.
+        outputs = if_unchanged(library, edges.edge_index, *graph.ends, functools.partial(graph.run, *call))
+        if outputs is not None:
             sighting.note_call()
-            return result
+            return outputs
         sighting.start_again()
     if sighting.is_new():
-        result = use(_graph_of(edges, keeps_plans=False))
-        check()
+        outputs = _run_once(edges, *call)
+        kernel._compiled_to_run(library).check(library.stream())  # A GPU would only tell a later call.
         sighting.note_call()
-        return result
+        return outputs
     if sighting.note_call():
-        sighting.graph = _graph_of(edges, keeps_plans=True)
-    return use(sighting.graph or _graph_of(edges, keeps_plans=False))
+        graph = sighting.graph = Graph(edges)
+        return graph.run(*call)
+    return _run_once(edges, *call)

@@ -10,7 +10,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
 from .._reports import KernelWarning
-from ._graph import MOST_VERTICES, Edges
+from ._edges import MOST_VERTICES, Edges
 
 Features: TypeAlias = Tensor | tuple[Tensor, Tensor | None]
 Size = Sequence[int | None] | None
@@ -37,7 +37,7 @@ def _is_matrix(x: object) -> bool:
 
 def _is_transformed() -> bool:
     return bool(
-        torch.jit.is_tracing()
+        torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )
@@ -84,15 +84,18 @@ class Layer(MessagePassing):
         return next(each for each in type(self).__mro__ if each.__module__.startswith("torch_geometric."))
 
     def _reduction(self) -> str | None:
-        return _REDUCTIONS.get(type(self.aggr_module))
+        return _REDUCTIONS.get(type(self._modules.get("aggr_module")))
 
     def _edges_of(self, x: Features, edge_index: Any, size: Size = None, looped: bool = False) -> Edges | str:
         """The graph of a call, or else what keeps the call from being fused."""
-        if obstacle := self._obstacle_in_layer() or self._obstacle_in_call(x, edge_index):
+        source, target = pair_of(x)
+        if obstacle := self._obstacle_in_layer() or self._obstacle_in_call(source, target, edge_index):
             return obstacle
+        targets_first = self.flow == "target_to_source"
+        if targets_first and source is not x:
+            return "a bipartite graph with flow='target_to_source'"
         if isinstance(edge_index, EdgeIndex):
             size, edge_index = edge_index.sparse_size(), edge_index.as_tensor()
-        source, target = pair_of(x)
         stated_sources, stated_targets = (None, None) if size is None else size
         sources = source.shape[0]
         targets = stated_targets if target is None else target.shape[0]
@@ -102,7 +105,7 @@ class Layer(MessagePassing):
                 return "a size that differs from the features'"
             if count > MOST_VERTICES:
                 return "so many vertices"
-        return Edges(edge_index, targets, sources, bool(looped), self.flow == "target_to_source")
+        return Edges(edge_index, targets, sources, bool(looped), targets_first)
 
     def _obstacle_in_layer(self) -> str | None:
         if self._reduction() not in self._reductions:
@@ -127,8 +130,7 @@ class Layer(MessagePassing):
             or self._edge_update_forward_hooks
         )
 
-    def _obstacle_in_call(self, x: Features, edge_index: Any) -> str | None:
-        source, target = pair_of(x)
+    def _obstacle_in_call(self, source: Tensor, target: Tensor | None, edge_index: Any) -> str | None:
         if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
             return "a sparse matrix in place of edge_index"
         if (
@@ -143,12 +145,10 @@ class Layer(MessagePassing):
             or self.node_dim not in (0, -2)
         ):
             return "features other than a row of floats for each vertex"
-        if source.dtype not in _FLOATS or source.device.type not in ("cpu", "cuda"):
+        if source.dtype not in _FLOATS or not (source.is_cuda or source.is_cpu):
             return f"{source.dtype} on {source.device.type}"
         if source.device != edge_index.device:
             return "an edge_index on another device"
-        if self.flow == "target_to_source" and not isinstance(x, Tensor):
-            return "a bipartite graph with flow='target_to_source'"
         if not torch.compiler.is_compiling() and _is_transformed():
             return "torch.func, forward mode or torch.jit.trace"
         return None

@@ -1,6 +1,5 @@
 """A linear map may be applied on either side of a sum over neighbours. This decides on which."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric import nn
 
-from ._graph import Edges
+from ._edges import Edges
 
 LINEAR_REDUCTIONS = ("sum", "mean")
 _MANY_ENTRIES = 2**20
@@ -28,7 +27,7 @@ def may_move(linear: Any, x: Tensor) -> bool:
     """Whether a linear map may cross a sum. One with lazy weights has a hook until its first call."""
     if type(linear) not in (nn.Linear, torch.nn.Linear) or _is_watched(linear):
         return False
-    return x.layout == torch.strided and not torch.is_autocast_enabled(x.device.type)
+    return x.layout == torch.strided and not torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
 
 
 def maps_first(linear: Any, x: Tensor, edges: Edges) -> bool:
@@ -61,11 +60,12 @@ def first_and_rest(network: Any) -> tuple[Any, Callable[[Tensor], Tensor]]:
     kind = type(network)
     if kind not in (torch.nn.Sequential, nn.MLP) or _is_watched(network) or torch.compiler.is_compiling():
         return network, _unchanged
-    rest = copy.copy(network)
     if kind is nn.MLP:
         first, *others = network.lins
-        rest._modules = {**network._modules, "lins": [_unchanged, *others]}
+        modules = {**network._modules, "lins": [_unchanged, *others]}
     else:
-        rest._modules = dict(network._modules)
-        first = rest._modules.pop(next(iter(network._modules), None), None)
+        modules = dict(network._modules)
+        first = modules.pop(next(iter(modules), None), None)
+    rest = object.__new__(kind)  # copy.copy() takes many times as long
+    rest.__dict__.update(network.__dict__, _modules=modules)
     return first, rest.forward
