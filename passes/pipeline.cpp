@@ -125,6 +125,7 @@ constexpr std::string_view kChecked = "check";
 
 constexpr auto kPasses = std::to_array<Pass>({
     {"specialise", reshape<shrink_snapshots>},
+    {"specialise", reshape<drop_needless_empties>},
     {"specialise", run<split_into_nests>},
     {"guard", run<find_lines>},
     {"guard", run<add_guards>},

@@ -15,6 +15,9 @@ ir::Module specialise(const ir::Program& program, const ir::Facts& facts, ir::Ba
 // where the statement touches only a part of the tensor.
 void shrink_snapshots(ir::Module& module);
 
+// Drops each `empty` that gives what its reduction would give anyway, since many passes stop at one.
+ir::Stmt drop_needless_empties(const ir::Stmt& root);
+
 // Cuts that body into the nests that become launches. What they pass to each other moves to workspaces.
 void split_into_nests(ir::Module& module);
 

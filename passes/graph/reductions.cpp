@@ -305,6 +305,18 @@ Stmt lower(const Stmt& stmt, const FoldRules& options) {
 
 }  // namespace
 
+Stmt drop_needless_empties(const Stmt& root) {
+  return rewrite_exprs(root, [](const Expr& expr) {
+    const auto* node = expr.as<Reduce>();
+    if (node == nullptr || !node->empty || !store_for(node->op) ||
+        !same_expr(node->empty, identity_of(node->op, expr->type)))
+      return expr;
+    Reduce plain = *node;
+    plain.empty = {};
+    return make_expr(std::move(plain), expr->type, expr->span);
+  });
+}
+
 Stmt lower_reductions(const Stmt& root, const Options& options) {
   // A sum of rounded weights takes a walk of its own after the maximum. So a running softmax would save no
   // walk, and would hide the other sums from the tiles.

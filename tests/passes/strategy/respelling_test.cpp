@@ -86,6 +86,7 @@ struct Spelling {
   bool scaled = false;
   bool in_loops = false;
   bool with_let = false;
+  bool with_empty = false;
 };
 
 // Some of the new names are ones that the compiler makes up itself.
@@ -117,7 +118,9 @@ std::string spell(const Contraction& drawn, const Spelling& spelling, Dice& dice
   if (spelling.shuffled) dice.shuffle(factors);
   const std::string cell = fmt::format("C[{}]", fmt::join(drawn.indices, ", "));
   const std::string term = fmt::format("{}", fmt::join(factors, " * "));
-  std::string statement = fmt::format("{} = {}({} for j in {})", cell, drawn.reduction, term, drawn.domain);
+  const char* empty = !spelling.with_empty ? "" : drawn.reduction == "sum" ? ", empty = 0" : ", empty = -inf";
+  std::string statement =
+      fmt::format("{} = {}({} for j in {}{})", cell, drawn.reduction, term, drawn.domain, empty);
   if (spelling.in_loops) {
     if (drawn.reduction == "sum" && dice.chance(70))
       statement = fmt::format("for j in {} {{ {} += {} }}", drawn.domain, cell, term);
@@ -143,7 +146,8 @@ TEST(Respelling, KeepsTheStrategy) {
                                                           {.scaled = true},
                                                           {.in_loops = true},
                                                           {.with_let = true},
-                                                          {true, true, true, true, true}}) {
+                                                          {.with_empty = true},
+                                                          {true, true, true, true, true, true}}) {
       const std::string other = spell(drawn, spelling, dice);
       EXPECT_EQ(strategy_for(other, drawn.job), strategy) << "seed " << seed << "\n"
                                                           << plain << "\n"
