@@ -37,7 +37,7 @@ def bytes_on_loopback() -> int:
 
 
 def cost_of(call: Callable[[], Any], repeats: int) -> tuple[float, float]:
-    """The median seconds and the mean bytes. A distributed call ends on all ranks together."""
+    """The median seconds and the mean bytes. No rank can get more than one call ahead of another."""
     call()
     before = bytes_on_loopback()
     seconds = timeit.repeat(call, repeat=repeats, number=1)

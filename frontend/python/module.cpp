@@ -235,6 +235,7 @@ void bind_plan(const nb::module_& module) {
       .def("source", [](const PlanOfKernel& self) { return without_gil([&] { return self.plan.source(); }); })
       .def("explain", [](const PlanOfKernel& self) { return self.plan.explain(); })
       .def("sizes", [](const PlanOfKernel& self) { return tools::sizes_of(self.plan); })
+      .def("has_checks", [](const PlanOfKernel& self) { return tools::has_checks(self.plan); })
       .def("memory_bytes", [](const PlanOfKernel& self) { return self.plan.memory_bytes(); });
 }
 

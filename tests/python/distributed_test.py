@@ -486,11 +486,12 @@ def test_a_fault_in_one_ranks_share_is_an_error_on_all(world):
 
 # ---- Failures
 
+LOOKUP = "kernel k(A: csr[V, V], at: i64[V], T: f64[N]) -> (y: f64[V]) { y[i] = T[at[i]] }"
+
 
 def faults_of_calls(group):
     edges, is_last = mesh_edges(12), group.rank() == 1
     matrix, kernel = split(group, edges, ones(len(edges[0]))), distributed.Kernel(sparloom.compile(SPMM))
-    lookup = "kernel k(A: csr[V, V], at: i64[V], T: f64[N]) -> (y: f64[V]) { y[i] = T[at[i]] }"
     x, at = ones(72, 3), torch.full([72], 9 * is_last)
     messages = [
         error_of(kernel, A=matrix, X=ones(144, 3) if is_last else x),
@@ -498,7 +499,7 @@ def faults_of_calls(group):
         error_of(kernel, A=matrix, X=ones(72, 3 + is_last)),
         error_of(kernel, A=matrix, X=x.clone().requires_grad_(is_last)),
         error_of(kernel, A=matrix, X=x, M=72),
-        error_of(distributed.Kernel(sparloom.compile(lookup)), A=matrix, at=at, T=ones(2)),
+        error_of(distributed.Kernel(sparloom.compile(LOOKUP)), A=matrix, at=at, T=ones(2)),
     ]
     loss = kernel(A=matrix, X=x.requires_grad_()).sum()
     messages.append(
@@ -525,6 +526,47 @@ def test_a_call_that_fails_on_one_rank_fails_on_all_and_the_next_works(world):
             assert reason in message
         assert total == 3 * 264
     assert "rank 1 failed" in results[0][0][0] and "rank 1 failed" in results[0][0][5]
+
+
+def agreements_of_calls(group):
+    edges = mesh_edges(12)
+    matrix, counts = split(group, edges, ones(len(edges[0]))), []
+    spmm, lookup = (distributed.Kernel(sparloom.compile(text)) for text in (SPMM, LOOKUP))
+    calls = [lambda width=width: spmm(A=matrix, X=ones(72, width)) for width in (3, 3, 4, 3)]
+    calls += [lambda: lookup(A=matrix, at=torch.zeros(72, dtype=torch.int64), T=ones(2))] * 2
+    for call in calls:
+        with mock.patch.object(matrix._ranks, "highest", wraps=matrix._ranks.highest) as agreements:
+            call()
+        counts.append(agreements.call_count)
+    return counts, error_of(lookup, A=matrix, at=torch.full([72], 9 * group.rank()), T=ones(2))
+
+
+def test_only_a_call_that_plans_or_checks_ends_with_an_agreement(world):
+    for counts, message in world.run(2, agreements_of_calls):
+        assert counts == [2, 1, 2, 1, 2, 2]
+        assert "9" in message
+
+
+def calls_after_a_lone_failure(group):
+    edges = mesh_edges(12)
+    matrix, kernel = split(group, edges, ones(len(edges[0]))), distributed.Kernel(sparloom.compile(SPMM))
+    arguments = {"A": matrix, "X": ones(72, 3)}
+    kernel(**arguments)
+    if group.rank() == 0:
+        assert kernel(**arguments).sum() == 3 * 264
+    else:
+        with (
+            mock.patch.object(sparloom.Plan, "_run", side_effect=MemoryError("full")),
+            pytest.raises(MemoryError),
+        ):
+            kernel(**arguments)
+    return error_of(kernel, **arguments), kernel(**arguments).sum().item()
+
+
+def test_a_rank_that_fails_alone_tells_the_others_in_the_next_call(world):
+    for message, total in world.run(2, calls_after_a_lone_failure):
+        assert "rank 1 failed in an earlier call with MemoryError: full" in message
+        assert total == 3 * 264
 
 
 def call_without_last_rank(group, dies):

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "frontend/backend/gpu_machines.h"
 #include "frontend/backend/host_backend.h"
 #include "frontend/driver/compile/instances.h"
@@ -67,6 +69,14 @@ double measure_waiting(const Kernel& kernel, const std::function<void(Stream)>& 
 bool is_expanded(const Kernel& kernel) { return kernel.state().compiler.expansions() != nullptr; }
 
 SetUpTimes set_up_times(const Plan& plan) { return driver::core_of(plan).times(); }
+
+bool has_checks(const Plan& plan) {
+  const ir::Module& module = driver::core_of(plan).compiled()->module;
+  return plan.state().expanded != nullptr ||
+         std::ranges::any_of(ir::steps_of<ir::Launch>(module.run), [](const ir::Launch& launch) {
+           return !ir::check_sites(launch).checks.empty();
+         });
+}
 
 double compile_seconds(const Kernel& kernel) {
   const Kernel::State& state = kernel.state();

@@ -149,6 +149,9 @@ SPARLOOM_API Program with_edge_lists(const Program& program, const std::vector<s
 // Each size with its value; a dynamic one's is that which the plan was shown.
 SPARLOOM_API std::vector<std::pair<std::string, int64_t>> sizes_of(const Plan& plan);
 
+// Whether a run checks any index, divisor or shift, and so may fail on some data.
+SPARLOOM_API bool has_checks(const Plan& plan);
+
 // Each extent in a parameter's declaration, as sizes, integers and operators such as "+()" in postfix order.
 // A `like` tensor has its trailing axes alone, and a ragged one nothing.
 SPARLOOM_API std::vector<std::vector<std::string>> declared_extents(const Kernel& kernel,

@@ -1,5 +1,6 @@
 """A kernel fixed to patterns and sizes."""
 
+import functools
 import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -125,6 +126,14 @@ class Plan(Runner):
             }
             self._make({**sizes, **(first or {}), **self._fixed})
         return self._native
+
+    def _may_fail(self) -> bool:
+        """Whether a run may fail although it has the right arguments and enough memory."""
+        return not self._is_made or self._has_checks
+
+    @functools.cached_property
+    def _has_checks(self) -> bool:
+        return self._native.has_checks()
 
     def __getstate__(self) -> dict[str, Any]:
         matrices = self._signature.matrices

@@ -1,10 +1,9 @@
 """One call and its backward pass. Each exchanges rows once, while the inner part runs."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
-from .. import _sparse
 from .._call import as_outputs
 from .._plan import Plan
 from .._pytorch import dtype_of
@@ -14,9 +13,9 @@ from ._local import LocalKernel
 from ._matrix import Matrix
 from ._parts import Part, Selection
 from ._ranks import Transfer, in_flight
+from ._setup import setup_for
 from ._writer import Operand, Share
 
-_MOST_PLANS = 64
 Tensors = dict[str, Any]
 
 
@@ -46,7 +45,7 @@ class Call:
             each for each in local.inputs if torch.is_grad_enabled() and tensors[each.source].requires_grad
         ]
         self._learned_names = tuple(each.name for each in self._learned)
-        self._plans: dict[Part, Plan] = {}
+        shapes, self._plans = setup_for(local, matrix, tensors, numbers)
         self._kept_names: list[tuple[Part, str]] = []
         self._halos = {
             each.name: matrix._halo_route.homeward(
@@ -55,7 +54,10 @@ class Call:
             for each in local.inputs
             if each.share is Share.COLUMNS
         }
-        self._output_shapes = self._shapes_of_outputs(tensors)
+        self._outputs = [
+            torch.empty(shape, dtype=dtype_of(each.type), device=matrix.device)
+            for each, shape in zip(local.outputs, shapes, strict=True)
+        ]
         self._title = f"call {matrix._calls + 1} on matrix {matrix._label}, of '{local.name}'"
 
     def terms(self, tensors: Tensors) -> list[str]:
@@ -69,28 +71,23 @@ class Call:
         terms += [f"{name}={number}" for name, number in sorted(self._numbers.items())]
         return terms if self._sums_gradients else [*terms, "sum_gradients=False"]
 
-    def _shapes_of_outputs(self, tensors: Tensors) -> list[list[int]]:
-        held = self._matrix._held
-        whole = _sparse.Matrix(
-            _sparse.COO, len(held.own_rows), len(held.own_columns), None, held.columns, None
+    def may_fail(self) -> bool:
+        """Whether the forward pass has a plan to make or an index to check."""
+        runners = (
+            plan._training(self._learned_names).forward if self._learned else plan
+            for plan in self._plans.values()
         )
-        inputs = {each.name: tensors[each.source] for each in self._local.inputs}
-        outputs = self._local.kernel._describe_outputs({self._local.matrix: whole, **inputs, **self._numbers})
-        return [shape for _, shape in outputs]
+        return any(cast(Plan, each)._may_fail() for each in runners)
 
     # ---- Forward
 
-    def forward(self, tensors: Tensors) -> tuple[list[Any], list[Any]]:
-        """The outputs, and what the backward pass must be given."""
-        matrix, (inner, outer, _) = self._matrix, self._parts
-        halos, self._halos = self._halos, {}
-        matrix._calls += 1
-        with matrix._ranks.agreement():
+    def forward(self, tensors: Tensors, may_fail: bool) -> tuple[list[Any], list[Any]]:
+        """The outputs, and what the backward pass must be given. `may_fail` is the same on every rank."""
+        ranks, (inner, outer, _) = self._matrix._ranks, self._parts
+        halos, outputs, self._halos, self._outputs = self._halos, self._outputs, {}, []
+        self._matrix._calls += 1
+        with ranks.agreement() if may_fail else ranks.telling_later():
             with in_flight(list(halos.values())):
-                outputs = [
-                    torch.empty(shape, dtype=dtype_of(each.type), device=matrix.device)
-                    for each, shape in zip(self._local.outputs, self._output_shapes, strict=True)
-                ]
                 kept = self._run(inner, tensors, {}, outputs)
             kept += self._run(outer, tensors, halos, outputs)
         return outputs, kept
@@ -100,7 +97,7 @@ class Call:
             return []
         local = self._local
         inputs = {each.name: _input_of(part, each, tensors[each.source], halos) for each in local.inputs}
-        plan = self._plans[part] = self._plan_for(part, inputs)
+        plan = self._plans[part]
         training = plan._training(self._learned_names) if self._learned else None
         adds = self._parts.share_rows and part is self._parts.outer
         in_place = {}
@@ -128,18 +125,6 @@ class Call:
 
     def _constants(self, part: Part) -> dict[str, Any]:
         return self._numbers | {name: part.ids[share] for share, name in self._local.ids.items()}
-
-    def _plan_for(self, part: Part, inputs: Tensors) -> Plan:
-        local, plans = self._local, self._matrix._plans
-        sizes = {name: number for name, number in self._numbers.items() if name in local.other_sizes}
-        key = (local, part, *(each.shape for each in inputs.values()), *sorted(sizes.items()))
-        if key not in plans:
-            # Made at its first use, so that training makes only the plans that it runs.
-            plans[key] = Plan._made_later(local.kernel, {local.matrix: part.matrix}, sizes)
-        plans.move_to_end(key)
-        if len(plans) > _MOST_PLANS:
-            plans.popitem(last=False)
-        return plans[key]
 
     # ---- Backward
 
@@ -202,14 +187,16 @@ class Call:
 
 def _input_of(part: Part, operand: Operand, tensor: Any, halos: dict[str, Transfer]) -> Any:
     tensor, axis = tensor.detach(), operand.axis
-    own = tensor if operand.share is Share.WHOLE else part.own[operand.share].take(tensor, axis)
+    if operand.share is Share.WHOLE:
+        return tensor.contiguous()
+    own = part.own[operand.share]
     if operand.share is not Share.COLUMNS or not part.halo_places:
-        return own.contiguous()
+        return own.take(tensor, axis).contiguous()
     halo = halos[operand.name].received.movedim(0, axis)
     if not part.own_places.count and part.halo_places.is_run:
         return halo.contiguous()
-    joined = own.new_empty([part.matrix.columns if at == axis else n for at, n in enumerate(own.shape)])
-    part.own_places.put(joined, axis, own)
+    joined = tensor.new_empty([part.matrix.columns if at == axis else n for at, n in enumerate(tensor.shape)])
+    own.move(tensor, axis, part.own_places, joined)
     part.halo_places.put(joined, axis, halo)
     return joined
 
@@ -237,8 +224,8 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
     """One node for the whole call, so that every rank's backward pass holds the same collectives."""
 
     @staticmethod
-    def forward(context: Any, call: Call, names: list[str], *tensors: Any) -> Any:
-        outputs, kept = call.forward(dict(zip(names, tensors, strict=True)))
+    def forward(context: Any, call: Call, may_fail: bool, names: list[str], *tensors: Any) -> Any:
+        outputs, kept = call.forward(dict(zip(names, tensors, strict=True)), may_fail)
         # The inputs too, so that a checkpoint is run again even on a rank that has no rows.
         context.save_for_backward(*tensors, *kept)
         context.call, context.names = call, names
@@ -247,4 +234,4 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, *slopes: Any) -> Any:
         gradients = context.call.backward(context, list(slopes))
-        return None, None, *map(gradients.get, context.names)
+        return None, None, None, *map(gradients.get, context.names)

@@ -53,7 +53,8 @@ class Kernel:
             inputs = {name: each.clone() if name in local.inouts else each for name, each in tensors.items()}
             call = Call(local, matrix, inputs, numbers, self._sums_gradients)
             terms += call.terms(inputs)
-        results = Recorded.apply(call, list(inputs), *inputs.values())
+            terms.may_fail = call.may_fail()
+        results = Recorded.apply(call, terms.may_fail, list(inputs), *inputs.values())
         outputs = {each.source: result for each, result in zip(local.outputs, results, strict=True)}
         for name in local.inouts:
             tensors[name].copy_(outputs[name])

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from .._plan import Plan
 from .._pytorch import not_compiled
 from .._reports import error, refusal
 from ._owners import Blocks, Owners, rows_by_entries
 from ._parts import Held, Parts, Selection, cut
 from ._ranks import Ranks, Route
+from ._setup import Setup
 from ._writer import Share
 
 
@@ -53,7 +53,7 @@ class Matrix:
         )
 
         self._cuts: dict[bool, Parts] = {}
-        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        self._setups: OrderedDict[Hashable, Setup] = OrderedDict()
         # These two tell the ranks whether they are in the same call.
         self._label, self._calls = f"{ranks.highest([secrets.randbits(32)])[0]:08x}", 0
 
@@ -75,8 +75,9 @@ class Matrix:
         """Waits for the GPUs, and raises on every rank if any has met an index error."""
         with self._ranks.agreement() as terms:
             terms.append(f"a check of matrix {self._label}")
-            for plan in self._plans.values():
-                plan.check()
+            for setup in self._setups.values():
+                for plan in setup.plans.values():
+                    plan.check()
 
     def _count(self, share: Share) -> int:
         held = self._held

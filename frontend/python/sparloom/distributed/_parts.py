@@ -37,6 +37,13 @@ class Selection:
         else:
             _signed(tensor).index_copy_(axis, self._places, _signed(values))
 
+    def move(self, tensor: Any, axis: int, places: "Selection", target: Any) -> None:
+        """Takes these of the tensor, and puts them at those places of the target."""
+        if places.is_run and not self.is_run:
+            torch.index_select(tensor, axis, self._places, out=places.take(target, axis))
+        else:
+            places.put(target, axis, self.take(tensor, axis))
+
     def add(self, tensor: Any, axis: int, values: Any) -> None:
         if self.is_run:
             self.take(tensor, axis).add_(values)

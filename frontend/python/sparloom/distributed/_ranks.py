@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy
 import torch
 import torch.distributed as dist
 
@@ -27,6 +28,20 @@ def _communicating() -> Iterator[None]:
         raise failure from cause
 
 
+_Cause = tuple[Any, str]  # an error's kind and its text
+
+
+def _cause_of(failure: Exception, when: str = "") -> _Cause:
+    return getattr(failure, "kind", "device"), f"{when}with {type(failure).__name__}: {failure}"
+
+
+class Terms(list[str]):
+    """What must be the same on every rank."""
+
+    # Whether the work that follows may fail. Once the ranks have agreed, whether it may on any of them.
+    may_fail = False
+
+
 class Ranks:
     def __init__(self, group: Any) -> None:
         if not dist.is_available() or not dist.is_initialized():
@@ -36,6 +51,10 @@ class Ranks:
             raise error("argument", "this process is not a member of the group")
         # Agreeing on the host spares a wait for the GPU.
         self._agrees_on = "cpu" if "cpu:" in dist.get_backend_config(group) else "cuda"
+        self._numbers = numpy.zeros((2, self.count, 4), "int64")  # those that leave, and those that arrive
+        with torch.inference_mode(False):
+            self._leaving, self._arriving = map(torch.from_numpy, self._numbers)
+        self._untold: _Cause | None = None
 
     def reduce(self, tensor: Any, operation: Any = dist.ReduceOp.SUM) -> Any:
         with _communicating():
@@ -43,44 +62,55 @@ class Ranks:
         return tensor
 
     def highest(self, numbers: list[int]) -> list[int]:
+        """Of up to four."""
         if self._agrees_on == "cuda":
             return list(self.reduce(torch.tensor(numbers, device="cuda"), dist.ReduceOp.MAX).tolist())
         # This takes one message's time. Gloo's reduction goes twice around a ring.
-        own = torch.tensor([numbers] * self.count, device="cpu")
-        everyones = torch.empty_like(own)
+        self._numbers[0, :, : len(numbers)] = numbers
         with _communicating():
-            dist.all_to_all_single(everyones, own, group=self.group)
-        return list(everyones.amax(0).tolist())
+            dist.all_to_all_single(self._arriving, self._leaving, group=self.group)
+        return [max(each) for each in self._numbers[1, :, : len(numbers)].T.tolist()]
 
     @contextlib.contextmanager
-    def agreement(self) -> Iterator[list[str]]:
+    def agreement(self) -> Iterator[Terms]:
         """Raises on every rank if the block fails on any, or if they add different terms to the list.
 
         Messages carry no labels, so ranks that went on out of step would take each other's for their own.
         """
-        terms: list[str] = []
+        terms = Terms()
         try:
             yield terms
         except GroupError:
             raise
         except Exception as failure:
             with contextlib.suppress(_native.Error):
-                self._compare("", failure)
+                self._compare("", False, _cause_of(failure))
             raise
-        self._compare(", ".join(terms), None)
+        terms.may_fail = self._compare(", ".join(terms), terms.may_fail, self._untold)
 
-    def _compare(self, terms: str, failure: Exception | None) -> None:
+    @contextlib.contextmanager
+    def telling_later(self) -> Iterator[None]:
+        """If the block fails, so does the next agreement, and no rank goes on unaware for longer."""
+        try:
+            yield
+        except Exception as failure:
+            self._untold = _cause_of(failure, "in an earlier call ")
+            raise
+
+    def _compare(self, terms: str, may_fail: bool, cause: _Cause | None) -> bool:
+        self._untold = None
         digest = int.from_bytes(hashlib.blake2b(terms.encode(), digest_size=7).digest(), "little")
-        has_failed, highest, lowest_negated = self.highest([int(failure is not None), digest, -digest])
+        has_failed, highest, lowest_negated, any_may_fail = self.highest(
+            [int(cause is not None), digest, -digest, int(may_fail)]
+        )
         if not has_failed and highest == -lowest_negated:
-            return
+            return bool(any_may_fail)
         reports: list[Any] = [None] * self.count
-        cause = failure and (getattr(failure, "kind", "device"), f"{type(failure).__name__}: {failure}")
         with _communicating():
             dist.all_gather_object(reports, (terms, cause), self.group)
-        for rank, (_, cause) in enumerate(reports):
-            if cause:
-                raise error(cause[0], f"rank {rank} failed with {cause[1]}")
+        for rank, (_, told) in enumerate(reports):
+            if told:
+                raise error(told[0], f"rank {rank} failed {told[1]}")
         other = next(rank for rank, report in enumerate(reports) if report != reports[0])
         first, second = (reports[rank][0] or "the end of a step" for rank in (0, other))
         raise error("argument", f"the ranks disagree: rank 0 is at {first}; rank {other} is at {second}")
