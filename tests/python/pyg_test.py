@@ -10,6 +10,7 @@ import warnings
 import weakref
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sparloom
@@ -19,6 +20,8 @@ geometric = pytest.importorskip("torch_geometric")
 pytestmark = pytest.mark.filterwarnings(
     "error::sparloom.KernelWarning", "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:Sparse"
 )
+
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from sparloom import pyg  # noqa: E402
 
@@ -497,6 +500,37 @@ def test_inference_plans_after_many_calls_and_notices_a_change(device, plans):
         assert len(plans) == 1
         index.copy_(edges(device))
         torch.testing.assert_close(ours(x, index), theirs(x, index))
+
+
+def test_a_checkpoint_may_be_repeated_after_its_graph_got_plans(device, plans):
+    (theirs, ours), x, index = networks(device, ["GATConv"]), floats(device, VERTICES, WIDTH), edges(device)
+    out = checkpoint(ours, x, index, use_reentrant=False)
+    while not plans:
+        ours(x, index)
+    slopes = [torch.autograd.grad(each.square().sum(), x) for each in (out, theirs(x, index))]
+    torch.testing.assert_close(*slopes)
+
+
+def test_a_loss_that_is_kept_does_not_keep_its_graphs_plans(device, plans):
+    ours, x, index, losses = networks(device)[1], floats(device, VERTICES, WIDTH), edges(device), []
+    for _ in range(2):
+        losses.append(ours(x, index).sum())
+        losses[-1].backward()
+    del index
+    gc.collect()
+    assert plans and not any(plan() for plan in plans)
+
+
+def test_a_planned_graph_takes_other_widths_strides_and_numpys_numbers(device, plans):
+    index = edges(device)
+    for outputs in 2, 3:
+        both = layers("GATConv", device, outputs=outputs, dropout=np.float32(1))
+        assert_same(*both, floats(device, VERTICES, WIDTH), index, steps=2)
+    both = layers("SAGEConv", device, aggr="max")
+    for x in floats(device, VERTICES, WIDTH), floats(device, WIDTH, VERTICES).t():
+        count = len(plans)
+        assert_same(*both, x, index, steps=2)
+        assert len(plans) > count
 
 
 def test_a_captured_call_reads_the_edges_of_each_replay():

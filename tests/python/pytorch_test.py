@@ -73,6 +73,17 @@ def test_a_gradient_is_never_dropped_silently(device: str, name: str, form: str)
         assert spmv(form)(**arguments).tolist() == [201, 0, 30]
 
 
+def test_a_pytorch_without_dlpacks_c_functions_gives_the_same(device):
+    program = f"""
+import sparloom, torch
+torch.Tensor.__dlpack_c_exchange_api__ = None
+x = torch.arange(12, device="{device}").view(3, 4).t()[1:3]
+y = sparloom.compile("kernel k(x: i64[M, N]) -> (y: i64[M, N]) {{ y[i, j] = 2 * x[i, j] }}")(x=x)
+assert (y.device, y.tolist()) == (x.device, [[2, 10, 18], [4, 12, 20]])
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_tensors_with_no_usable_memory_are_errors() -> None:
     x = vector([1, 10, 100], "cpu")
     for bad in x.to("meta"), x.to_sparse(), x.to(torch.complex128), x.to(torch.complex128).conj().imag:

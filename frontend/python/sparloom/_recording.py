@@ -6,7 +6,7 @@ they call then takes several times as long as in a loop, and a call with plain t
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _libraries, _operator
@@ -37,14 +37,18 @@ def record(
     """`library` is given if the arguments are its plain ones."""
     typed = runner._typed_for(arguments)
     call = typed, arguments, tuple(learned), None if typed._signature.has_generic_outputs else library
-    results: Sequence[Any] = _applier(sys.modules["torch"])(call, *learned.values())
+    results: Sequence[Any] = applier(sys.modules["torch"], _forward, _backward)(call, *learned.values())
     return results
 
 
 @functools.lru_cache(maxsize=64)
-def _stand_in(shape: Any, dtype: Any, device: Any) -> Any:
-    """For an input that the backward pass does not read."""
+def _hollow(shape: Any, dtype: Any, device: Any) -> Any:
     return sys.modules["torch"].empty_strided(shape, (0,) * len(shape), dtype=dtype, device=device)
+
+
+def stand_in_for(unread: Any) -> Any:
+    """For an input that the backward pass does not read."""
+    return _hollow(unread.shape, unread.dtype, unread.device)
 
 
 def _forward(context: Any, call: tuple[Any, ...], *_: Any) -> tuple[Any, ...]:
@@ -59,7 +63,7 @@ def _forward(context: Any, call: tuple[Any, ...], *_: Any) -> tuple[Any, ...]:
     places, others = {}, {}
     for name, value in arguments.items():
         if name in training.unread:
-            others[name] = _stand_in(value.shape, value.dtype, value.device)
+            others[name] = stand_in_for(value)
         elif type(value) is Matrix:
             places[name], others[name] = len(tensors), value[:3]
             tensors += value[3:]
@@ -84,10 +88,10 @@ def _backward(context: Any, *slopes: Any) -> tuple[Any, ...]:
 
 
 @functools.cache
-def _applier(torch: Any) -> Any:
+def applier(torch: Any, forward_pass: Callable[..., Any], backward_pass: Callable[..., Any]) -> Any:
     class Kernel(torch.autograd.Function):  # type: ignore[misc]
-        forward = staticmethod(_forward)
-        backward = staticmethod(_backward)
+        forward = staticmethod(forward_pass)
+        backward = staticmethod(backward_pass)
 
     # Function.apply adds only what torch.func's transforms need, and those have been refused.
     return super(torch.autograd.Function, Kernel).apply

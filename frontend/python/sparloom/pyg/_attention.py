@@ -66,7 +66,7 @@ class _Attention(Layer):
         """A kernel's arguments, if it drops any weights."""
         if not self.training or self.dropout == 0:
             return {}
-        chance = 1 - self.dropout
+        chance = 1 - float(self.dropout)
         kept = torch.empty(edges.entries(), self.heads, dtype=torch.bool, device=edges.edge_index.device)
         return {"kept": kept.bernoulli_(chance), "boost": 1 / chance if chance > 0 else 0.0}
 

@@ -5,14 +5,15 @@ from typing import Any
 
 import torch
 
-from .. import _libraries, _native, _operator, _shapes
+from .. import _libraries, _operator, _shapes
 from .._call import Parameter, Signature, as_result
 from .._kernel import Kernel
-from .._library import Library
 from .._runners import Runner
 from .._sparse import COO, Matrix
+from ._eager import Passes, outputs_if_plain
 from ._edges import Edges
 from ._graph import COUNTS, MATRIX, run_over
+from ._sightings import sighting_of
 
 
 class EdgeKernel(Runner):
@@ -28,9 +29,12 @@ class EdgeKernel(Runner):
         # Autocast lowers no type here, as it does not in PyG's scatters.
         self._generic, signature.generic = tuple(signature.generic.keys() & signature.inputs.keys()), {}
         self._typed: dict[tuple[Any, ...], EdgeKernel] = {}
+        self._passes: dict[tuple[Any, ...], Passes] = {}
         super().__init__(signature, description)
 
     def __call__(self, edges: Edges, /, **arguments: Any) -> Any:
+        if not torch.compiler.is_compiling() and (outputs := outputs_if_plain(self, edges, arguments)):
+            return as_result(outputs)
         index, targets, sources, looped, targets_first = edges
         graph = {"targets": targets, "sources": sources, "looped": looped, "targets_first": targets_first}
         return _operator.dispatch(self, {"edge_index": index, **graph, **arguments})
@@ -42,22 +46,10 @@ class EdgeKernel(Runner):
     def _run(self, arguments: dict[str, Any]) -> Any:
         library = _libraries.library_of("edge_index", arguments["edge_index"])
         assert library is not None  # The layers pass only tensors.
+        library.refuse_tracing()
+        (edges, others), kernel = _split(arguments), self._typed_for(arguments)._kernel
         is_plain = library.takes_as_they_are(arguments.values())
-        if not is_plain:
-            library.refuse_tracing()
-        return as_result(self._typed_for(arguments)._run_plainly(library, arguments, is_plain))
-
-    def _run_plainly(self, library: Library, arguments: dict[str, Any], is_plain: bool = True) -> list[Any]:
-        kernel = self._kernel
-        if torch.are_deterministic_algorithms_enabled():
-            kernel = kernel._variant("deterministic", (True,), True)
-        edges, others = _split(arguments)
-        try:
-            return run_over(edges, kernel, library, is_plain, others)
-        except _native.Error as failure:
-            if failure.kind != "data":
-                raise
-            raise IndexError(f"'edge_index' names a vertex that has no features\n{failure}") from None
+        return as_result(run_over(edges, sighting_of(edges), kernel, library, is_plain, others))
 
     def _typed_for(self, arguments: dict[str, Any]) -> "EdgeKernel":
         if not self._generic:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._call import as_outputs
 from .._kernel import Kernel
 from .._library import HOST, Library
@@ -14,7 +15,7 @@ from .._plan import Plan
 from .._sparse import Matrix
 from ._comparison import if_unchanged
 from ._edges import Edges
-from ._sightings import sighting_of, steps
+from ._sightings import Sighting, steps
 
 MATRIX, COUNTS = "A", "counts"
 _MOST_PLANS = 32
@@ -65,18 +66,34 @@ def _is_long(edges: Edges, gathered: Tensor) -> bool:
 
 
 def run_over(
-    edges: Edges, kernel: Kernel, library: Library, is_plain: bool, arguments: Arguments
+    edges: Edges,
+    sighting: Sighting | None,
+    kernel: Kernel,
+    library: Library,
+    is_plain: bool,
+    arguments: Arguments,
 ) -> list[Any]:
     """The kernel's types are fixed. The graph's own arguments may be added to `arguments`."""
-    call = kernel, library, is_plain, arguments
-    # A replay must read what the edges' memory holds then.
-    if library.ordinal != HOST and torch.cuda.is_current_stream_capturing():
-        return _run_once(edges, *call)
-    in_backward, sighting = steps.note_call(), sighting_of(edges)
-    graph = sighting.graph
-    if in_backward:  # The forward call has compared the edges, and autograd has compared their version.
-        return graph.run(*call) if graph else _run_once(edges, *call)
-    if graph:
+    if torch.are_deterministic_algorithms_enabled():
+        kernel = kernel._variant("deterministic", (True,), True)
+    call, in_backward = (kernel, library, is_plain, arguments), steps.note_call()
+    try:
+        if sighting is None:
+            return _run_once(edges, *call)
+        if in_backward:  # The forward call has compared the edges, and autograd has compared their version.
+            return sighting.graph.run(*call) if sighting.graph else _run_once(edges, *call)
+        return _run_forward(edges, sighting, call)
+    except _native.Error as failure:
+        if failure.kind != "data":
+            raise
+        raise IndexError(f"'edge_index' names a vertex that has no features\n{failure}") from None
+
+
+def _run_forward(
+    edges: Edges, sighting: Sighting, call: tuple[Kernel, Library, bool, Arguments]
+) -> list[Any]:
+    kernel, library = call[:2]
+    if graph := sighting.graph:
         # A tensor's version does not tell of writes through NumPy or .data.
         outputs = if_unchanged(library, edges.edge_index, *graph.ends, functools.partial(graph.run, *call))
         if outputs is not None:

@@ -71,9 +71,12 @@ steps = _Steps()
 _sightings: OrderedDict[Hashable, Sighting] = OrderedDict()
 
 
-def sighting_of(edges: Edges) -> Sighting:
-    # Not by the tensor's identity: a view such as edge_index[:, :n] is a new object each time.
+def sighting_of(edges: Edges) -> Sighting | None:
+    """None in a CUDA graph's capture, whose replay must read what the edges' memory holds then."""
     index = edges.edge_index
+    if index.is_cuda and torch.cuda.is_current_stream_capturing():
+        return None
+    # Not by the tensor's identity: a view such as edge_index[:, :n] is a new object each time.
     key = (
         id(index.untyped_storage()),
         index.storage_offset(),
