@@ -9,6 +9,8 @@ import pickle
 import socket
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -359,16 +361,19 @@ def test_the_example_runs_under_torchrun():
 def events_of_a_step(group, edges):
     """The bytes of each exchange, and the rows of each run."""
     matrix, kernel = split(group, edges, ones(len(edges[0]))), distributed.Kernel(sparloom.compile(SPMM))
+    has_sent = threading.Event()
     events, exchange, run = [], dist.all_to_all_single, sparloom.Plan._run
 
     def watched_exchange(received, sent, *arguments, **named):
         if sent.dtype != torch.uint8:  # an agreement
             return exchange(received, sent, *arguments, **named)
         events.append(("send", sent.nbytes))
+        has_sent.set()
         work = exchange(received, sent, *arguments, **named)
         return mock.Mock(wait=lambda: (events.append("wait"), work.wait()))
 
     def watched_run(plan, arguments):
+        assert has_sent.wait(60)  # Another thread may start the exchange, while the first run lasts.
         events.append(("run", plan._fixed["A"].rows))
         return run(plan, arguments)
 
@@ -535,7 +540,7 @@ def agreements_of_calls(group):
     calls = [lambda width=width: spmm(A=matrix, X=ones(72, width)) for width in (3, 3, 4, 3)]
     calls += [lambda: lookup(A=matrix, at=torch.zeros(72, dtype=torch.int64), T=ones(2))] * 2
     for call in calls:
-        with mock.patch.object(matrix._ranks, "highest", wraps=matrix._ranks.highest) as agreements:
+        with mock.patch.object(matrix._ranks, "_tell_all", wraps=matrix._ranks._tell_all) as agreements:
             call()
         counts.append(agreements.call_count)
     return counts, error_of(lookup, A=matrix, at=torch.full([72], 9 * group.rank()), T=ones(2))
@@ -567,6 +572,21 @@ def test_a_rank_that_fails_alone_tells_the_others_in_the_next_call(world):
     for message, total in world.run(2, calls_after_a_lone_failure):
         assert "rank 1 failed in an earlier call with MemoryError: full" in message
         assert total == 3 * 264
+
+
+def inner_run_before_the_other_calls(group, flag):
+    edges = mesh_edges(12)
+    matrix, kernel = split(group, edges, ones(len(edges[0]))), distributed.Kernel(sparloom.compile(SPMM))
+    run, deadline = sparloom.Plan._run, time.monotonic() + 60
+    while group.rank() == 1 and not flag.exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    with mock.patch.object(sparloom.Plan, "_run", lambda *all: flag.touch() or run(*all)):
+        return kernel(A=matrix, X=ones(72, 3)).sum().item()
+
+
+def test_a_rank_runs_its_inner_rows_while_another_is_late(world, tmp_path):
+    assert world.run(2, inner_run_before_the_other_calls, tmp_path / "ran") == [3 * 264] * 2
 
 
 def call_without_last_rank(group, dies):

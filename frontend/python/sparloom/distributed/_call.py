@@ -12,8 +12,8 @@ from .._runners import hollow_like
 from ._local import LocalKernel
 from ._matrix import Matrix
 from ._parts import Part, Selection
-from ._ranks import Transfer, in_flight
 from ._setup import setup_for
+from ._transfers import Exchange, Transfer, in_flight
 from ._writer import Operand, Share
 
 Tensors = dict[str, Any]
@@ -59,8 +59,9 @@ class Call:
             for each, shape in zip(local.outputs, shapes, strict=True)
         ]
         self._title = f"call {matrix._calls + 1} on matrix {matrix._label}, of '{local.name}'"
+        self._ballot = matrix._ranks.ballot(self._terms(tensors), self._may_fail())
 
-    def terms(self, tensors: Tensors) -> list[str]:
+    def _terms(self, tensors: Tensors) -> list[str]:
         """All that must be the same on every rank."""
         terms = [f"{self._title} ({self._local.digest})"]
         for each in self._local.inputs:
@@ -71,7 +72,7 @@ class Call:
         terms += [f"{name}={number}" for name, number in sorted(self._numbers.items())]
         return terms if self._sums_gradients else [*terms, "sum_gradients=False"]
 
-    def may_fail(self) -> bool:
+    def _may_fail(self) -> bool:
         """Whether the forward pass has a plan to make or an index to check."""
         runners = (
             plan._training(self._learned_names).forward if self._learned else plan
@@ -81,16 +82,20 @@ class Call:
 
     # ---- Forward
 
-    def forward(self, tensors: Tensors, may_fail: bool) -> tuple[list[Any], list[Any]]:
-        """The outputs, and what the backward pass must be given. `may_fail` is the same on every rank."""
-        ranks, (inner, outer, _) = self._matrix._ranks, self._parts
+    def forward(self, tensors: Tensors) -> tuple[list[Any], list[Any]]:
+        """The outputs, and what the backward pass must be given."""
+        matrix, (inner, outer, _) = self._matrix, self._parts
         halos, outputs, self._halos, self._outputs = self._halos, self._outputs, {}, []
-        self._matrix._calls += 1
-        with ranks.agreement() if may_fail else ranks.telling_later():
-            with in_flight(list(halos.values())):
-                kept = self._run(inner, tensors, {}, outputs)
-            kept += self._run(outer, tensors, halos, outputs)
-        return outputs, kept
+        exchange = Exchange(matrix._ranks, self._ballot, list(halos.values()), matrix.device.type == "cpu")
+        try:
+            kept = self._run(inner, tensors, {}, outputs)
+        except BaseException:
+            with exchange.end():  # The other ranks count on it.
+                matrix._calls += 1
+                raise
+        with exchange.end():
+            matrix._calls += 1
+            return outputs, kept + self._run(outer, tensors, halos, outputs)
 
     def _run(self, part: Part, tensors: Tensors, halos: dict[str, Transfer], outputs: list[Any]) -> list[Any]:
         if not part.matrix.rows:
@@ -224,8 +229,8 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
     """One node for the whole call, so that every rank's backward pass holds the same collectives."""
 
     @staticmethod
-    def forward(context: Any, call: Call, may_fail: bool, names: list[str], *tensors: Any) -> Any:
-        outputs, kept = call.forward(dict(zip(names, tensors, strict=True)), may_fail)
+    def forward(context: Any, call: Call, names: list[str], *tensors: Any) -> Any:
+        outputs, kept = call.forward(dict(zip(names, tensors, strict=True)))
         # The inputs too, so that a checkpoint is run again even on a rank that has no rows.
         context.save_for_backward(*tensors, *kept)
         context.call, context.names = call, names
@@ -234,4 +239,4 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, *slopes: Any) -> Any:
         gradients = context.call.backward(context, list(slopes))
-        return None, None, None, *map(gradients.get, context.names)
+        return None, None, *map(gradients.get, context.names)

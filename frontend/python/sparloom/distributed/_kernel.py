@@ -45,16 +45,14 @@ class Kernel:
         matrix = arguments.get(self._matrix_name)
         if not isinstance(matrix, Matrix):
             raise refusal(self._matrix_name, "must be what sparloom.distributed.split gives")
-        with matrix._ranks.agreement() as terms:
+        with matrix._ranks.before_agreement():
             local = self._local_for({**arguments, self._matrix_name: matrix.values})
             numbers = local.numbers_among(matrix, arguments)
             tensors = local.tensors_among(matrix, arguments)
             # The backward pass must not be given what is written afterwards.
             inputs = {name: each.clone() if name in local.inouts else each for name, each in tensors.items()}
             call = Call(local, matrix, inputs, numbers, self._sums_gradients)
-            terms += call.terms(inputs)
-            terms.may_fail = call.may_fail()
-        results = Recorded.apply(call, terms.may_fail, list(inputs), *inputs.values())
+        results = Recorded.apply(call, list(inputs), *inputs.values())
         outputs = {each.source: result for each, result in zip(local.outputs, results, strict=True)}
         for name in local.inouts:
             tensors[name].copy_(outputs[name])

@@ -12,8 +12,9 @@ from .._pytorch import not_compiled
 from .._reports import error, refusal
 from ._owners import Blocks, Owners, rows_by_entries
 from ._parts import Held, Parts, Selection, cut
-from ._ranks import Ranks, Route
+from ._ranks import Ranks
 from ._setup import Setup
+from ._transfers import Route
 from ._writer import Share
 
 

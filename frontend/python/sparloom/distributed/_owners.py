@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from .._reports import refusal
-from ._ranks import Ranks, Route
+from ._ranks import Ranks
+from ._transfers import Route
 
 
 class Blocks:
