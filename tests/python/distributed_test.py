@@ -589,6 +589,20 @@ def test_a_rank_runs_its_inner_rows_while_another_is_late(world, tmp_path):
     assert world.run(2, inner_run_before_the_other_calls, tmp_path / "ran") == [3 * 264] * 2
 
 
+def test_a_program_may_end_right_after_a_collective(tmp_path):
+    program = f"""
+import sys, torch, sparloom.distributed
+torch.distributed.init_process_group("gloo", "file://{tmp_path}/store", rank=0, world_size=1)
+ends = torch.zeros(1, dtype=torch.int64)
+matrix = sparloom.distributed.split(ends, ends, (1, 1))
+sys.setswitchinterval(100)  # so that gloo's thread cannot take the GIL by itself
+torch.distributed.all_to_all_single(torch.empty(10**7), torch.empty(10**7), async_op=True)
+sum(range(2 * 10**7))
+"""
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=120)
+
+
 def call_without_last_rank(group, dies):
     edges = mesh_edges(12)
     matrix, kernel = split(group, edges, ones(len(edges[0]))), distributed.Kernel(sparloom.compile(SPMM))

@@ -2,7 +2,7 @@
 
 import atexit
 
-from . import _native, _operator
+from . import _native, _operator, _pytorch
 from ._call import Parameter
 from ._kernel import Barriers, Kernel, Target, compile, load
 from ._native import Error
@@ -26,5 +26,6 @@ __all__ = [
 __version__ = _native.version()
 
 atexit.register(_native.prepare_for_exit)
+atexit.register(_pytorch.let_collectives_end)
 # So that a program that was exported can be loaded.
 _operator.register()

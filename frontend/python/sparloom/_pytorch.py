@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -60,6 +61,13 @@ def needs_gradient(values: Iterable[Any]) -> bool:
         if getattr(value, "requires_grad", False) is True:
             return "torch" in sys.modules and bool(sys.modules["torch"].is_grad_enabled())
     return False
+
+
+def let_collectives_end() -> None:
+    """Gloo's threads need the GIL to drop their last tensors. A program hangs if they ask as Python ends."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        time.sleep(0.1)
 
 
 class PyTorch(Library):
