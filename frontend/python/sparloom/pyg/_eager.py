@@ -22,7 +22,7 @@ _dynamo_callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback
 
 
 class Passes:
-    """The kernels of a call that is recorded, and what the backward one is given."""
+    """A call's kernels. If it learns any input, also what its backward pass is given."""
 
     def __init__(self, kernel: "EdgeKernel", library: Any, arguments: Arguments) -> None:
         self.library, self.typed = library, kernel._typed_for(arguments)
