@@ -239,6 +239,11 @@ def test_results_and_gradients_are_those_of_one_process(world, name):
     compare(world, 2, CASES[name], random_edges(40, 40 if is_square else 23), owners)
 
 
+@pytest.mark.parametrize("name", ["sum over entries", "for each entry"])
+def test_a_rank_may_have_a_boundary_on_each_side(world, name):
+    compare(world, 4, CASES[name], mesh_edges(16))
+
+
 def test_rows_are_split_by_entries(world):
     rows, columns, shape = mesh_edges(8)
     hubs = torch.arange(4).repeat(40)

@@ -3,6 +3,7 @@
 Neither has a row that is not real. An emptied row could fault, or put NaN into a weight's gradient.
 """
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,8 @@ from ._writer import Share
 # A run of rows is used in place, and scattered ones are copied. So if the longest run holds this share of the
 # inner rows, the rest of them wait for the exchange with the outer ones.
 _SHARE_WORTH_A_RUN = 0.9
+# So few runs are quicker to copy one by one than to scatter.
+_MOST_RUNS = 4
 _CSR = _sparse.FORMATS.index("csr")
 
 
@@ -21,7 +24,8 @@ class Selection:
 
     def __init__(self, places: Any) -> None:
         self.count = len(places)
-        self.is_run = bool((places.diff() == 1).all())
+        self._runs = _few_runs_in(places)
+        self.is_run = self._runs is not None and len(self._runs) <= 1
         self._first = int(places[0]) if self.count else 0
         self._places = None if self.is_run else places
 
@@ -32,10 +36,11 @@ class Selection:
         return tensor.index_select(axis, self._places)
 
     def put(self, tensor: Any, axis: int, values: Any) -> None:
-        if self.is_run:
-            self.take(tensor, axis).copy_(values)
-        else:
+        if self._runs is None:
             _signed(tensor).index_copy_(axis, self._places, _signed(values))
+            return
+        for place, among_values, length in self._runs:
+            tensor.narrow(axis, place, length).copy_(values.narrow(axis, among_values, length))
 
     def move(self, tensor: Any, axis: int, places: "Selection", target: Any) -> None:
         """Takes these of the tensor, and puts them at those places of the target."""
@@ -49,6 +54,14 @@ class Selection:
             self.take(tensor, axis).add_(values)
         else:
             tensor.index_add_(axis, self._places, values)
+
+
+def _few_runs_in(places: Any) -> list[tuple[int, int, int]] | None:
+    """Each run's first place, where that is among the places, and the run's length. None if they are many."""
+    starts = _places(places.diff(prepend=places[:1]) != 1)
+    if len(starts) > _MOST_RUNS:
+        return None
+    return [(int(places[at]), at, end - at) for at, end in pairwise([*starts.tolist(), len(places)])]
 
 
 def _signed(tensor: Any) -> Any:
