@@ -126,6 +126,8 @@ CASES = [
     case("TransformerConv", heads=3, concat=False, beta=True, flow="target_to_source"),
     case("TransformerConv", "features", heads=3, edge_dim=EDGE_WIDTH),
     case("TransformerConv", "more targets", heads=3, root_weight=False, bias=False),
+    case("TransformerConv", "fewer targets", heads=3, beta=True),
+    case("TransformerConv", heads=3, bias=False),
 ]
 TARGETS = {"fewer targets": 11, "more targets": 31, "featureless targets": 11}
 
@@ -636,9 +638,10 @@ def test_a_large_graph_keeps_no_sums_of_fixed_features(name, device, monkeypatch
     assert {each.data_ptr() for each in kept if each.shape == x.shape} == {x.data_ptr()}
 
 
-def test_a_map_keeps_its_backward_hook(device):
-    (theirs, ours), calls = layers("SAGEConv", device), []
-    ours.lin_l.register_full_backward_hook(lambda *_: calls.append(1))
+@pytest.mark.parametrize(("name", "linear"), [("SAGEConv", "lin_l"), ("TransformerConv", "lin_value")])
+def test_a_map_keeps_its_backward_hook(name, linear, device):
+    (theirs, ours), calls = layers(name, device), []
+    getattr(ours, linear).register_full_backward_hook(lambda *_: calls.append(1))
     assert_same(theirs, ours, floats(device, VERTICES, WIDTH), edges(device))
     assert calls == [1]
 

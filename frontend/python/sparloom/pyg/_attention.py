@@ -11,6 +11,7 @@ from torch_geometric.utils.loop import compute_loop_attr
 from . import _kernels
 from ._edges import Edges
 from ._layer import Features, Layer, Size, pair_of
+from ._linear_maps import mapped_together
 
 
 def _weights_of(linear: Any, edge_attr: Tensor, heads: int) -> Tensor:
@@ -183,18 +184,28 @@ class TransformerConv(_Attention, nn.TransformerConv):
             edges = "missing features"
         if isinstance(edges, str):
             return self._by_pyg(edges, x, edge_index, edge_attr, return_attention_weights)
-        out = self._merged(self._attended(edges, of_sources, root, edge_attr))
-        if not self.root_weight:
+        key, value, query, *skips = self._mapped(of_sources, root)
+        out = self._merged(self._attended(edges, query, key, value, edge_attr))
+        if not skips:
             return out
-        skip = self.lin_skip(root)
+        (skip,) = skips
         if self.lin_beta is None:
             return out + skip
         gate = self.lin_beta(torch.cat([out, skip, out - skip], dim=-1)).sigmoid()
         return torch.lerp(out, skip.to(out.dtype), gate.to(out.dtype))
 
-    def _attended(self, edges: Edges, of_sources: Tensor, root: Tensor, edge_attr: Tensor | None) -> Tensor:
-        query = self._by_heads(self.lin_query(root))
-        key, value = self._by_heads(self.lin_key(of_sources)), self._by_heads(self.lin_value(of_sources))
+    def _mapped(self, of_sources: Tensor, root: Tensor) -> list[Tensor]:
+        """The keys, the values, the queries, and what skips the attention if anything does."""
+        for_sources = [self.lin_key, self.lin_value]
+        for_targets = [self.lin_query, self.lin_skip] if self.root_weight else [self.lin_query]
+        if root is of_sources:
+            return mapped_together(for_sources + for_targets, root)
+        return mapped_together(for_sources, of_sources) + mapped_together(for_targets, root)
+
+    def _attended(
+        self, edges: Edges, query: Tensor, key: Tensor, value: Tensor, edge_attr: Tensor | None
+    ) -> Tensor:
+        query, key, value = self._by_heads(query), self._by_heads(key), self._by_heads(value)
         if query.is_cuda and torch.is_autocast_enabled("cuda"):
             # PyG's scores are a sum, which autocast widens on a GPU, and its result follows them.
             query = query.to(torch.promote_types(query.dtype, torch.float32))

@@ -1,9 +1,10 @@
-"""A linear map may be applied on either side of a sum over neighbours. This decides on which."""
+"""Applies a layer's linear maps where they cost least: on either side of a sum, or several as one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric import nn
 
@@ -24,7 +25,7 @@ def _is_watched(module: torch.nn.Module) -> bool:
 
 
 def may_move(linear: Any, x: Tensor) -> bool:
-    """Whether a linear map may cross a sum. One with lazy weights has a hook until its first call."""
+    """Whether a map's weights may be used without calling it. A lazy map has a hook until its first call."""
     if type(linear) not in (nn.Linear, torch.nn.Linear) or _is_watched(linear):
         return False
     return x.layout == torch.strided and not torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
@@ -49,6 +50,16 @@ def plus_mapped(total: Tensor, linear: Any, x: Tensor) -> Tensor:
     ):
         return total.addmm_(x, linear.weight.t())
     return total + linear(x)
+
+
+def mapped_together(linears: Sequence[Any], x: Tensor) -> list[Tensor]:
+    """As one product if they may be, so that x gets one gradient and not a sum of several."""
+    if len(linears) == 1 or not all(may_move(each, x) for each in linears):
+        return [each(x) for each in linears]
+    weights = [each.weight for each in linears]
+    biases = [x.new_zeros(each.weight.shape[0]) if each.bias is None else each.bias for each in linears]
+    joined = F.linear(x, torch.cat(weights), torch.cat(biases))
+    return list(joined.split([each.shape[0] for each in weights], dim=1))
 
 
 def _unchanged(x: Tensor) -> Tensor:
