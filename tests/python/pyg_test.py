@@ -30,7 +30,8 @@ ATTENTION = ["GATConv", "GATv2Conv", "TransformerConv"]
 
 
 @pytest.fixture(autouse=True)
-def fresh_start():
+def fresh_start(monkeypatch):
+    monkeypatch.setattr(pyg._linear_maps, "_FLOATS_WORTH_A_MOVE", 0)  # as for graphs larger than these
     pyg._sightings._sightings.clear()
     pyg._sightings.Sighting.short_lived.clear()
     torch.manual_seed(0)
@@ -636,6 +637,18 @@ def test_a_large_graph_keeps_no_sums_of_fixed_features(name, device, monkeypatch
     with torch.autograd.graph.saved_tensors_hooks(kept.append, print):
         ours(x, edges(device))
     assert {each.data_ptr() for each in kept if each.shape == x.shape} == {x.data_ptr()}
+
+
+@pytest.mark.parametrize("name", ["SAGEConv", "GINConv"])
+def test_a_gpu_sums_first_where_that_is_quick(name, device, monkeypatch):
+    monkeypatch.setattr(pyg._linear_maps, "_FLOATS_WORTH_A_MOVE", EDGES * WIDTH + 1)
+    (theirs, ours), x = layers(name, device), floats(device, VERTICES, WIDTH)
+    for count, sums_first in (EDGES, device == "cuda"), (EDGES + 1, False):
+        assert_same(theirs, ours, x, edges(device, count=count), steps=2)
+        kept = []
+        with torch.autograd.graph.saved_tensors_hooks(kept.append, print):
+            ours(x, edges(device, count=count))
+        assert any(each.shape == x.shape and each.data_ptr() != x.data_ptr() for each in kept) == sums_first
 
 
 @pytest.mark.parametrize(("name", "linear"), [("SAGEConv", "lin_l"), ("TransformerConv", "lin_value")])

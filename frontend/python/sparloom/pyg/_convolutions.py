@@ -12,7 +12,14 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from . import _kernels
 from ._edges import Edges
 from ._layer import Features, Layer, Size, pair_of
-from ._linear_maps import LINEAR_REDUCTIONS, first_and_rest, maps_first, may_move, plus_mapped
+from ._linear_maps import (
+    LINEAR_REDUCTIONS,
+    first_and_rest,
+    is_quick_to_gather,
+    maps_first,
+    may_move,
+    plus_mapped,
+)
 
 
 def _promoted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -23,6 +30,10 @@ def _offset(bias: Tensor | None, x: Tensor, *others: torch.dtype) -> Tensor:
     """A kernel's bias. Its type becomes the result's, so it is promoted as PyG's sums and products would."""
     dtype = functools.reduce(torch.promote_types, others, x.dtype)
     return x.new_zeros(x.shape[1], dtype=dtype) if bias is None else _promoted(bias, dtype)
+
+
+def _may_map_first(reduction: str, x: Tensor, edges: Edges) -> bool:
+    return reduction in LINEAR_REDUCTIONS and not is_quick_to_gather(x, edges)
 
 
 def _with_loops(weight: Tensor, edges: Edges, fill: float) -> Tensor:
@@ -69,7 +80,7 @@ class GCNConv(Layer, nn.GCNConv):
         if weight is None:
             # As in PyG, `improved` changes nothing where there are no weights.
             normalizing = _kernels.LOOPED_GCN if edges.looped else _kernels.GCN
-            return (normalizing if normalizes else _kernels.AGGREGATE["sum"])(edges, X=x, bias=bias)
+            return (normalizing if normalizes else _kernels.AGGREGATE_WITH_BIAS["sum"])(edges, X=x, bias=bias)
         weight = weight.to(bias.dtype)
         if edges.looped:
             weight = _with_loops(weight, edges, 2.0 if self.improved else 1.0)
@@ -98,13 +109,13 @@ class SAGEConv(_Pooling, nn.SAGEConv):
         if self.project:
             source = self.lin(source).relu()
         reduction = self._reduction() or ""
-        aggregate, linear = _kernels.AGGREGATE[reduction], self.lin_l
+        linear = self.lin_l
         is_movable = may_move(linear, source)
-        if is_movable and reduction in LINEAR_REDUCTIONS and maps_first(linear, source, edges):
+        if is_movable and _may_map_first(reduction, source, edges) and maps_first(linear, source, edges):
             source = F.linear(source, linear.weight)
-            out = aggregate(edges, X=source, bias=_offset(linear.bias, source))
+            out = _kernels.AGGREGATE_WITH_BIAS[reduction](edges, X=source, bias=_offset(linear.bias, source))
         else:
-            out = linear(aggregate(edges, X=source, bias=_offset(None, source)))
+            out = linear(_kernels.AGGREGATE[reduction](edges, X=source))
         del source
         if self.root_weight and root is not None:
             # Otherwise a hook may have kept `out`.
@@ -123,12 +134,12 @@ class GINConv(_Pooling, nn.GINConv):
         reduction = self._reduction() or ""
         if root is not None and root is source:
             return self._on_one_set(edges, source, reduction)
-        out = _kernels.AGGREGATE[reduction](edges, X=source, bias=_offset(None, source))
+        out = _kernels.AGGREGATE[reduction](edges, X=source)
         return self.nn(out if root is None else out + (1 + self.eps) * root)
 
     def _on_one_set(self, edges: Edges, x: Tensor, reduction: str) -> Tensor:
         eps, network = _promoted(self.eps, x.dtype), self.nn
-        if reduction in LINEAR_REDUCTIONS and eps.dtype == x.dtype:
+        if _may_map_first(reduction, x, edges) and eps.dtype == x.dtype:
             linear, rest = first_and_rest(network)
             if may_move(linear, x) and maps_first(linear, x, edges):
                 x = F.linear(x, linear.weight)

@@ -15,35 +15,44 @@ _BOTH = (False, True)
 _COUNTS = "i != j or counts[i, j]"
 
 
-def _kernel(name: str, parameters: list[str], outputs: list[str], statements: list[str]) -> EdgeKernel:
+def _kernel(
+    name: str, parameters: list[str], outputs: list[str], statements: list[str], types: str = "T, S"
+) -> EdgeKernel:
     lines = [
         "fn leaky(x, slope) = select(x > 0, x, slope * x)",
-        f"kernel {name}<T, S>({', '.join(parameters)}) -> ({', '.join(outputs)}) {{",
+        f"kernel {name}<{types}>({', '.join(parameters)}) -> ({', '.join(outputs)}) {{",
         *(f"  {statement}" for statement in statements),
         "}",
     ]
     return over_edges(compile("\n".join(lines)))
 
 
-def _plus_neighbours(name: str, parameters: list[str], own: str, reduction: str) -> EdgeKernel:
-    statements = [f"Y[i, f] = {own} + {reduction}(X[j, f] for j in A[i, :], empty = 0)"]
+def _plus_neighbours(
+    name: str, parameters: list[str], own: list[str], reduction: str, types: str = "T, S"
+) -> EdgeKernel:
+    start = "Y[i, f] = " + "".join(f"{term} + " for term in own)
+    statements = [f"{start}{reduction}(X[j, f] for j in A[i, :], empty = 0)"]
     if reduction == "mean":
         # With the shares stored, the gradient divides nothing and groups the entries only by column.
         statements = [
             "temp share: S[M]",
             "share[i] = 1 / S(max(sum(1 for j in A[i, :]), 1))",
-            f"Y[i, f] = {own} + sum(share[i] * X[j, f] for j in A[i, :])",
+            f"{start}sum(share[i] * X[j, f] for j in A[i, :])",
         ]
-    return _kernel(f"{name}_{reduction}", parameters, ["Y: S[M, F]"], statements)
+    return _kernel(f"{name}_{reduction}", parameters, ["Y: S[M, F]"], statements, types)
 
 
 def _aggregate(reduction: str) -> EdgeKernel:
-    return _plus_neighbours("aggregate", ["A: coo[M, K]", "X: T[K, F]", "bias: S[F]"], "bias[f]", reduction)
+    return _plus_neighbours("aggregate", ["A: coo[M, K]", "X: S[K, F]"], [], reduction, types="S")
+
+
+def _aggregate_with_bias(reduction: str) -> EdgeKernel:
+    return _plus_neighbours("aggregate", ["A: coo[M, K]", "X: T[K, F]", "bias: S[F]"], ["bias[f]"], reduction)
 
 
 def _gin(reduction: str, has_bias: bool) -> EdgeKernel:
     parameters = ["A: coo[M, M]", "X: T[M, F]", "eps: S[1]"] + ["bias: S[F]"] * has_bias
-    return _plus_neighbours("gin", parameters, "bias[f] + " * has_bias + "(1 + eps[0]) * X[i, f]", reduction)
+    return _plus_neighbours("gin", parameters, ["bias[f]"] * has_bias + ["(1 + eps[0]) * X[i, f]"], reduction)
 
 
 def _gcn(weights: list[str], weight: str) -> EdgeKernel:
@@ -131,6 +140,7 @@ def _transformer(has_edges: bool, dropout: bool) -> EdgeKernel:
 
 _REDUCTIONS = ("sum", "mean", "max", "min")
 AGGREGATE = {reduction: _aggregate(reduction) for reduction in _REDUCTIONS}
+AGGREGATE_WITH_BIAS = {reduction: _aggregate_with_bias(reduction) for reduction in LINEAR_REDUCTIONS}
 WEIGHTED_SUM = _kernel(
     "weighted_sum",
     ["A: coo[M, K]", "weight: S like A", "X: T[K, F]", "bias: S[F]"],

@@ -12,6 +12,8 @@ from ._edges import Edges
 
 LINEAR_REDUCTIONS = ("sum", "mean")
 _MANY_ENTRIES = 2**20
+# A GPU gathers so many floats in about a tenth of a millisecond, which is what a move may cost the host.
+_FLOATS_WORTH_A_MOVE = 2**26
 
 
 def _is_watched(module: torch.nn.Module) -> bool:
@@ -29,6 +31,13 @@ def may_move(linear: Any, x: Tensor) -> bool:
     if type(linear) not in (nn.Linear, torch.nn.Linear) or _is_watched(linear):
         return False
     return x.layout == torch.strided and not torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
+
+
+def is_quick_to_gather(x: Tensor, edges: Edges) -> bool:
+    """Then a map stays after the sum. That needs fewer kinds of kernel, and the host sets the pace."""
+    if not x.is_cuda or torch.compiler.is_compiling():
+        return False
+    return bool(edges.entries() * x.shape[1] < _FLOATS_WORTH_A_MOVE)
 
 
 def maps_first(linear: Any, x: Tensor, edges: Edges) -> bool:
