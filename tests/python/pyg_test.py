@@ -659,6 +659,37 @@ def test_a_map_keeps_its_backward_hook(name, linear, device):
     assert calls == [1]
 
 
+class RoundingWeight(torch.Tensor):
+    """As a quantiser's weight: its product rounds the input, so the map is not linear."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, arguments=(), named=None):
+        if function is not torch.nn.functional.linear:
+            return super().__torch_function__(function, types, arguments, named)
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(arguments[0].round(), *arguments[1:])
+
+
+@pytest.mark.parametrize("special", [torch.Tensor.to_sparse_csr, lambda w: w.as_subclass(RoundingWeight)])
+@pytest.mark.parametrize(
+    ("name", "linear", "outputs"),
+    [
+        ("GCNConv", "lin", 9),
+        ("SAGEConv", "lin_l", 4),
+        ("SAGEConv", "lin_r", 4),
+        ("GINConv", "nn", 4),
+        ("TransformerConv", "lin_key", 4),
+    ],
+)
+@torch.no_grad()
+def test_a_map_with_a_special_weight_stays_where_it_is(name, linear, outputs, special, device):
+    theirs, ours = layers(name, device, outputs=outputs)
+    for each in getattr(theirs, linear), getattr(ours, linear):
+        each.weight = torch.nn.Parameter(special(each.weight.detach()), requires_grad=False)
+    x, index = floats(device, VERTICES, WIDTH), edges(device)
+    torch.testing.assert_close(ours(x, index), theirs(x, index))
+
+
 def test_to_hetero(device):
     x = {"user": floats(device, VERTICES, WIDTH), "film": floats(device, 11, WIDTH)}
     index = edges(device, VERTICES, 11)

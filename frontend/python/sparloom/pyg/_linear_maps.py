@@ -30,6 +30,10 @@ def may_move(linear: Any, x: Tensor) -> bool:
     """Whether a map's weights may be used without calling it. A lazy map has a hook until its first call."""
     if type(linear) not in (nn.Linear, torch.nn.Linear) or _is_watched(linear):
         return False
+    # A quantised or sparse weight may have no operation but the map, and that need not be linear.
+    weight = linear.weight
+    if type(weight) not in (torch.nn.Parameter, Tensor) or weight.layout != torch.strided:
+        return False
     return x.layout == torch.strided and not torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
 
 
