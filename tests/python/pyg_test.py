@@ -690,6 +690,49 @@ def test_a_map_with_a_special_weight_stays_where_it_is(name, linear, outputs, sp
     torch.testing.assert_close(ours(x, index), theirs(x, index))
 
 
+def replace(name, module, *layers):
+    for layer in layers:
+        setattr(layer, name, copy.deepcopy(module).to(next(layer.parameters())))
+
+
+def test_a_bias_in_the_map_of_gcn_is_summed(device):
+    theirs, ours = layers("GCNConv", device, outputs=9)
+    replace("lin", torch.nn.Linear(WIDTH, 9), theirs, ours)
+    assert_same(theirs, ours, floats(device, VERTICES, WIDTH), edges(device))
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+@pytest.mark.parametrize(
+    "make", [lambda: torch.nn.Linear(EDGE_WIDTH, 4), lambda: geometric.nn.MLP([EDGE_WIDTH, 5, 4])]
+)
+def test_another_kind_of_lin_edge_is_left_to_pyg(name, make, device):
+    theirs, ours = layers(name, device, edge_dim=EDGE_WIDTH)
+    replace("lin_edge", make(), theirs, ours)
+    arguments = floats(device, VERTICES, WIDTH), edges(device), floats(device, EDGES, EDGE_WIDTH)
+    with pytest.warns(sparloom.KernelWarning, match="lin_edge"):
+        assert_same(theirs, ours, *arguments)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+def test_a_lazy_lin_edge_is_fused(name, device):
+    theirs, ours = (getattr(each, name)(WIDTH, 4, edge_dim=-1) for each in (geometric.nn, pyg))
+    arguments = floats(device, VERTICES, WIDTH), edges(device), floats(device, EDGES, EDGE_WIDTH)
+    got = ours.to(device, torch.float64)(*arguments)
+    theirs.to(device, torch.float64).load_state_dict(ours.state_dict())
+    torch.testing.assert_close(got, theirs(*arguments))
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "TransformerConv"])
+def test_a_hook_on_all_modules_sees_each_map(name, device):
+    def bend(module, _, output):
+        return output.tanh() if isinstance(module, geometric.nn.Linear) else None
+
+    theirs, ours = layers(name, device, outputs=9)
+    with torch.nn.modules.module.register_module_forward_hook(bend):
+        assert_same(theirs, ours, floats(device, VERTICES, WIDTH), edges(device))
+
+
 def test_to_hetero(device):
     x = {"user": floats(device, VERTICES, WIDTH), "film": floats(device, 11, WIDTH)}
     index = edges(device, VERTICES, 11)

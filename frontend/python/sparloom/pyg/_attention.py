@@ -11,11 +11,11 @@ from torch_geometric.utils.loop import compute_loop_attr
 from . import _kernels
 from ._edges import Edges
 from ._layer import Features, Layer, Size, pair_of
-from ._linear_maps import mapped_together
+from ._linear_maps import mapped_together, only_multiplies
 
 
 def _weights_of(linear: Any, edge_attr: Tensor, heads: int) -> Tensor:
-    """The [features, heads, channels] of a map with no bias. Calling it serves lazy and wrapped maps too."""
+    """The [features, heads, channels] of a map with no bias. Calling it serves a lazy map too."""
     width = edge_attr.shape[1]
     return linear(torch.eye(width, dtype=edge_attr.dtype, device=edge_attr.device)).unflatten(1, (heads, -1))
 
@@ -37,11 +37,13 @@ class _Attention(Layer):
             return "return_attention_weights"
         if not 0 <= self.dropout <= 1:
             return f"dropout={self.dropout}"
-        if edge_attr is not None and self.lin_edge is None:
+        if edge_attr is None:
+            return edges
+        if self.lin_edge is None:
             return "edge_attr with no edge_dim"
-        if edge_attr is not None and (edge_attr.dim() not in (1, 2) or len(edge_attr) != edge_index.shape[1]):
+        if edge_attr.dim() not in (1, 2) or len(edge_attr) != edge_index.shape[1]:
             return "edge_attr of this shape"
-        return edges
+        return edges if only_multiplies(self.lin_edge) else "a lin_edge that is more than a product"
 
     def _by_heads(self, x: Tensor) -> Tensor:
         return x.unflatten(1, (self.heads, self.out_channels))

@@ -69,11 +69,14 @@ class GCNConv(Layer, nn.GCNConv):
 
         # PyG gives edges with no weights ones of the input's type.
         weight_type = [x.dtype] * normalizes if weight is None else [weight.dtype]
-        can_wait = may_move(self.lin, x) and all(each == x.dtype for each in weight_type)
-        if can_wait and not maps_first(self.lin, x, edges):
+        linear = self.lin
+        can_wait = (
+            may_move(linear, x) and linear.bias is None and all(each == x.dtype for each in weight_type)
+        )
+        if can_wait and not maps_first(linear, x, edges):
             sums = self._sum(edges, x, weight, _offset(None, x), normalizes)
-            return F.linear(sums, self.lin.weight, self.bias)
-        x = self.lin(x)
+            return F.linear(sums, linear.weight, self.bias)
+        x = linear(x)
         return self._sum(edges, x, weight, _offset(self.bias, x, *weight_type), normalizes)
 
     def _sum(self, edges: Edges, x: Tensor, weight: Tensor | None, bias: Tensor, normalizes: bool) -> Tensor:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._subclasses import FakeTensor
+from torch.nn.modules import module as all_modules
 from torch_geometric import nn
 
 from ._edges import Edges
@@ -22,19 +24,33 @@ def _is_watched(module: torch.nn.Module) -> bool:
         or module._forward_hooks
         or module._backward_pre_hooks
         or module._backward_hooks
+        or all_modules._global_forward_pre_hooks
+        or all_modules._global_forward_hooks
+        or all_modules._global_backward_pre_hooks
+        or all_modules._global_backward_hooks
         or "forward" in module.__dict__
     )
 
 
-def may_move(linear: Any, x: Tensor) -> bool:
-    """Whether a map's weights may be used without calling it. A lazy map has a hook until its first call."""
+def _is_plain(linear: Any) -> bool:
+    """Whether a call does nothing but apply the weight and the bias. A lazy map has a hook at first."""
     if type(linear) not in (nn.Linear, torch.nn.Linear) or _is_watched(linear):
         return False
     # A quantised or sparse weight may have no operation but the map, and that need not be linear.
     weight = linear.weight
-    if type(weight) not in (torch.nn.Parameter, Tensor) or weight.layout != torch.strided:
-        return False
-    return x.layout == torch.strided and not torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
+    return type(weight) in (torch.nn.Parameter, Tensor, FakeTensor) and weight.layout == torch.strided
+
+
+def only_multiplies(linear: Any) -> bool:
+    """Whether a call is a product with a matrix, which a lazy map makes first."""
+    is_lazy = type(linear) is nn.Linear and type(linear.weight) is torch.nn.UninitializedParameter
+    return (is_lazy or _is_plain(linear)) and linear.bias is None
+
+
+def may_move(linear: Any, x: Tensor) -> bool:
+    """Whether a map's weights may be used without calling it."""
+    device = "cuda" if x.is_cuda else "cpu"
+    return _is_plain(linear) and x.layout == torch.strided and not torch.is_autocast_enabled(device)
 
 
 def is_quick_to_gather(x: Tensor, edges: Edges) -> bool:
