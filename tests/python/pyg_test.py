@@ -610,6 +610,15 @@ def test_torch_export(device):
     torch.testing.assert_close(exported(x, index), theirs(x, index))
 
 
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("name", ATTENTION)
+def test_torch_export_with_edge_features(name, strict, device):
+    theirs, ours = layers(name, device, edge_dim=EDGE_WIDTH)
+    arguments = floats(device, VERTICES, WIDTH), edges(device), floats(device, EDGES, EDGE_WIDTH)
+    exported = torch.export.export(ours, arguments, strict=strict).module()
+    torch.testing.assert_close(exported(*arguments), theirs(*arguments))
+
+
 def test_torchscript_gets_pygs_layers(device):
     (theirs, ours), x, index = networks(device, ["GCNConv"]), floats(device, VERTICES, WIDTH), edges(device)
     with pytest.warns(sparloom.KernelWarning, match="TorchScript"):

@@ -13,6 +13,9 @@ from ._edges import Edges
 from ._layer import Features, Layer, Size, pair_of
 from ._linear_maps import mapped_together, only_multiplies
 
+# Older versions do not tell an export from torch.compile.
+_is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
+
 
 def _weights_of(linear: Any, edge_attr: Tensor, heads: int) -> Tensor:
     """The [features, heads, channels] of a map with no bias. Calling it serves a lazy map too."""
@@ -165,8 +168,10 @@ class GATv2Conv(_Attention, nn.GATv2Conv):
         def attend(features: Tensor) -> Tensor:
             return kernel(edges, edge=self._by_heads(self.lin_edge(features)), **arguments)
 
-        # Projected, they have a number for each entry and channel. So they are made again, and not kept.
         features = self._features_of_entries(edges, edge_attr)
+        if _is_exporting():  # A strict export cannot hold a checkpoint.
+            return self._finished(attend(features), root)
+        # Projected, they have a number for each entry and channel. So they are made again, and not kept.
         return self._finished(checkpoint(attend, features, use_reentrant=False), root)
 
 
