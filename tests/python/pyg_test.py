@@ -156,6 +156,14 @@ def test_outputs_and_gradients_direct_and_then_planned(name, uses, options, devi
     assert_same(*layers(name, device, **options), *arguments, steps=2, **named)
 
 
+@pytest.mark.parametrize(("name", "uses", "options"), CASES)
+def test_a_result_may_be_changed_in_place(name, uses, options, device):
+    (theirs, ours), (arguments, named) = layers(name, device, **options), arguments_for(uses, device)
+    for layer in theirs, ours:
+        layer.register_forward_hook(lambda _layer, _inputs, result: result.relu_())
+    assert_same(theirs, ours, *arguments, **named)
+
+
 @pytest.mark.parametrize("name", pyg.__all__)
 def test_single_precision_with_32_bit_indices_in_any_layout(name, device):
     theirs, ours = layers(name, device, dtype=torch.float32)

@@ -194,7 +194,8 @@ class TransformerConv(_Attention, nn.TransformerConv):
         key, value, query, *skips = self._mapped(of_sources, root)
         out = self._merged(self._attended(edges, query, key, value, edge_attr))
         if not skips:
-            return out
+            # The backward pass reads the kernel's output, and the caller may change the result in place.
+            return out.clone() if out.requires_grad else out
         (skip,) = skips
         if self.lin_beta is None:
             return out + skip
