@@ -303,6 +303,24 @@ def test_a_weights_gradient_is_summed_or_left_and_sees_only_real_rows(world):
     assert world.run(4, gradient_of_weight, False) == [6, 6, 4, 0]
 
 
+def gradients_after_a_change(group):
+    edges, kernel = mesh_edges(12), distributed.Kernel(sparloom.compile(SPMM))
+    matrix, x = split(group, edges, ones(len(edges[0]))), ones(72, 3).requires_grad_()
+    features = x.clone()
+    loss = kernel(A=matrix, X=features).sum()
+    features.zero_()
+    total = torch.autograd.grad(loss, x)[0].sum().item()
+    loss = kernel(A=matrix, X=x).sum()
+    matrix.values.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    return total
+
+
+def test_only_an_input_that_the_gradient_reads_must_stay_as_it_is(world):
+    assert world.run(2, gradients_after_a_change) == [3 * 264] * 2
+
+
 # ---- Training
 
 

@@ -231,8 +231,8 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, call: Call, names: list[str], *tensors: Any) -> Any:
         outputs, kept = call.forward(dict(zip(names, tensors, strict=True)))
-        # The inputs too, so that a checkpoint is run again even on a rank that has no rows.
-        context.save_for_backward(*tensors, *kept)
+        # Saved, the inputs' shapes make a checkpoint run again even on a rank that has no rows.
+        context.save_for_backward(*map(hollow_like, tensors if any(context.needs_input_grad) else ()), *kept)
         context.call, context.names = call, names
         return tuple(outputs)
 
