@@ -129,6 +129,8 @@ CASES = [
     case("TransformerConv", "more targets", heads=3, root_weight=False, bias=False),
     case("TransformerConv", "fewer targets", heads=3, beta=True),
     case("TransformerConv", heads=3, bias=False),
+    case("TransformerConv", heads=1, concat=False, root_weight=False),
+    case("TransformerConv", "features", heads=3, edge_dim=EDGE_WIDTH, root_weight=False),
 ]
 TARGETS = {"fewer targets": 11, "more targets": 31, "featureless targets": 11}
 

@@ -195,7 +195,7 @@ class TransformerConv(_Attention, nn.TransformerConv):
         out = self._merged(self._attended(edges, query, key, value, edge_attr))
         if not skips:
             # The backward pass reads the kernel's output, and the caller may change the result in place.
-            return out.clone() if out.requires_grad else out
+            return out.clone() if out.requires_grad and self.concat and edge_attr is None else out
         (skip,) = skips
         if self.lin_beta is None:
             return out + skip
