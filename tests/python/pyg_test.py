@@ -145,7 +145,9 @@ def arguments_for(uses, device, count=EDGES, dtype=torch.float64):
     arguments = [x, edges(device, VERTICES, targets, count)]
     if "weights" in uses:
         weights = torch.rand(count, dtype=dtype) + 0.1
-        weights[4:5] = weights[:1]  # On a GPU, either weight of a repeated self loop may win.
+        if device != "cpu":  # There any weight of a repeated self loop may win, in PyG too.
+            source, target = arguments[1].cpu()
+            weights = torch.where(source == target, (source + 1) / VERTICES, weights)
         arguments.append(weights.to(device).requires_grad_())
     if "features" in uses:
         arguments.append(floats(device, count, EDGE_WIDTH, dtype=dtype))
