@@ -21,6 +21,15 @@ int64_t integer_of(std::string_view name, nb::handle value) {
   return integer;
 }
 
+DenseView row_of(std::string_view name, const DenseView& pairs, int64_t row) {
+  if (pairs.shape.size() != 2 || pairs.shape[0] != 2) refuse(name, "needs two rows of coordinates");
+  return {static_cast<const char*>(pairs.data) + row * pairs.strides[0] * size_in_bytes(pairs.type),
+          pairs.type,
+          {pairs.shape[1]},
+          {pairs.strides[1]},
+          pairs.device};
+}
+
 }  // namespace
 
 Borrowed::Borrowed(const Kernel& kernel, const nb::dict& arguments) : kernel_(kernel) {
@@ -51,8 +60,14 @@ void Borrowed::note_writes() const {
 
 SparseView Borrowed::matrix_of(std::string_view name, nb::handle parts, const Parameter& parameter) {
   SparseView matrix = {static_cast<Format>(nb::cast<uint8_t>(parts[0])), nb::cast<int64_t>(parts[1]),
-                       nb::cast<int64_t>(parts[2]), view_of(name, parts[3], false),
-                       view_of(name, parts[4], false)};
+                       nb::cast<int64_t>(parts[2]), view_of(name, parts[3], false)};
+  if (const nb::object indices = parts[4]; PyLong_Check(indices.ptr())) {
+    const int64_t of_rows = nb::cast<int64_t>(indices) != 0 ? 0 : 1;
+    matrix.indices = row_of(name, matrix.offsets, 1 - of_rows);
+    matrix.offsets = row_of(name, matrix.offsets, of_rows);
+  } else {
+    matrix.indices = view_of(name, indices, false);
+  }
   if (parameter.kind == Parameter::Kind::sparse) {
     matrix.values = view_of(name, parts[5], parameter.role != Parameter::Role::input);
   }

@@ -12,7 +12,8 @@ class Borrowed {
   explicit Borrowed(const Kernel& kernel) : kernel_(kernel) {}
   // A sparse matrix comes as a list or a tuple of format, rows, columns, offsets, indices and values. A
   // tensor of other than two axes has its shape in place of the rows, and its coordinates in place of the
-  // offsets.
+  // offsets. So may a COO matrix have its coordinates, and in place of the indices whether the rows come
+  // first.
   Borrowed(const Kernel& kernel, const nanobind::dict& arguments);
 
   Arguments all() const { return {arguments_.data(), arguments_.size()}; }

@@ -1,5 +1,6 @@
 """sparloom.pyg's layers give PyG's outputs and gradients. These tests skip without PyG."""
 
+import contextlib
 import copy
 import gc
 import io
@@ -30,11 +31,16 @@ ATTENTION = ["GATConv", "GATv2Conv", "TransformerConv"]
 
 
 @pytest.fixture(autouse=True)
-def fresh_start(monkeypatch):
-    monkeypatch.setattr(pyg._linear_maps, "_FLOATS_WORTH_A_MOVE", 0)  # as for graphs larger than these
+def fresh_start(monkeypatch, request):
+    if getattr(request, "param", "as_if_large") == "as_if_large":
+        monkeypatch.setattr(pyg._linear_maps, "_FLOATS_WORTH_A_MOVE", {"cpu": 0, "cuda": 0})
     pyg._sightings._sightings.clear()
     pyg._sightings.Sighting.short_lived.clear()
     torch.manual_seed(0)
+
+
+# SAGEConv and GINConv take another way through a small graph.
+small_or_large = pytest.mark.parametrize("fresh_start", ["small", "as_if_large"], indirect=True)
 
 
 def edges(device, sources=VERTICES, targets=VERTICES, count=EDGES):
@@ -155,6 +161,7 @@ def arguments_for(uses, device, count=EDGES, dtype=torch.float64):
 
 
 @pytest.mark.parametrize(("name", "uses", "options"), CASES)
+@small_or_large
 def test_outputs_and_gradients_direct_and_then_planned(name, uses, options, device):
     arguments, named = arguments_for(uses, device)
     assert_same(*layers(name, device, **options), *arguments, steps=2, **named)
@@ -169,6 +176,7 @@ def test_a_result_may_be_changed_in_place(name, uses, options, device):
 
 
 @pytest.mark.parametrize("name", pyg.__all__)
+@small_or_large
 def test_single_precision_with_32_bit_indices_in_any_layout(name, device):
     theirs, ours = layers(name, device, dtype=torch.float32)
     x, index = floats(device, WIDTH, VERTICES, dtype=torch.float32).t(), edges(device)
@@ -178,6 +186,7 @@ def test_single_precision_with_32_bit_indices_in_any_layout(name, device):
 
 
 @pytest.mark.parametrize("name", pyg.__all__)
+@small_or_large
 def test_a_graph_with_no_edges_or_no_vertices(name, device):
     theirs, ours = layers(name, device)
     assert_same(theirs, ours, floats(device, VERTICES, WIDTH), edges(device, count=0), steps=3)
@@ -203,6 +212,7 @@ def test_attention_dropout(name, uses, device, monkeypatch):
 
 
 @pytest.mark.parametrize("name", pyg.__all__)
+@small_or_large
 def test_autocast_gives_pygs_type(name, device):
     theirs, ours = layers(name, device, dtype=torch.float32)
     arguments, _ = arguments_for((), device, dtype=torch.float32)
@@ -214,6 +224,7 @@ def test_autocast_gives_pygs_type(name, device):
         assert (one - right).norm() < 0.05 * right.norm()
 
 
+@small_or_large
 def test_the_gradient_of_a_gradient(device):
     (x, index), _ = arguments_for((), device)
 
@@ -226,6 +237,7 @@ def test_the_gradient_of_a_gradient(device):
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv"])
+@small_or_large
 def test_lazy_sizes(name, device):
     arguments, _ = arguments_for((), device)
     theirs, ours = layers(name, device)[0], getattr(pyg, name)(-1, 4).to(device, torch.float64)
@@ -307,6 +319,7 @@ def test_nothing_is_kept_for_each_edge_and_channel(name, device):
 
 @pytest.mark.parametrize("vertex", [-1, VERTICES, 2**32 + 1])
 @pytest.mark.parametrize("end", [0, 1])
+@small_or_large
 def test_a_vertex_out_of_range_is_an_error(vertex, end, device):
     (x, index), _ = arguments_for((), device)
     wrong = index.clone()
@@ -318,6 +331,7 @@ def test_a_vertex_out_of_range_is_an_error(vertex, end, device):
         assert_same(theirs, ours, x, index)
 
 
+@small_or_large
 def test_deterministic_algorithms(device):
     theirs, ours = layers("GATConv", device, heads=3)
     arguments, _ = arguments_for((), device)
@@ -345,7 +359,7 @@ def with_hook(layer):
 
 
 def with_mask(layer):
-    mask = torch.linspace(-1, 1, EDGES, device=layer.lin_l.weight.device)
+    mask = torch.linspace(-1, 1, EDGES, device=next(layer.parameters()).device)
     geometric.explain.algorithm.utils.set_masks(layer, mask, edges(mask.device))
 
 
@@ -373,6 +387,57 @@ def test_pygs_code_runs_with_one_warning(words, device):
     with pytest.warns(sparloom.KernelWarning, match=f"{name} has no fused kernel for {words}") as caught:
         assert_same(*both, *(convert(*arguments) if convert else arguments), steps=2)
     assert [each.category for each in caught].count(sparloom.KernelWarning) == 1
+
+
+def as_subclass(layer):
+    layer.__class__ = type("Doubled", (type(layer),), {"message": lambda self, x_j: 2 * x_j})
+
+
+def setting(name, make):
+    return lambda layer: setattr(layer, name, make(layer))
+
+
+# To the layer, and to the arguments.
+STILL_FUSED = {
+    "max": (setting("aggr_module", lambda _: geometric.nn.MaxAggregation()), None),
+    "flow": (setting("flow", lambda _: "target_to_source"), None),
+    "learned eps": (setting("eps", lambda layer: torch.nn.Parameter(layer.eps + 0.5)), None),
+    "narrow eps": (setting("eps", lambda layer: layer.eps.float() + 0.5), None),
+    "type": (lambda layer: layer.float(), lambda x, index: (x.float(), index)),
+    "fixed features": (None, lambda x, index: (x.detach(), index)),
+    "pair": (None, lambda x, index: ((x, -x), index)),
+    "gaps": (None, lambda x, index: (x, index[:, ::2])),
+}
+LEFT_TO_PYG = {
+    "hook": (with_hook, None),
+    "mask": (with_mask, None),
+    "message": (setting("message", lambda _: lambda x_j: 2 * x_j), None),
+    "subclass": (as_subclass, None),
+    "std": (setting("aggr_module", lambda _: geometric.nn.StdAggregation()), None),
+    "batch axis": (None, lambda x, index: (torch.stack([x, -x]), index)),
+    "matrix": (None, as_matrix),
+}
+
+
+@pytest.mark.parametrize("change", STILL_FUSED | LEFT_TO_PYG)
+@small_or_large
+def test_a_change_after_a_call_is_followed(change, device):
+    (prepare, convert), both = (STILL_FUSED | LEFT_TO_PYG)[change], layers("GINConv", device)
+    arguments, _ = arguments_for((), device)
+    assert_same(*both, *arguments)
+    for layer in both if prepare else ():
+        prepare(layer)
+    with pytest.warns(sparloom.KernelWarning) if change in LEFT_TO_PYG else contextlib.nullcontext():
+        assert_same(*both, *(convert(*arguments) if convert else arguments), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("name", ["SAGEConv", "GINConv"])
+@pytest.mark.parametrize("fresh_start", ["small"], indirect=True)
+def test_a_kind_of_call_on_small_graphs_is_examined_once(name, device):
+    theirs, ours = layers(name, device)
+    assert_same(theirs, ours, floats(device, VERTICES, WIDTH), edges(device))
+    ours._edges_of = None
+    assert_same(theirs, ours, floats(device, 11, WIDTH), edges(device, 11, 11, 30))
 
 
 @pytest.mark.parametrize("name", ATTENTION)
@@ -407,16 +472,19 @@ def test_torch_func_runs_pygs_code(device):
     [
         ("SAGEConv", lambda x, index: (x, index.double())),
         ("SAGEConv", lambda x, index: (x, index.t())),
+        ("GINConv", lambda x, index: (x, index[0])),
         ("SAGEConv", lambda x, index: (x, index, (VERTICES + 1, VERTICES))),
         ("GCNConv", lambda x, index: ((x, x), index)),
         ("GCNConv", lambda x, index: (x, index, torch.ones(EDGES - 1))),
         ("GATv2Conv", lambda x, index: ((x, None), index)),
     ],
 )
+@small_or_large
 def test_what_pyg_refuses_gets_pygs_error(name, change):
-    arguments = change(*arguments_for((), "cpu")[0])
-    errors = []
+    (right, _), errors = arguments_for((), "cpu"), []
+    arguments = change(*right)
     for layer in layers(name, "cpu"):
+        layer(*right)
         with pytest.raises((ValueError, IndexError, AssertionError)) as caught:
             layer(*arguments)
         errors.append(repr(caught.value))
@@ -453,6 +521,7 @@ def plans(monkeypatch):
     return made
 
 
+@small_or_large
 def test_a_graph_that_stays_is_planned_once_and_its_plans_go_with_it(device, plans):
     both, x, index = networks(device), floats(device, VERTICES, WIDTH), edges(device)
     assert_same(*both, x, index, steps=3)
@@ -464,6 +533,7 @@ def test_a_graph_that_stays_is_planned_once_and_its_plans_go_with_it(device, pla
     assert [plan() for plan in plans] == [None] * count
 
 
+@small_or_large
 def test_mini_batches_get_no_plans(device, plans):
     both, x = networks(device), floats(device, VERTICES, WIDTH)
     waiting, refilled = [edges(device) for _ in range(2)], edges(device)
@@ -497,6 +567,7 @@ WRITES = {
 
 
 @pytest.mark.parametrize("way", WRITES)
+@small_or_large
 def test_a_graph_that_is_changed_in_place_is_noticed(way, device, plans):
     both, x, index = networks(device), floats(device, VERTICES, WIDTH), edges(device)
     assert_same(*both, x, index, steps=20)
@@ -506,6 +577,7 @@ def test_a_graph_that_is_changed_in_place_is_noticed(way, device, plans):
     assert len(plans) == 2 * count
 
 
+@small_or_large
 def test_inference_plans_after_many_calls_and_notices_a_change(device, plans):
     theirs, ours = layers("SAGEConv", device)
     with torch.inference_mode():
@@ -517,8 +589,10 @@ def test_inference_plans_after_many_calls_and_notices_a_change(device, plans):
         torch.testing.assert_close(ours(x, index), theirs(x, index))
 
 
-def test_a_checkpoint_may_be_repeated_after_its_graph_got_plans(device, plans):
-    (theirs, ours), x, index = networks(device, ["GATConv"]), floats(device, VERTICES, WIDTH), edges(device)
+@pytest.mark.parametrize("name", ["SAGEConv", "GATConv"])
+@small_or_large
+def test_a_checkpoint_may_be_repeated_after_its_graph_got_plans(name, device, plans):
+    (theirs, ours), x, index = networks(device, [name]), floats(device, VERTICES, WIDTH), edges(device)
     out = checkpoint(ours, x, index, use_reentrant=False)
     while not plans:
         ours(x, index)
@@ -526,6 +600,7 @@ def test_a_checkpoint_may_be_repeated_after_its_graph_got_plans(device, plans):
     torch.testing.assert_close(*slopes)
 
 
+@small_or_large
 def test_a_loss_that_is_kept_does_not_keep_its_graphs_plans(device, plans):
     ours, x, index, losses = networks(device)[1], floats(device, VERTICES, WIDTH), edges(device), []
     for _ in range(2):
@@ -548,6 +623,7 @@ def test_a_planned_graph_takes_other_widths_strides_and_numpys_numbers(device, p
         assert len(plans) > count
 
 
+@small_or_large
 def test_a_captured_call_reads_the_edges_of_each_replay():
     if not torch.cuda.is_available():
         pytest.skip("PyTorch has no GPU")
@@ -565,6 +641,7 @@ def test_a_captured_call_reads_the_edges_of_each_replay():
 # Whole models
 
 
+@small_or_large
 def test_a_model_is_copied_and_saved_without_its_graph(device):
     (theirs, ours), x, index = networks(device), floats(device, VERTICES, WIDTH), edges(device)
 
@@ -616,6 +693,7 @@ def test_torch_compile_of_pygs_code(device):
         assert_same(theirs, ours, *arguments_for((), device)[0])
 
 
+@small_or_large
 def test_torch_export(device):
     (theirs, ours), x = networks(device), floats(device, VERTICES, WIDTH)
     exported, index = torch.export.export(ours, (x, edges(device))).module(), edges(device)
@@ -661,10 +739,10 @@ def test_a_large_graph_keeps_no_sums_of_fixed_features(name, device, monkeypatch
 
 
 @pytest.mark.parametrize("name", ["SAGEConv", "GINConv"])
-def test_a_gpu_sums_first_where_that_is_quick(name, device, monkeypatch):
-    monkeypatch.setattr(pyg._linear_maps, "_FLOATS_WORTH_A_MOVE", EDGES * WIDTH + 1)
+def test_a_layer_sums_first_where_that_is_quick(name, device, monkeypatch):
+    monkeypatch.setitem(pyg._linear_maps._FLOATS_WORTH_A_MOVE, device, EDGES * WIDTH + 1)
     (theirs, ours), x = layers(name, device), floats(device, VERTICES, WIDTH)
-    for count, sums_first in (EDGES, device == "cuda"), (EDGES + 1, False):
+    for count, sums_first in (EDGES, True), (EDGES + 1, False):
         assert_same(theirs, ours, x, edges(device, count=count), steps=2)
         kept = []
         with torch.autograd.graph.saved_tensors_hooks(kept.append, print):
@@ -673,6 +751,7 @@ def test_a_gpu_sums_first_where_that_is_quick(name, device, monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "linear"), [("SAGEConv", "lin_l"), ("TransformerConv", "lin_value")])
+@small_or_large
 def test_a_map_keeps_its_backward_hook(name, linear, device):
     (theirs, ours), calls = layers(name, device), []
     getattr(ours, linear).register_full_backward_hook(lambda *_: calls.append(1))
@@ -703,6 +782,7 @@ class RoundingWeight(torch.Tensor):
     ],
 )
 @torch.no_grad()
+@small_or_large
 def test_a_map_with_a_special_weight_stays_where_it_is(name, linear, outputs, special, device):
     theirs, ours = layers(name, device, outputs=outputs)
     for each in getattr(theirs, linear), getattr(ours, linear):
@@ -745,6 +825,7 @@ def test_a_lazy_lin_edge_is_fused(name, device):
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "TransformerConv"])
+@small_or_large
 def test_a_hook_on_all_modules_sees_each_map(name, device):
     def bend(module, _, output):
         return output.tanh() if isinstance(module, geometric.nn.Linear) else None

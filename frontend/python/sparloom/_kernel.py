@@ -260,7 +260,8 @@ class Kernel(Runner):
         return self._compiled_for("cuda", library.ordinal)
 
     def _compiled_to_run(self, library: Library) -> _native.Kernel:
-        return self._compiled_by_library.setdefault(library, self._compiled_beside(library))
+        known = self._compiled_by_library
+        return known.get(library) or known.setdefault(library, self._compiled_beside(library))
 
     @not_compiled
     def _describe(

@@ -10,6 +10,7 @@ from torch_geometric import nn
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from . import _kernels
+from ._edge_kernel import EdgeKernel
 from ._edges import Edges
 from ._layer import Features, Layer, Size, pair_of
 from ._linear_maps import (
@@ -19,7 +20,9 @@ from ._linear_maps import (
     maps_first,
     may_move,
     plus_mapped,
+    weights_of,
 )
+from ._shortcut import pooled_quickly
 
 
 def _promoted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -33,7 +36,9 @@ def _offset(bias: Tensor | None, x: Tensor, *others: torch.dtype) -> Tensor:
 
 
 def _may_map_first(reduction: str, x: Tensor, edges: Edges) -> bool:
-    return reduction in LINEAR_REDUCTIONS and not is_quick_to_gather(x, edges)
+    return reduction in LINEAR_REDUCTIONS and (
+        torch.compiler.is_compiling() or not is_quick_to_gather(x, edges.entries())
+    )
 
 
 def _with_loops(weight: Tensor, edges: Edges, fill: float) -> Tensor:
@@ -91,7 +96,7 @@ class GCNConv(Layer, nn.GCNConv):
         return kernel(edges, weight=weight, X=x, bias=bias)
 
 
-class _Pooling(Layer):
+class Pooling(Layer):
     """Gathers its input as it is, with any of the plain reductions."""
 
     _reductions = tuple(_kernels.AGGREGATE)
@@ -101,35 +106,54 @@ class _Pooling(Layer):
         return obstacle or (None if source.layout == torch.strided else "sparse features")
 
 
-class SAGEConv(_Pooling, nn.SAGEConv):
+class SAGEConv(Pooling, nn.SAGEConv):
     """As torch_geometric.nn.SAGEConv."""
 
     def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
+        pooled = pooled_quickly(self, edge_index, {"X": x}) if size is None and not self.project else None
+        if pooled is not None:
+            return self._combined(pooled, x)
         edges = self._edges_of(x, edge_index, size)
         if isinstance(edges, str):
             return self._by_pyg(edges, x, edge_index, size)
         source, root = pair_of(x)
         if self.project:
             source = self.lin(source).relu()
-        reduction = self._reduction() or ""
-        linear = self.lin_l
-        is_movable = may_move(linear, source)
-        if is_movable and _may_map_first(reduction, source, edges) and maps_first(linear, source, edges):
+        reduction, linear = self._reduction() or "", self.lin_l
+        if (
+            _may_map_first(reduction, source, edges)
+            and may_move(linear, source)
+            and maps_first(linear, source, edges)
+        ):
             source = F.linear(source, linear.weight)
             out = _kernels.AGGREGATE_WITH_BIAS[reduction](edges, X=source, bias=_offset(linear.bias, source))
-        else:
-            out = linear(_kernels.AGGREGATE[reduction](edges, X=source))
-        del source
+            del source
+            return self._finished(out, root, is_ours=True)
+        return self._combined(_kernels.AGGREGATE[reduction](edges, X=source), root)
+
+    def _kernel_on_one_set(self) -> EdgeKernel:
+        return _kernels.AGGREGATE[self._reduction() or ""]
+
+    def _combined(self, pooled: Tensor, root: Tensor | None) -> Tensor:
+        linear = self._modules["lin_l"]
+        if weights := weights_of(linear, pooled):
+            return self._finished(F.linear(pooled, *weights), root, is_ours=True)
+        return self._finished(linear(pooled), root, is_ours=False)  # A hook may have kept the result.
+
+    def _finished(self, out: Tensor, root: Tensor | None, is_ours: bool) -> Tensor:
         if self.root_weight and root is not None:
-            # Otherwise a hook may have kept `out`.
-            out = plus_mapped(out, self.lin_r, root) if is_movable else out + self.lin_r(root)
+            linear = self._modules["lin_r"]
+            out = plus_mapped(out, linear, root) if is_ours else out + linear(root)
         return F.normalize(out, dim=-1) if self.normalize else out
 
 
-class GINConv(_Pooling, nn.GINConv):
+class GINConv(Pooling, nn.GINConv):
     """As torch_geometric.nn.GINConv."""
 
     def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
+        pooled = pooled_quickly(self, edge_index, {"X": x, "eps": self.eps}) if size is None else None
+        if pooled is not None:
+            return self.nn(pooled)
         edges = self._edges_of(x, edge_index, size)
         if isinstance(edges, str):
             return self._by_pyg(edges, x, edge_index, size)
@@ -140,6 +164,9 @@ class GINConv(_Pooling, nn.GINConv):
         out = _kernels.AGGREGATE[reduction](edges, X=source)
         return self.nn(out if root is None else out + (1 + self.eps) * root)
 
+    def _kernel_on_one_set(self) -> EdgeKernel:
+        return _kernels.GIN[self._reduction() or "", False]
+
     def _on_one_set(self, edges: Edges, x: Tensor, reduction: str) -> Tensor:
         eps, network = _promoted(self.eps, x.dtype), self.nn
         if _may_map_first(reduction, x, edges) and eps.dtype == x.dtype:
@@ -148,4 +175,4 @@ class GINConv(_Pooling, nn.GINConv):
                 x = F.linear(x, linear.weight)
                 x = _kernels.GIN[reduction, True](edges, X=x, eps=eps, bias=_offset(linear.bias, x))
                 return rest(x)
-        return network(_kernels.GIN[reduction, False](edges, X=x, eps=eps))
+        return network(self._kernel_on_one_set()(edges, X=x, eps=eps))

@@ -8,6 +8,8 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from .. import _libraries, _operator, _recording
 from ._edges import Edges
@@ -17,8 +19,22 @@ from ._sightings import sighting_of
 if TYPE_CHECKING:
     from ._edge_kernel import EdgeKernel
 
+_core = torch._C
 # Dynamo may watch for new frames although it has given up on the caller's. Older versions do not tell.
-_dynamo_callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: True)
+_dynamo_callback = getattr(_core._dynamo.eval_frame, "get_eval_frame_callback", lambda: True)
+
+
+def is_watched() -> bool:
+    """Whether a compiler, a tracer, a transform or a mode may follow PyTorch's operations."""
+    return bool(
+        is_dynamo_compiling()
+        or _dynamo_callback()
+        or _core._len_torch_dispatch_stack()
+        or _core._len_torch_function_stack()
+        or _core._is_tracing()
+        or _core._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
 
 
 class Passes:
@@ -33,49 +49,52 @@ class Passes:
         self.forward, self.backward = training.forward._kernel, training.backward._kernel
         self.saved, self.slopes = training.saved, training.slopes
         self.unread = [name for name in arguments if name in training.unread]
-        self.numbers = [name for name in arguments if name not in kernel._signature.inputs]
-        self.kept = [name for name in arguments if name not in self.unread + self.numbers]
+        self.kept = [name for name in arguments if name in kernel._signature.inputs.keys() - self.unread]
+        # In the operator's order, since a checkpoint may repeat the call by that.
+        self.stored = [*self.saved, "edge_index", *self.kept]
         self.output_count = len(kernel._signature.outputs)
 
+    def run(self, edges: Edges, arguments: Arguments) -> Any:
+        """Gives the outputs. `arguments` is not the caller's any more."""
+        if self.learned:
+            return _apply((self, edges, arguments), *map(arguments.get, self.learned))
+        return run_over(edges, sighting_of(edges), self.typed._kernel, self.library, True, arguments)
 
-def outputs_if_plain(kernel: "EdgeKernel", edges: Edges, arguments: Arguments) -> Any:
+
+def passes_for(kernel: "EdgeKernel", index: Any, arguments: Arguments) -> Passes | None:
     """None if the call needs the operator. The layers pass only tensors and floats."""
-    index, values = edges.edge_index, arguments.values()
+    values = arguments.values()
     library: Any = _libraries.library_of("edge_index", index)
     if _dynamo_callback() or not library.takes_as_they_are((index, *values)):
         return None
     kinds = [(each.dtype, each.requires_grad) for each in values if type(each) is not float]
     key = library, torch.is_grad_enabled(), *arguments, *kinds
-    passes = kernel._passes.get(key) or kernel._passes.setdefault(key, Passes(kernel, library, arguments))
-    if not passes.learned:
-        return run_over(edges, sighting_of(edges), passes.typed._kernel, library, True, arguments)
-    return _apply((passes, edges, arguments), *[arguments[name] for name in passes.learned])
+    return kernel._passes.get(key) or kernel._passes.setdefault(key, Passes(kernel, library, arguments))
 
 
 def _forward(context: Any, call: tuple[Passes, Edges, Arguments], *_: Any) -> tuple[Any, ...]:
     passes, edges, arguments = call
     sighting = sighting_of(edges)
     results = run_over(edges, sighting, passes.forward, passes.library, True, arguments)
-    # In the operator's order, since a checkpoint may repeat the call by that.
-    saved = [results[place] for place in passes.saved.values()]
-    context.save_for_backward(*saved, edges.edge_index, *[arguments[name] for name in passes.kept])
-    others = {name: arguments[name] for name in passes.numbers}
+    saved = map(results.__getitem__, passes.saved.values())
+    context.save_for_backward(*saved, edges.edge_index, *map(arguments.pop, passes.kept))
     for name in passes.unread:
-        others[name] = _recording.stand_in_for(arguments[name])
+        arguments[name] = _recording.stand_in_for(arguments[name])
     # A loss that is kept must not keep the graph's plans.
-    context.call = passes, edges[1:], sighting and weakref.ref(sighting), others
+    context.call = passes, edges[1:], sighting and sighting.graph and weakref.ref(sighting), arguments
     return tuple(results[: passes.output_count])
 
 
 def _backward(context: Any, *slopes: Any) -> tuple[Any, ...]:
     passes, graph, sighting, others = context.call
-    stored, count, library = context.saved_tensors, len(passes.saved), passes.library
-    edges = Edges(stored[count], *graph)
-    arguments = dict(zip(passes.kept, stored[count + 1 :], strict=True), **others)
+    stored, library = context.saved_tensors, passes.library
+    arguments = dict(zip(passes.stored, stored, strict=True), **others)
+    edges = Edges(arguments.pop("edge_index"), *graph)
     if torch.is_grad_enabled() or not library.takes_as_they_are(slopes + stored):
-        arguments |= edges._asdict()
-        return None, *_operator.gradients_of(passes.typed, arguments, passes.learned, slopes, stored, 0)
-    arguments.update(zip(passes.saved, stored, strict=False))
+        inputs = {
+            name: each for name, each in arguments.items() if name not in passes.saved
+        } | edges._asdict()
+        return None, *_operator.gradients_of(passes.typed, inputs, passes.learned, slopes, stored, 0)
     for name, place in passes.slopes.items():
         arguments[name] = slopes[place].contiguous()
     return None, *run_over(edges, sighting and sighting(), passes.backward, library, True, arguments)

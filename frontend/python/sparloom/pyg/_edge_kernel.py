@@ -10,7 +10,7 @@ from .._call import Parameter, Signature, as_result
 from .._kernel import Kernel
 from .._runners import Runner
 from .._sparse import COO, Matrix
-from ._eager import Passes, outputs_if_plain
+from ._eager import Passes, passes_for
 from ._edges import Edges
 from ._graph import COUNTS, MATRIX, run_over
 from ._sightings import sighting_of
@@ -33,8 +33,8 @@ class EdgeKernel(Runner):
         super().__init__(signature, description)
 
     def __call__(self, edges: Edges, /, **arguments: Any) -> Any:
-        if not torch.compiler.is_compiling() and (outputs := outputs_if_plain(self, edges, arguments)):
-            return as_result(outputs)
+        if not torch.compiler.is_compiling() and (passes := passes_for(self, edges.edge_index, arguments)):
+            return as_result(passes.run(edges, arguments))
         index, targets, sources, looped, targets_first = edges
         graph = {"targets": targets, "sources": sources, "looped": looped, "targets_first": targets_first}
         return _operator.dispatch(self, {"edge_index": index, **graph, **arguments})

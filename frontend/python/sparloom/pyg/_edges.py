@@ -14,12 +14,11 @@ MOST_VERTICES = 2**31 - 1
 _LIST_ENTRIES = compile(f"""
 fn narrowed(vertex) = i32(max(-1, min(i64(vertex), {MOST_VERTICES})))
 
-kernel list_entries<I>(target: I[E], source: I[E]) -> (
-    rows: i32[E + L], columns: i32[E + L], counts: bool[E + L]) {{
+kernel list_entries<I>(edges: I[2, E]) -> (first: i32[E + L], second: i32[E + L], counts: bool[E + L]) {{
   for e in 0..E + L {{
-    rows[e] = select(e < E, narrowed(target[e]), i32(e - E))
-    columns[e] = select(e < E, narrowed(source[e]), i32(e - E))
-    counts[e] = e >= E or target[e] != source[e]
+    first[e] = select(e < E, narrowed(edges[0, e]), i32(e - E))
+    second[e] = select(e < E, narrowed(edges[1, e]), i32(e - E))
+    counts[e] = e >= E or edges[0, e] != edges[1, e]
   }}
 }}""")
 
@@ -56,8 +55,8 @@ class Edges(NamedTuple):
 
     def listed(self) -> tuple[Matrix, Tensor]:
         """A copy of the entries, and for each whether it counts if the graph is looped."""
-        target, source = self.ends()
-        rows, columns, counts = _LIST_ENTRIES._run({"target": target, "source": source, "L": self.loops()})
+        first, second, counts = _LIST_ENTRIES._run_directly({"edges": self.edge_index, "L": self.loops()})
+        rows, columns = (first, second) if self.targets_first else (second, first)
         return Matrix(COO, self.targets, self.sources, rows, columns, None), counts
 
     def in_place(self) -> Matrix:

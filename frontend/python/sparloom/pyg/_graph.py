@@ -12,7 +12,7 @@ from .._call import as_outputs
 from .._kernel import Kernel
 from .._library import HOST, Library
 from .._plan import Plan
-from .._sparse import Matrix
+from .._sparse import COO, Matrix
 from ._comparison import if_unchanged
 from ._edges import Edges
 from ._sightings import Sighting, steps
@@ -31,6 +31,10 @@ def _plan_of(matrix: Matrix, kernel: Kernel, *_key: object) -> Plan:
     return plan
 
 
+def _with_counts(arguments: Arguments, kernel: Kernel, counts: Tensor | None) -> Arguments:
+    return {**arguments, COUNTS: counts} if COUNTS in kernel._signature.tensors else arguments
+
+
 class Graph:
     """A copy of the entries, and the plans that have been made for them."""
 
@@ -44,20 +48,24 @@ class Graph:
         # A plan is fixed to layouts, and has one set of workspaces.
         layouts = [(each.shape, each.stride()) for each in arguments.values() if type(each) is not float]
         plan = self._plan_for(kernel, library.stream(), threading.get_ident(), *layouts)
-        if COUNTS in kernel._signature.tensors:
-            arguments = {**arguments, COUNTS: self._counts}
+        arguments = _with_counts(arguments, kernel, self._counts)
         return plan._run_plainly(library, arguments) if is_plain else as_outputs(plan._run(arguments))
 
 
 def _run_once(
     edges: Edges, kernel: Kernel, library: Library, is_plain: bool, arguments: Arguments
 ) -> list[Any]:
-    matrix, counts = edges.listed() if edges.looped else (edges.in_place(), None)
-    if COUNTS in kernel._signature.tensors:
-        arguments[COUNTS] = counts
-    if library.ordinal == HOST and _is_long(edges, arguments["X"]):
+    index, targets, sources, looped, targets_first = edges
+    is_grouped = library.ordinal == HOST and _is_long(edges, arguments["X"])
+    if is_plain and not (looped or is_grouped):
+        # Native code takes the two rows apart far quicker than PyTorch does.
+        parts = COO, targets, sources, index.contiguous(), targets_first
+        return kernel._run_plainly(library, {**arguments, MATRIX: parts})
+    matrix, counts = edges.listed() if looped else (edges.in_place(), None)
+    arguments = _with_counts(arguments, kernel, counts)
+    if is_grouped:
         return as_outputs(Plan._made_later(kernel, {MATRIX: matrix})._run(arguments))
-    arguments[MATRIX] = matrix
+    arguments = {**arguments, MATRIX: matrix}
     return kernel._run_plainly(library, arguments) if is_plain else as_outputs(kernel._run(arguments))
 
 
@@ -73,7 +81,7 @@ def run_over(
     is_plain: bool,
     arguments: Arguments,
 ) -> list[Any]:
-    """The kernel's types are fixed. The graph's own arguments may be added to `arguments`."""
+    """The kernel's types are fixed."""
     if torch.are_deterministic_algorithms_enabled():
         kernel = kernel._variant("deterministic", (True,), True)
     call, in_backward = (kernel, library, is_plain, arguments), steps.note_call()
@@ -82,30 +90,30 @@ def run_over(
             return _run_once(edges, *call)
         if in_backward:  # The forward call has compared the edges, and autograd has compared their version.
             return sighting.graph.run(*call) if sighting.graph else _run_once(edges, *call)
-        return _run_forward(edges, sighting, call)
+        if sighting.graph and (outputs := _run_if_unchanged(edges, sighting, sighting.graph, call)):
+            return outputs
+        if not sighting.calls:
+            outputs = _run_once(edges, *call)
+            kernel._compiled_to_run(library).check(library.stream())  # A GPU would only tell a later call.
+            sighting.note_call()
+            return outputs
+        if sighting.note_call():
+            graph = sighting.graph = Graph(edges)
+            return graph.run(*call)
+        return _run_once(edges, *call)
     except _native.Error as failure:
         if failure.kind != "data":
             raise
         raise IndexError(f"'edge_index' names a vertex that has no features\n{failure}") from None
 
 
-def _run_forward(
-    edges: Edges, sighting: Sighting, call: tuple[Kernel, Library, bool, Arguments]
-) -> list[Any]:
-    kernel, library = call[:2]
-    if graph := sighting.graph:
-        # A tensor's version does not tell of writes through NumPy or .data.
-        outputs = if_unchanged(library, edges.edge_index, *graph.ends, functools.partial(graph.run, *call))
-        if outputs is not None:
-            sighting.note_call()
-            return outputs
+def _run_if_unchanged(
+    edges: Edges, sighting: Sighting, graph: Graph, call: tuple[Kernel, Library, bool, Arguments]
+) -> list[Any] | None:
+    # A tensor's version does not tell of writes through NumPy or .data.
+    outputs = if_unchanged(call[1], edges.edge_index, *graph.ends, functools.partial(graph.run, *call))
+    if outputs is None:
         sighting.start_again()
-    if sighting.is_new():
-        outputs = _run_once(edges, *call)
-        kernel._compiled_to_run(library).check(library.stream())  # A GPU would only tell a later call.
+    else:
         sighting.note_call()
-        return outputs
-    if sighting.note_call():
-        graph = sighting.graph = Graph(edges)
-        return graph.run(*call)
-    return _run_once(edges, *call)
+    return outputs

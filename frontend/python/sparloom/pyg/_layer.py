@@ -25,6 +25,11 @@ _REDUCTIONS = {
 # The steps of message passing that a kernel stands for.
 _STEPS = ("message", "aggregate", "update", "edge_update")
 _LOOPS = ("propagate", "edge_updater")  # which PyG generates for each class
+HOOKS = tuple(
+    f"_{step}_forward_{kind}"
+    for step in ("propagate", "message", "aggregate", "edge_update")
+    for kind in ("pre_hooks", "hooks")
+)
 
 
 def pair_of(x: Features) -> tuple[Tensor, Tensor | None]:
@@ -116,19 +121,7 @@ class Layer(MessagePassing):
             return "a message() of its own"
         if self.explain:
             return "explaining"
-        return "a hook on message passing" if self._has_hooks() else None
-
-    def _has_hooks(self) -> bool:
-        return bool(
-            self._propagate_forward_pre_hooks
-            or self._propagate_forward_hooks
-            or self._message_forward_pre_hooks
-            or self._message_forward_hooks
-            or self._aggregate_forward_pre_hooks
-            or self._aggregate_forward_hooks
-            or self._edge_update_forward_pre_hooks
-            or self._edge_update_forward_hooks
-        )
+        return "a hook on message passing" if any(len(getattr(self, each)) > 0 for each in HOOKS) else None
 
     def _obstacle_in_call(self, source: Tensor, target: Tensor | None, edge_index: Any) -> str | None:
         if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:

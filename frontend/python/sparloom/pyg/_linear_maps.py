@@ -13,9 +13,11 @@ from torch_geometric import nn
 from ._edges import Edges
 
 LINEAR_REDUCTIONS = ("sum", "mean")
+_MAPS = (nn.Linear, torch.nn.Linear)
+_PLAIN_TENSORS = (torch.nn.Parameter, Tensor, FakeTensor)
 _MANY_ENTRIES = 2**20
-# A GPU gathers so many floats in about a tenth of a millisecond, which is what a move may cost the host.
-_FLOATS_WORTH_A_MOVE = 2**26
+# To gather so many takes about as long as a move costs the host.
+_FLOATS_WORTH_A_MOVE = {"cpu": 2**17, "cuda": 2**26}
 
 
 def _is_watched(module: torch.nn.Module) -> bool:
@@ -32,32 +34,41 @@ def _is_watched(module: torch.nn.Module) -> bool:
     )
 
 
-def _is_plain(linear: Any) -> bool:
-    """Whether a call does nothing but apply the weight and the bias. A lazy map has a hook at first."""
-    if type(linear) not in (nn.Linear, torch.nn.Linear) or _is_watched(linear):
-        return False
+def _parameter(module: Any, name: str) -> Any:
+    # A module finds a parameter only after the usual lookup has failed, which is slow.
+    return module._parameters[name] if name in module._parameters else getattr(module, name)
+
+
+def _plain_weight(linear: Any) -> Tensor | None:
+    """None unless a call does nothing but apply the weight and the bias. A lazy map has a hook at first."""
+    if type(linear) not in _MAPS or _is_watched(linear):
+        return None
     # A quantised or sparse weight may have no operation but the map, and that need not be linear.
-    weight = linear.weight
-    return type(weight) in (torch.nn.Parameter, Tensor, FakeTensor) and weight.layout == torch.strided
+    weight = _parameter(linear, "weight")
+    return weight if type(weight) in _PLAIN_TENSORS and weight.layout == torch.strided else None
 
 
 def only_multiplies(linear: Any) -> bool:
     """Whether a call is a product with a matrix, which a lazy map makes first."""
     is_lazy = type(linear) is nn.Linear and type(linear.weight) is torch.nn.UninitializedParameter
-    return (is_lazy or _is_plain(linear)) and linear.bias is None
+    return (is_lazy or _plain_weight(linear) is not None) and linear.bias is None
+
+
+def weights_of(linear: Any, x: Tensor) -> tuple[Tensor, Tensor | None] | None:
+    """A map's weight and bias, if they may be applied to x without calling it."""
+    weight, device = _plain_weight(linear), "cuda" if x.is_cuda else "cpu"
+    if weight is None or x.layout != torch.strided or torch.is_autocast_enabled(device):
+        return None
+    return weight, _parameter(linear, "bias")
 
 
 def may_move(linear: Any, x: Tensor) -> bool:
-    """Whether a map's weights may be used without calling it."""
-    device = "cuda" if x.is_cuda else "cpu"
-    return _is_plain(linear) and x.layout == torch.strided and not torch.is_autocast_enabled(device)
+    return weights_of(linear, x) is not None
 
 
-def is_quick_to_gather(x: Tensor, edges: Edges) -> bool:
+def is_quick_to_gather(x: Tensor, entries: int) -> bool:
     """Then a map stays after the sum. That needs fewer kinds of kernel, and the host sets the pace."""
-    if not x.is_cuda or torch.compiler.is_compiling():
-        return False
-    return bool(edges.entries() * x.shape[1] < _FLOATS_WORTH_A_MOVE)
+    return bool(entries * x.shape[1] < _FLOATS_WORTH_A_MOVE["cuda" if x.is_cuda else "cpu"])
 
 
 def maps_first(linear: Any, x: Tensor, edges: Edges) -> bool:
@@ -71,13 +82,9 @@ def maps_first(linear: Any, x: Tensor, edges: Edges) -> bool:
 
 def plus_mapped(total: Tensor, linear: Any, x: Tensor) -> Tensor:
     """The product may be added in place, which saves two passes over memory."""
-    if (
-        may_move(linear, x)
-        and linear.bias is None
-        and total.dtype == x.dtype
-        and total.shape[0] == x.shape[0]
-    ):
-        return total.addmm_(x, linear.weight.t())
+    weight, bias = weights_of(linear, x) or (None, None)
+    if weight is not None and bias is None and total.dtype == x.dtype and total.shape[0] == x.shape[0]:
+        return total.addmm_(x, weight.t())
     return total + linear(x)
 
 

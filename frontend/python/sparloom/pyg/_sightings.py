@@ -3,6 +3,7 @@
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import torch
@@ -44,27 +45,22 @@ class Sighting:
     def __init__(self, key: Hashable, index: Tensor, version: int | None) -> None:
         self.version = version
         self.graph: Graph | None = None
-        self._calls, self._step = 0, steps.count
+        self.calls, self._step = 0, steps.count
         self._size_class = index.shape[1].bit_length()
-        table = _sightings  # which outlives the module's names when Python exits
-        self._storage = weakref.ref(index.untyped_storage(), lambda _: table.pop(key, None))
-
-    def __del__(self) -> None:
-        self.start_again()
+        self._storage = weakref.ref(index.untyped_storage(), partial(_sightings.pop, key))
 
     def start_again(self) -> None:
-        if self.graph is not None and self._calls < _CALLS_WORTH_A_PLAN // 2:
+        if self.graph is not None and self.calls < _CALLS_WORTH_A_PLAN // 2:
             self.short_lived.add(self._size_class)
-        self.graph, self._calls = None, 0
+        self.graph, self.calls = None, 0
 
-    def is_new(self) -> bool:
-        return self._calls == 0
+    __del__ = start_again
 
     def note_call(self) -> bool:
         """Gives whether the graph stays. A mini-batch serves several layers, but seldom two steps."""
-        came_back = self._calls > 0 and self._step == steps.count - 1
-        self._calls, self._step = self._calls + 1, steps.count
-        return self._calls > _CALLS_WORTH_A_PLAN or (came_back and self._size_class not in self.short_lived)
+        came_back = self.calls > 0 and self._step == steps.count - 1
+        self.calls, self._step = self.calls + 1, steps.count
+        return self.calls > _CALLS_WORTH_A_PLAN or (came_back and self._size_class not in self.short_lived)
 
 
 steps = _Steps()

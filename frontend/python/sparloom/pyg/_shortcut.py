@@ -1,0 +1,63 @@
+"""Pools a small graph's features without working out again that the call can be fused, and by which kernel.
+
+SAGEConv and GINConv do so little that on a mini-batch the host's checks would take longer than the gather.
+"""
+
+from operator import attrgetter, itemgetter
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ._eager import Passes, is_watched, passes_for
+from ._edges import MOST_VERTICES, Edges
+from ._graph import Arguments
+from ._layer import HOOKS
+from ._linear_maps import is_quick_to_gather
+
+if TYPE_CHECKING:
+    from ._convolutions import Pooling
+
+_watchers_in = itemgetter("_explain", *HOOKS)
+_kind_of = attrgetter("__class__", "dtype", "device", "layout", "ndim", "requires_grad")
+_passes_by_kind: dict[tuple[Any, ...], Passes] = {}
+
+
+def pooled_quickly(layer: "Pooling", index: Any, arguments: Arguments) -> Any:
+    """None if the layer must take the long way. `X` holds the features of both sources and targets."""
+    x = arguments["X"]
+    if is_watched() or type(x) is not Tensor or type(index) is not Tensor:
+        return None
+    own = layer.__dict__
+    if any(_watchers_in(own)) or "message" in own:
+        return None
+    # With the checks above and below, this must cover all that Layer._edges_of looks at.
+    kind = (
+        type(layer),
+        type(own["_modules"].get("aggr_module")),
+        own["node_dim"],
+        torch.is_grad_enabled(),
+        _kind_of(index),
+        *map(_kind_of, arguments.values()),
+    )
+    passes = _passes_by_kind.get(kind) or _find_passes(kind, layer, index, arguments)
+    if passes is None:
+        return None
+    (ends, entries), vertices = index.shape, x.shape[0]
+    if ends != 2 or vertices > MOST_VERTICES or not is_quick_to_gather(x, entries):
+        return None
+    return passes.run(Edges(index, vertices, vertices, False, own["flow"] == "target_to_source"), arguments)[
+        0
+    ]
+
+
+def _find_passes(
+    kind: tuple[Any, ...], layer: "Pooling", index: Tensor, arguments: Arguments
+) -> Passes | None:
+    x = arguments["X"]
+    if isinstance(layer._edges_of(x, index), str) or any(
+        each.dtype != x.dtype for each in arguments.values()
+    ):
+        return None
+    passes = passes_for(layer._kernel_on_one_set(), index, arguments)
+    return passes and _passes_by_kind.setdefault(kind, passes)
