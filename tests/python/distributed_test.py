@@ -381,9 +381,9 @@ def test_the_example_runs_under_torchrun():
 # ---- What is sent, and when
 
 
-def events_of_a_step(group, edges):
+def events_of_a_step(group, edges, text=SPMM):
     """The bytes of each exchange, and the rows of each run."""
-    matrix, kernel = split(group, edges, ones(len(edges[0]))), distributed.Kernel(sparloom.compile(SPMM))
+    matrix, kernel = split(group, edges, ones(len(edges[0]))), distributed.Kernel(sparloom.compile(text))
     has_sent = threading.Event()
     events, exchange, run = [], dist.all_to_all_single, sparloom.Plan._run
 
@@ -408,10 +408,14 @@ def events_of_a_step(group, edges):
     return events[:4], events[4:], matrix.rows_sent
 
 
-def test_only_the_boundary_is_sent_and_the_inner_rows_run_meanwhile(world):
-    for rank, (forward, backward, rows_sent) in enumerate(world.run(2, events_of_a_step, mesh_edges(12))):
-        assert forward == [("send", 12 * 3 * 8), ("run", 60), "wait", ("run", 12)]
-        assert backward == [("run", 12), ("send", 12 * 3 * 8), ("run", 60), "wait"]
+@pytest.mark.parametrize(
+    ("text", "inner"), [(SPMM, 72), (SPMM.replace("A[i, j] * X[j, f]", "max(X[j, f] for j in A[i, :])"), 60)]
+)
+def test_only_the_boundary_is_sent_and_the_inner_rows_run_meanwhile(world, text, inner):
+    results = world.run(2, events_of_a_step, mesh_edges(12), text)
+    for rank, (forward, backward, rows_sent) in enumerate(results):
+        assert forward == [("send", 12 * 3 * 8), ("run", inner), "wait", ("run", 12)]
+        assert backward == [("run", 12), ("send", 12 * 3 * 8), ("run", inner), "wait"]
         assert rows_sent == [(0, 12), (12, 0)][rank]
 
 

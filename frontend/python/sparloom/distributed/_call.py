@@ -1,8 +1,10 @@
 """One call and its backward pass. Each exchanges rows once, while the inner part runs."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 import torch
+from torch.autograd import forward_ad
 
 from .._call import as_outputs
 from .._plan import Plan
@@ -49,7 +51,7 @@ class Call:
         self._kept_names: list[tuple[Part, str]] = []
         self._halos = {
             each.name: matrix._halo_route.homeward(
-                matrix._wanted.take(tensors[each.source].detach(), each.axis).movedim(each.axis, 0)
+                matrix._wanted.take(_unrecorded(tensors[each.source]), each.axis).movedim(each.axis, 0)
             )
             for each in local.inputs
             if each.share is Share.COLUMNS
@@ -82,6 +84,13 @@ class Call:
 
     # ---- Forward
 
+    def run(self, tensors: Tensors) -> Sequence[Any]:
+        """The outputs. It is autograd's node that refuses forward mode and torch.func."""
+        if self._learned or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+            outputs: Sequence[Any] = _Recorded.apply(self, list(tensors), *tensors.values())
+            return outputs
+        return self.forward(tensors)[0]
+
     def forward(self, tensors: Tensors) -> tuple[list[Any], list[Any]]:
         """The outputs, and what the backward pass must be given."""
         matrix, (inner, outer, _) = self._matrix, self._parts
@@ -107,13 +116,11 @@ class Call:
         adds = self._parts.share_rows and part is self._parts.outer
         in_place = {}
         for each, output in zip(local.outputs, outputs, strict=True):
-            places = part.own[each.share]
-            if (
-                places.is_run
-                and not adds
-                and (view := places.take(output.detach(), each.axis)).is_contiguous()
-            ):
-                in_place[each.name] = view
+            if (places := part.own[each.share]).is_run and not adds:
+                # A view that is saved must not lead back to the output, which holds what is saved.
+                view = places.take(output.detach() if training else output, each.axis)
+                if view.is_contiguous():
+                    in_place[each.name] = view
         runner = training.forward if training else plan
         results = as_outputs(runner._run({**inputs, **self._constants(part), **in_place}))
         for each, output, result in zip(local.outputs, outputs, results, strict=False):
@@ -190,8 +197,12 @@ class Call:
         return contributions, halos
 
 
+def _unrecorded(tensor: Any) -> Any:
+    return tensor.detach() if tensor.requires_grad else tensor
+
+
 def _input_of(part: Part, operand: Operand, tensor: Any, halos: dict[str, Transfer]) -> Any:
-    tensor, axis = tensor.detach(), operand.axis
+    tensor, axis = _unrecorded(tensor), operand.axis
     if operand.share is Share.WHOLE:
         return tensor.contiguous()
     own = part.own[operand.share]
@@ -225,14 +236,14 @@ def _total(tensor: Any, contributions: list[Contribution]) -> Any:
     return total
 
 
-class Recorded(torch.autograd.Function):  # type: ignore[misc]
+class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     """One node for the whole call, so that every rank's backward pass holds the same collectives."""
 
     @staticmethod
     def forward(context: Any, call: Call, names: list[str], *tensors: Any) -> Any:
         outputs, kept = call.forward(dict(zip(names, tensors, strict=True)))
         # Saved, the inputs' shapes make a checkpoint run again even on a rank that has no rows.
-        context.save_for_backward(*map(hollow_like, tensors if any(context.needs_input_grad) else ()), *kept)
+        context.save_for_backward(*map(hollow_like, tensors), *kept)
         context.call, context.names = call, names
         return tuple(outputs)
 

@@ -5,7 +5,7 @@ from typing import Any
 from .. import _kernel, _runners
 from .._pytorch import not_compiled
 from .._reports import error, refusal
-from ._call import Call, Recorded
+from ._call import Call
 from ._local import LocalKernel
 from ._matrix import Matrix
 
@@ -52,7 +52,7 @@ class Kernel:
             # The backward pass must not be given what is written afterwards.
             inputs = {name: each.clone() if name in local.inouts else each for name, each in tensors.items()}
             call = Call(local, matrix, inputs, numbers, self._sums_gradients)
-        results = Recorded.apply(call, list(inputs), *inputs.values())
+        results = call.run(inputs)
         outputs = {each.source: result for each, result in zip(local.outputs, results, strict=True)}
         for name in local.inouts:
             tensors[name].copy_(outputs[name])

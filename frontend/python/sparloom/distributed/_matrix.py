@@ -38,19 +38,22 @@ class Matrix:
             column_owners = Owners(column_blocks, "own_columns", self.own_columns)
 
         self._edge_route = Route(ranks, row_owners.of(rows))
-        places, self._edge_order = torch.searchsorted(self.own_rows, self._edge_route.send(rows)).sort(
-            stable=True
-        )
-        columns = self._edge_route.send(columns)[self._edge_order]
-        lengths = places.bincount(minlength=len(self.own_rows))
+        rows, by_row = torch.searchsorted(self.own_rows, self._edge_route.send(rows)).sort(stable=True)
+        columns = self._edge_route.send(columns)[by_row]
+        lengths = rows.bincount(minlength=len(self.own_rows))
 
         is_remote = torch.isin(columns, self.own_columns, invert=True)
+        remote_last = is_remote.to(torch.uint8).argsort(stable=True)
+        self._edge_order, places = (
+            by_row[remote_last],
+            _reordered(torch.arange(len(rows), device=self.device), remote_last),
+        )
         halo = columns[is_remote].unique()
         self._halo_route = Route(ranks, column_owners.of(halo))
         self._wanted = Selection(torch.searchsorted(self.own_columns, self._halo_route.send(halo)))
         self.rows_sent = tuple(self._halo_route.arriving)
         self._held = Held(
-            self.own_rows, self.own_columns, lengths, columns, is_remote, halo[self._halo_route.order]
+            self.own_rows, self.own_columns, lengths, columns, is_remote, places, halo[self._halo_route.order]
         )
 
         self._cuts: dict[bool, Parts] = {}
@@ -60,7 +63,10 @@ class Matrix:
 
     def edges(self) -> tuple[Any, Any]:
         """The row and the column of each of this rank's entries, in the order of a tensor `like` it."""
-        return self.own_rows[self._held.rows_of_entries()], self._held.columns.clone()
+        held = self._held
+        return _reordered(self.own_rows[held.rows_of_entries()], held.places), _reordered(
+            held.columns, held.places
+        )
 
     @not_compiled
     def move(self, per_edge: Any) -> Any:
@@ -90,6 +96,10 @@ class Matrix:
             with torch.inference_mode(False):
                 self._cuts[is_additive] = cut(self._held, is_additive)
         return self._cuts[is_additive]
+
+
+def _reordered(items: Any, places: Any) -> Any:
+    return torch.empty_like(items).index_copy_(0, places, items)
 
 
 def _require_per_edge(name: str, tensor: Any, count: int, device: Any) -> None:

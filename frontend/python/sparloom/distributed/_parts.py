@@ -30,10 +30,10 @@ class Selection:
         self._places = None if self.is_run else places
 
     def take(self, tensor: Any, axis: int) -> Any:
-        """A view, if it is a run."""
-        if self.is_run:
-            return tensor.narrow(axis, self._first, self.count)
-        return tensor.index_select(axis, self._places)
+        """No copy, if it is a run."""
+        if not self.is_run:
+            return tensor.index_select(axis, self._places)
+        return tensor if self.count == tensor.shape[axis] else tensor.narrow(axis, self._first, self.count)
 
     def put(self, tensor: Any, axis: int, values: Any) -> None:
         if self._runs is None:
@@ -50,10 +50,11 @@ class Selection:
             places.put(target, axis, self.take(tensor, axis))
 
     def add(self, tensor: Any, axis: int, values: Any) -> None:
-        if self.is_run:
-            self.take(tensor, axis).add_(values)
-        else:
+        if self._runs is None:
             tensor.index_add_(axis, self._places, values)
+            return
+        for place, among_values, length in self._runs:
+            tensor.narrow(axis, place, length).add_(values.narrow(axis, among_values, length))
 
 
 def _few_runs_in(places: Any) -> list[tuple[int, int, int]] | None:
@@ -81,7 +82,8 @@ class Held(NamedTuple):
     lengths: Any  # of each row
     columns: Any  # of each entry
     is_remote: Any  # for each entry, whether another rank owns its column
-    halo: Any  # those columns, in the order in which they arrive
+    places: Any  # of each entry in a tensor `like` the matrix, where the remote ones come last
+    halo: Any  # the remote columns, in the order in which they arrive
 
     def rows_of_entries(self) -> Any:
         return torch.repeat_interleave(self.lengths)
@@ -96,7 +98,7 @@ class Part:
         self.own = {
             Share.ROWS: Selection(rows),
             Share.COLUMNS: Selection(torch.searchsorted(held.own_columns, column_ids[is_own])),
-            Share.ENTRIES: Selection(_places(has_entry)),
+            Share.ENTRIES: Selection(held.places[has_entry]),
         }
         # Where among this part's columns the rank's own lie, and the halo's.
         self.own_places = Selection(_places(is_own))
@@ -126,12 +128,12 @@ def _longest_run(mask: Any) -> Any:
 
 
 def cut(held: Held, is_additive: bool) -> Parts:
-    """By whole rows. If that leaves most of the local work waiting, and the kernel allows it, by entries."""
+    """By entries if the kernel allows it, since each part then reads its operands in place. Else by rows."""
     is_outer = _rows_with(held, held.is_remote)
-    is_inner = ~is_outer
-    if is_additive and 2 * held.lengths[is_inner].sum() < (~held.is_remote).sum():
+    if is_additive:
         inner = Part(held, torch.ones_like(is_outer), ~held.is_remote, reads_halo=False)
         return Parts(inner, Part(held, is_outer, held.is_remote, reads_halo=True), share_rows=True)
+    is_inner = ~is_outer
     if (run := _longest_run(is_inner)).sum() >= _SHARE_WORTH_A_RUN * is_inner.sum():
         is_inner = run
     has_entry = is_inner.repeat_interleave(held.lengths)
