@@ -9,6 +9,7 @@ import subprocess
 import sys
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,7 @@ def fresh_start(monkeypatch, request):
 
 
 # SAGEConv and GINConv take another way through a small graph.
+small = pytest.mark.parametrize("fresh_start", ["small"], indirect=True)
 small_or_large = pytest.mark.parametrize("fresh_start", ["small", "as_if_large"], indirect=True)
 
 
@@ -328,6 +330,8 @@ def test_a_vertex_out_of_range_is_an_error(vertex, end, device):
         theirs, ours = layers(name, device)
         with pytest.raises(IndexError, match="edge_index"):
             ours(x, wrong)
+        with pytest.raises(IndexError, match="edge_index"):
+            ours(x[:0], wrong)
         assert_same(theirs, ours, x, index)
 
 
@@ -432,7 +436,7 @@ def test_a_change_after_a_call_is_followed(change, device):
 
 
 @pytest.mark.parametrize("name", ["SAGEConv", "GINConv"])
-@pytest.mark.parametrize("fresh_start", ["small"], indirect=True)
+@small
 def test_a_kind_of_call_on_small_graphs_is_examined_once(name, device):
     theirs, ours = layers(name, device)
     assert_same(theirs, ours, floats(device, VERTICES, WIDTH), edges(device))
@@ -513,11 +517,14 @@ def networks(device, *names):
 
 @pytest.fixture
 def plans(monkeypatch):
-    """A weak reference to each plan that has been made."""
+    """A weak reference to each plan that has been made for a graph."""
     made, make = [], sparloom.Plan._make
-    monkeypatch.setattr(
-        sparloom.Plan, "_make", lambda self, *all: made.append(weakref.ref(self)) or make(self, *all)
-    )
+
+    def make_and_note(plan, arguments):
+        made.extend([weakref.ref(plan)] * ("A" in arguments))
+        make(plan, arguments)
+
+    monkeypatch.setattr(sparloom.Plan, "_make", make_and_note)
     return made
 
 
@@ -549,6 +556,51 @@ def test_mini_batches_that_serve_a_few_steps_stop_getting_plans(device, plans):
         assert_same(*both, x, edges(device), steps=3)
         counts.append(len(plans))
     assert 0 < counts[0] == counts[-1]
+
+
+@pytest.mark.parametrize("learned", ["x", "eps", "x and eps", "neither"])
+@pytest.mark.parametrize("aggr", ["sum", "mean"])
+@pytest.mark.parametrize("way", ["plain", "checkpoint", "twice"])
+@small
+def test_any_pass_may_end_a_call_on_a_mini_batch(learned, aggr, way, device):
+    both = layers("GINConv", device, aggr=aggr, eps=0.3, train_eps="eps" in learned)
+    x, index = floats(device, VERTICES, WIDTH).requires_grad_("x" in learned), edges(device)
+
+    def gradients(layer):
+        inputs = [each for each in (x, *layer.parameters()) if each.requires_grad]
+        out = checkpoint(layer, x, index, use_reentrant=False) if way == "checkpoint" else layer(x, index)
+        slopes = torch.autograd.grad(out.square().sum(), inputs, create_graph=way == "twice")
+        return torch.autograd.grad(sum(map(torch.norm, slopes)), inputs) if way == "twice" else slopes
+
+    torch.testing.assert_close(*map(gradients, both))
+
+
+@small
+def test_mini_batches_of_about_one_size_share_their_launches(device):
+    both, plan_of = layers("SAGEConv", device), pyg._scatters._plan_of
+    plan_of.cache_clear()
+    for vertices, count in (20, 70), (33, 255), (63, 64):
+        assert_same(*both, floats(device, vertices, WIDTH), edges(device, vertices, vertices, count))
+    assert plan_of.cache_info().misses == 2
+
+
+@small
+def test_a_mini_batch_may_be_views_at_any_place(device):
+    theirs, ours = layers("GINConv", device, eps=0.3)
+    ours.eps = ours.eps.repeat(2)[1:]
+    wide, index = floats(device, VERTICES, 2 * WIDTH), edges(device)
+    for x in wide[:, 1 : WIDTH + 1], wide[:, ::2], wide[:1, :WIDTH].expand(VERTICES, WIDTH):
+        for view in index[:, 1:], index[:, ::3], index.t().contiguous().t(), index[:1].expand(2, EDGES):
+            assert_same(theirs, ours, x, view)
+
+
+@small
+def test_threads_may_share_a_layer(device):
+    (theirs, ours), x = layers("SAGEConv", device), floats(device, 400, WIDTH)
+    batches = [edges(device, 400, 400, 9000) for _ in range(60)]
+    with ThreadPoolExecutor(4) as threads:
+        got = list(threads.map(lambda index: step(ours, x, index), batches))
+    torch.testing.assert_close(got, [step(theirs, x, index) for index in batches])
 
 
 def test_a_long_first_call_on_a_cpu_keeps_no_plan(plans):

@@ -5,6 +5,7 @@ kept for each choice of types and of learned inputs, and the backward pass does 
 """
 
 import weakref
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,7 +15,7 @@ from torch.compiler import is_dynamo_compiling
 from .. import _libraries, _operator, _recording
 from ._edges import Edges
 from ._graph import Arguments, run_over
-from ._sightings import sighting_of
+from ._sightings import Sighting, sighting_of
 
 if TYPE_CHECKING:
     from ._edge_kernel import EdgeKernel
@@ -87,17 +88,28 @@ def _forward(context: Any, call: tuple[Passes, Edges, Arguments], *_: Any) -> tu
 
 def _backward(context: Any, *slopes: Any) -> tuple[Any, ...]:
     passes, graph, sighting, others = context.call
-    stored, library = context.saved_tensors, passes.library
+    return None, *gradients_of(passes, graph, sighting and sighting(), others, context.saved_tensors, slopes)
+
+
+def gradients_of(
+    passes: Passes,
+    graph: tuple[Any, ...],
+    sighting: Sighting | None,
+    others: Arguments,
+    stored: tuple[Any, ...],
+    slopes: tuple[Any, ...],
+) -> Sequence[Any]:
+    """`graph` is the call's edges without their tensor, and `others` the arguments that were not stored."""
     arguments = dict(zip(passes.stored, stored, strict=True), **others)
-    edges = Edges(arguments.pop("edge_index"), *graph)
+    edges, library = Edges(arguments.pop("edge_index"), *graph), passes.library
     if torch.is_grad_enabled() or not library.takes_as_they_are(slopes + stored):
-        inputs = {
-            name: each for name, each in arguments.items() if name not in passes.saved
-        } | edges._asdict()
-        return None, *_operator.gradients_of(passes.typed, inputs, passes.learned, slopes, stored, 0)
+        inputs = {name: each for name, each in arguments.items() if name not in passes.saved}
+        return _operator.gradients_of(
+            passes.typed, inputs | edges._asdict(), passes.learned, slopes, stored, 0
+        )
     for name, place in passes.slopes.items():
         arguments[name] = slopes[place].contiguous()
-    return None, *run_over(edges, sighting and sighting(), passes.backward, library, True, arguments)
+    return run_over(edges, sighting, passes.backward, library, True, arguments)
 
 
 _apply = _recording.applier(torch, _forward, _backward)

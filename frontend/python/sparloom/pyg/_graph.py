@@ -19,6 +19,7 @@ from ._sightings import Sighting, steps
 
 MATRIX, COUNTS = "A", "counts"
 _MOST_PLANS = 32
+_STRAY_VERTEX = "'edge_index' names a vertex that has no features"
 # A CPU's direct call takes edges in their order, partly on one thread. From this many gathered numbers on,
 # it is quicker to group them by a plan, even for one use.
 _STEPS_WORTH_GROUPING = 2**20
@@ -84,6 +85,8 @@ def run_over(
     """The kernel's types are fixed."""
     if torch.are_deterministic_algorithms_enabled():
         kernel = kernel._variant("deterministic", (True,), True)
+    if not edges.targets and edges.edge_index.numel():
+        raise IndexError(_STRAY_VERTEX)  # With no row to compute, a kernel reads no edge.
     call, in_backward = (kernel, library, is_plain, arguments), steps.note_call()
     try:
         if sighting is None:
@@ -92,19 +95,23 @@ def run_over(
             return sighting.graph.run(*call) if sighting.graph else _run_once(edges, *call)
         if sighting.graph and (outputs := _run_if_unchanged(edges, sighting, sighting.graph, call)):
             return outputs
-        if not sighting.calls:
-            outputs = _run_once(edges, *call)
-            kernel._compiled_to_run(library).check(library.stream())  # A GPU would only tell a later call.
-            sighting.note_call()
-            return outputs
-        if sighting.note_call():
+        if sighting.stays():
             graph = sighting.graph = Graph(edges)
-            return graph.run(*call)
-        return _run_once(edges, *call)
+            outputs = graph.run(*call)
+        else:
+            outputs = _run_once(edges, *call)
+        if not sighting.calls:
+            kernel._compiled_to_run(library).check(library.stream())  # A GPU would only tell a later call.
     except _native.Error as failure:
-        if failure.kind != "data":
-            raise
-        raise IndexError(f"'edge_index' names a vertex that has no features\n{failure}") from None
+        raise explained(failure) from None
+    sighting.note_call()
+    return outputs
+
+
+def explained(failure: _native.Error) -> Exception:
+    if failure.kind != "data":
+        return failure
+    return IndexError(f"{_STRAY_VERTEX}\n{failure}")
 
 
 def _run_if_unchanged(

@@ -1,11 +1,13 @@
 """The layers' kernels. A row of A is a target, T is the type of the gathered features, and S the result's.
 
-All are made on import, since torch.compile can only look one up. Code is generated at a kernel's first call.
+Those that torch.compile may meet are made on import, since it can only look one up.
+Code is generated at a kernel's first call.
 """
 
+import functools
 from itertools import product
 
-from .._kernel import compile
+from .._kernel import Kernel, compile
 from ._edge_kernel import EdgeKernel, over_edges
 from ._linear_maps import LINEAR_REDUCTIONS
 
@@ -15,16 +17,22 @@ _BOTH = (False, True)
 _COUNTS = "i != j or counts[i, j]"
 
 
-def _kernel(
-    name: str, parameters: list[str], outputs: list[str], statements: list[str], types: str = "T, S"
-) -> EdgeKernel:
+def _compiled(
+    name: str, parameters: list[str], outputs: list[str], statements: list[str], types: str
+) -> Kernel:
     lines = [
         "fn leaky(x, slope) = select(x > 0, x, slope * x)",
         f"kernel {name}<{types}>({', '.join(parameters)}) -> ({', '.join(outputs)}) {{",
         *(f"  {statement}" for statement in statements),
         "}",
     ]
-    return over_edges(compile("\n".join(lines)))
+    return compile("\n".join(lines))
+
+
+def _kernel(
+    name: str, parameters: list[str], outputs: list[str], statements: list[str], types: str = "T, S"
+) -> EdgeKernel:
+    return over_edges(_compiled(name, parameters, outputs, statements, types))
 
 
 def _plus_neighbours(
@@ -53,6 +61,26 @@ def _aggregate_with_bias(reduction: str) -> EdgeKernel:
 def _gin(reduction: str, has_bias: bool) -> EdgeKernel:
     parameters = ["A: coo[M, M]", "X: T[M, F]", "eps: S[1]"] + ["bias: S[F]"] * has_bias
     return _plus_neighbours("gin", parameters, ["bias[f]"] * has_bias + ["(1 + eps[0]) * X[i, f]"], reduction)
+
+
+@functools.cache
+def scatter(reduction: str, has_eps: bool, targets_first: bool) -> Kernel:
+    """AGGREGATE's sum or mean on one set of vertices, or GIN's, over an edge_index as a dense tensor."""
+    first, second = "edge_index[0, e]", "edge_index[1, e]"
+    target, source = (first, second) if targets_first else (second, first)
+    statements, term = ["Y[i, f] = (1 + eps[0]) * X[i, f]"] * has_eps, f"X[{source}, f]"
+    if reduction == "mean":
+        term = f"share[{target}] * {term}"
+        statements += [
+            "temp degree: i32[M]",
+            f"degree[{target}] += 1",
+            "temp share: S[M]",
+            "share[i] = 1 / S(max(degree[i], 1))",
+        ]
+    parameters = ["edge_index: I[2, E]", "X: S[M, F]"] + ["eps: S[1]"] * has_eps
+    return _compiled(
+        "scatter", parameters, ["Y: S[M, F]"], [*statements, f"Y[{target}, f] += {term}"], "I, S"
+    )
 
 
 def _gcn(weights: list[str], weight: str) -> EdgeKernel:

@@ -9,18 +9,20 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from . import _kernels
 from ._eager import Passes, is_watched, passes_for
 from ._edges import MOST_VERTICES, Edges
 from ._graph import Arguments
 from ._layer import HOOKS
-from ._linear_maps import is_quick_to_gather
+from ._linear_maps import LINEAR_REDUCTIONS, is_quick_to_gather
+from ._scatters import Scatter
 
 if TYPE_CHECKING:
     from ._convolutions import Pooling
 
 _watchers_in = itemgetter("_explain", *HOOKS)
 _kind_of = attrgetter("__class__", "dtype", "device", "layout", "ndim", "requires_grad")
-_passes_by_kind: dict[tuple[Any, ...], Passes] = {}
+_runners_by_kind: dict[tuple[Any, ...], Passes | Scatter] = {}
 
 
 def pooled_quickly(layer: "Pooling", index: Any, arguments: Arguments) -> Any:
@@ -36,28 +38,35 @@ def pooled_quickly(layer: "Pooling", index: Any, arguments: Arguments) -> Any:
         type(layer),
         type(own["_modules"].get("aggr_module")),
         own["node_dim"],
+        own["flow"],
         torch.is_grad_enabled(),
         _kind_of(index),
         *map(_kind_of, arguments.values()),
     )
-    passes = _passes_by_kind.get(kind) or _find_passes(kind, layer, index, arguments)
-    if passes is None:
+    runner = _runners_by_kind.get(kind) or _find_runner(kind, layer, index, arguments)
+    if runner is None:
         return None
     (ends, entries), vertices = index.shape, x.shape[0]
     if ends != 2 or vertices > MOST_VERTICES or not is_quick_to_gather(x, entries):
         return None
-    return passes.run(Edges(index, vertices, vertices, False, own["flow"] == "target_to_source"), arguments)[
+    return runner.run(Edges(index, vertices, vertices, False, own["flow"] == "target_to_source"), arguments)[
         0
     ]
 
 
-def _find_passes(
+def _find_runner(
     kind: tuple[Any, ...], layer: "Pooling", index: Tensor, arguments: Arguments
-) -> Passes | None:
-    x = arguments["X"]
-    if isinstance(layer._edges_of(x, index), str) or any(
-        each.dtype != x.dtype for each in arguments.values()
-    ):
+) -> Passes | Scatter | None:
+    x, reduction = arguments["X"], layer._reduction() or ""
+    edges = layer._edges_of(x, index)
+    if isinstance(edges, str) or any(each.dtype != x.dtype for each in arguments.values()):
         return None
     passes = passes_for(layer._kernel_on_one_set(), index, arguments)
-    return passes and _passes_by_kind.setdefault(kind, passes)
+    if passes is None:
+        return None
+    # For narrower types, a scatter's plan would hold a wide copy of the result.
+    if reduction not in LINEAR_REDUCTIONS or x.dtype not in (torch.float32, torch.float64):
+        return _runners_by_kind.setdefault(kind, passes)
+    kernel = _kernels.scatter(reduction, "eps" in arguments, edges.targets_first)
+    typed = kernel._typed_for({"edge_index": index, **arguments})
+    return _runners_by_kind.setdefault(kind, Scatter(passes, typed, x))

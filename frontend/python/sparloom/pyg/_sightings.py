@@ -56,11 +56,14 @@ class Sighting:
 
     __del__ = start_again
 
-    def note_call(self) -> bool:
-        """Gives whether the graph stays. A mini-batch serves several layers, but seldom two steps."""
-        came_back = self.calls > 0 and self._step == steps.count - 1
+    def stays(self) -> bool:
+        """As of the next call. A mini-batch serves several layers, but seldom two steps."""
+        if self.graph or self.calls >= _CALLS_WORTH_A_PLAN:
+            return True
+        return self.calls > 0 and self._step == steps.count - 1 and self._size_class not in self.short_lived
+
+    def note_call(self) -> None:
         self.calls, self._step = self.calls + 1, steps.count
-        return self.calls > _CALLS_WORTH_A_PLAN or (came_back and self._size_class not in self.short_lived)
 
 
 steps = _Steps()

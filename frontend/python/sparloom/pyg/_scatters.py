@@ -1,0 +1,93 @@
+"""Pools a small graph that passes, such as a mini-batch, straight along its edge_index.
+
+A matrix's direct call groups the edges, and prepares its launches again for each new size. Here a plan with
+dynamic sizes serves all batches of about one size, which leaves the host far less to do.
+"""
+
+import functools
+from threading import get_ident
+from typing import Any
+
+import torch
+from torch import are_deterministic_algorithms_enabled as is_deterministic
+
+from .. import _native, _recording
+from .._kernel import Kernel
+from .._plan import Plan
+from .._pytorch import dtype_of
+from ._eager import Passes, gradients_of
+from ._edges import Edges
+from ._graph import Arguments, explained
+from ._sightings import sighting_of, steps
+
+_MOST_PLANS = 64
+
+
+@functools.lru_cache(_MOST_PLANS)
+def _plan_of(kernel: Kernel, device: torch.device, sizes: tuple[int, int, int], *_user: int) -> Plan:
+    """For edges and vertices under these powers of four, and a width. Each stream and thread has its own."""
+    # Odd, so that one variant serves any count.
+    edges, vertices = (4**power // 2 + 1 for power in sizes[:2])
+    index = torch.empty(2, edges, dtype=dtype_of(kernel._signature.tensors["edge_index"].type), device=device)
+    return kernel.plan(edge_index=index, M=vertices, F=sizes[2], dynamic=["E", "M"])
+
+
+class Scatter:
+    """Stands in for a call's passes. Its kernels save what theirs do, so either may repeat or end a call."""
+
+    def __init__(self, passes: Passes, kernel: Kernel, x: torch.Tensor) -> None:
+        self.passes, self.device = passes, x.device
+        self.forward: Any = kernel
+        if passes.learned:
+            training: Any = kernel._training(passes.learned)
+            self.forward, self.backward = training.forward, training.backward
+            self.unread_eps = {"eps": x.new_empty(1)} if "eps" in passes.unread else {}
+
+    def run(self, edges: Edges, arguments: Arguments) -> Any:
+        passes, sighting = self.passes, sighting_of(edges)
+        if steps.note_call() or not sighting or sighting.stays() or is_deterministic():
+            return passes.run(edges, arguments)
+        library, index = passes.library, edges.edge_index
+        entries, (vertices, width) = index.shape[1], arguments["X"].shape
+        sizes = (entries.bit_length() + 1) // 2, (vertices.bit_length() + 1) // 2, width
+        plan = _plan_of(self.forward, self.device, sizes, library.stream(), get_ident())
+        arguments["edge_index"] = index
+        try:
+            if passes.learned:
+                call = plan, arguments, (self, sizes, edges[1:])
+                outputs = _apply(call, *map(arguments.get, passes.learned))
+            else:
+                outputs = plan._run_plainly(library, arguments)
+            if not sighting.calls:
+                plan._native.check(library.stream())  # A GPU would only tell a later call.
+        except _native.Error as failure:
+            raise explained(failure) from None
+        sighting.note_call()
+        return outputs
+
+
+def _forward(context: Any, call: tuple[Plan, Arguments, Any], *_: Any) -> tuple[Any]:
+    plan, arguments, context.call = call
+    passes = call[2][0].passes
+    pooled, *saved = plan._run_plainly(passes.library, arguments)
+    context.save_for_backward(*saved, arguments["edge_index"], *map(arguments.get, passes.kept))
+    return (pooled,)
+
+
+def _backward(context: Any, slope: Any) -> tuple[Any, ...]:
+    scatter, sizes, graph = context.call
+    passes, stored = scatter.passes, context.saved_tensors
+    library = passes.library
+    if torch.is_grad_enabled() or is_deterministic() or not library.takes_as_they_are((slope, *stored)):
+        unread = dict.fromkeys(passes.unread, _recording.stand_in_for(slope)) | scatter.unread_eps
+        return None, *gradients_of(passes, graph, None, unread, stored, (slope,))
+    steps.note_call()
+    slope = slope.contiguous()
+    # If X is not among what was stored, only its shape is read.
+    arguments = {"X": slope, "d_Y": slope, **scatter.unread_eps}
+    arguments.update(zip(passes.stored, stored, strict=True))
+    plan = _plan_of(scatter.backward, scatter.device, sizes, library.stream(), get_ident())
+    return None, *plan._run_plainly(library, arguments)
+
+
+_apply = _recording.applier(torch, _forward, _backward)
