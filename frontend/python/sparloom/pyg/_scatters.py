@@ -22,11 +22,12 @@ from ._sightings import sighting_of, steps
 
 _MOST_PLANS = 64
 
+Sizes = tuple[int, int, int]  # the next powers of four above the edges and the vertices, and the width
+
 
 @functools.lru_cache(_MOST_PLANS)
-def _plan_of(kernel: Kernel, device: torch.device, sizes: tuple[int, int, int], *_user: int) -> Plan:
-    """For edges and vertices under these powers of four, and a width. Each stream and thread has its own."""
-    # Odd, so that one variant serves any count.
+def _plan_of(kernel: Kernel, device: torch.device, sizes: Sizes, *_user: int) -> Plan:
+    """Each stream and each thread has its own. The counts are odd, so that one variant serves all others."""
     edges, vertices = (4**power // 2 + 1 for power in sizes[:2])
     index = torch.empty(2, edges, dtype=dtype_of(kernel._signature.tensors["edge_index"].type), device=device)
     return kernel.plan(edge_index=index, M=vertices, F=sizes[2], dynamic=["E", "M"])
@@ -54,8 +55,7 @@ class Scatter:
         arguments["edge_index"] = index
         try:
             if passes.learned:
-                call = plan, arguments, (self, sizes, edges[1:])
-                outputs = _apply(call, *map(arguments.get, passes.learned))
+                outputs = _apply((self, plan, sizes, edges, arguments), *map(arguments.get, passes.learned))
             else:
                 outputs = plan._run_plainly(library, arguments)
             if not sighting.calls:
@@ -66,11 +66,11 @@ class Scatter:
         return outputs
 
 
-def _forward(context: Any, call: tuple[Plan, Arguments, Any], *_: Any) -> tuple[Any]:
-    plan, arguments, context.call = call
-    passes = call[2][0].passes
+def _forward(context: Any, call: tuple[Scatter, Plan, Sizes, Edges, Arguments], *_: Any) -> tuple[Any]:
+    scatter, plan, sizes, edges, arguments = call
+    passes, context.call = scatter.passes, (scatter, sizes, edges[1:])
     pooled, *saved = plan._run_plainly(passes.library, arguments)
-    context.save_for_backward(*saved, arguments["edge_index"], *map(arguments.get, passes.kept))
+    context.save_for_backward(*saved, edges.edge_index, *map(arguments.get, passes.kept))
     return (pooled,)
 
 
