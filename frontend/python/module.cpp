@@ -184,6 +184,10 @@ void bind_kernel(const nb::module_& module) {
                       nb::handle empty) { return call(kernel, kernel, arguments, stream, empty); })
       .def("check", [](const Kernel& kernel,
                        uintptr_t stream) { without_gil([&] { kernel.check(stream_at(stream)); }); })
+      .def("check_finished",
+           [](const Kernel& kernel, uintptr_t stream) {
+             without_gil([&] { tools::check_finished(kernel, stream_at(stream)); });
+           })
       .def("shape_of",
            [](const Kernel& kernel, std::string_view name, const nb::dict& arguments, uintptr_t stream) {
              return as_vector(shape_for_call(kernel, name, Borrowed(kernel, arguments).all(), stream));

@@ -629,6 +629,20 @@ def test_a_graph_that_is_changed_in_place_is_noticed(way, device, plans):
     assert len(plans) == 2 * count
 
 
+def test_a_change_that_one_thread_finds_is_not_hidden_from_another(device):
+    (theirs, ours), x = layers("GCNConv", device), floats(device, VERTICES, WIDTH)
+
+    @torch.no_grad()
+    def work(index, changes):
+        for turn in range(150):
+            if changes and turn % 35 == 34:
+                index.data.copy_(index.roll(1).flip(0))
+            torch.testing.assert_close(ours(x, index), theirs(x, index))
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(work, [edges(device) for _ in range(3)], [True, False, True]))
+
+
 @small_or_large
 def test_inference_plans_after_many_calls_and_notices_a_change(device, plans):
     theirs, ours = layers("SAGEConv", device)

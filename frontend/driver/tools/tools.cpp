@@ -78,6 +78,10 @@ bool has_checks(const Plan& plan) {
          });
 }
 
+void check_finished(const Kernel& kernel, Stream stream) {
+  guarded([&] { kernel.state().compiler.device_state().faults->throw_if_faulted(stream); });
+}
+
 double compile_seconds(const Kernel& kernel) {
   const Kernel::State& state = kernel.state();
   double seconds = state.compiler.seconds_compiling_for_calls();

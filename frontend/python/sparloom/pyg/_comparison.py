@@ -7,37 +7,48 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._kernel import compile
 from .._library import HOST, Library
+from .._pytorch import element_of
 
-_COUNT_CHANGES = compile("""
-kernel count_changes<I>(edges: I[2, E], first: i32[N], second: i32[N]) -> (changes: i64[]) {
-  changes[] = sum((edges[0, e] != first[e]) | (edges[1, e] != second[e]) for e in 0..E)
-}""")
+# A difference is an index error, since a GPU reports one to the host with no further copy or launch.
+_REQUIRE_SAME = """
+kernel require_same<I>(edges: I[2, E], first: i32[N], second: i32[N]) -> (nowhere: u8[0]) {
+  for e in 0..E {
+    if (edges[0, e] != first[e]) | (edges[1, e] != second[e]) { nowhere[e] = 1 }
+  }
+}"""
 
 
-class _Readback:
-    """Brings a count from one stream to the host. To make these objects costs more than to use them."""
+class _Comparer:
+    """Of one thread, since a kernel's error goes to whoever asks first."""
 
-    def __init__(self, device: torch.device) -> None:
-        with torch.inference_mode(False):
-            self.count = torch.empty((), dtype=torch.int64, device=device)
-            self._on_host = torch.empty((), dtype=torch.int64, device="cpu", pin_memory=True)
-        self._value = self._on_host.numpy()
-        self._stream, self._copied = torch.cuda.current_stream(device), torch.cuda.Event()
+    def __init__(self, library: Library, edges: Tensor) -> None:
+        self._library = library
+        self._kernel = compile(_REQUIRE_SAME, types={"I": str(element_of(edges))})
+        if library.ordinal != HOST:
+            self._stream, self._compared = torch.cuda.current_stream(edges.device), torch.cuda.Event()
 
-    def start(self) -> None:
-        self._on_host.copy_(self.count, non_blocking=True)
-        self._copied.record(self._stream)
-
-    def wait(self) -> int:
-        self._copied.synchronize()
-        return int(self._value)
+    def run_beside(self, arguments: dict[str, Tensor], work: Callable[[], list[Any]]) -> list[Any]:
+        kernel, library = self._kernel, self._library
+        if library.takes_as_they_are(arguments.values()):
+            kernel._run_plainly(library, arguments)
+        else:
+            kernel._run_directly(arguments)
+        if library.ordinal == HOST:
+            return work()
+        # The work is queued before the host waits, so that the GPU is busy meanwhile.
+        self._compared.record(self._stream)
+        result = work()
+        self._compared.synchronize()
+        kernel._compiled_to_run(library).check_finished(library.stream())
+        return result
 
 
 class _OfThread(threading.local):
     def __init__(self) -> None:
-        self.readbacks: dict[tuple[int, int], _Readback] = {}  # by device and stream
+        self.comparers: dict[tuple[Any, ...], _Comparer] = {}
 
 
 _of_thread = _OfThread()
@@ -47,17 +58,11 @@ def if_unchanged(
     library: Library, edges: Tensor, first: Tensor, second: Tensor, work: Callable[[], list[Any]]
 ) -> list[Any] | None:
     """What `work` gives, or None if the edges' two rows no longer start these. It may be run either way."""
-    arguments = {"edges": edges, "first": first, "second": second}
-    if library.ordinal == HOST:
-        return None if _COUNT_CHANGES._run_directly(arguments).item() else work()
-    place, readbacks = (library.ordinal, library.stream()), _of_thread.readbacks
-    readback = readbacks.get(place) or readbacks.setdefault(place, _Readback(edges.device))
-    arguments["changes"] = readback.count
-    if library.takes_as_they_are((edges,)):
-        _COUNT_CHANGES._run_plainly(library, arguments)
-    else:
-        _COUNT_CHANGES._run_directly(arguments)
-    # The work is queued before the host waits for the count, so that the GPU is busy meanwhile.
-    readback.start()
-    result = work()
-    return None if readback.wait() else result
+    key, comparers = (library, library.stream(), edges.dtype), _of_thread.comparers
+    comparer = comparers.get(key) or comparers.setdefault(key, _Comparer(library, edges))
+    try:
+        return comparer.run_beside({"edges": edges, "first": first, "second": second}, work)
+    except _native.Error as failure:
+        if failure.kind != "data":
+            raise
+        return None

@@ -45,7 +45,8 @@ class Edges(NamedTuple):
         if not self.looped:
             return 0
         # Dynamo keeps min() symbolic, and some of its versions cannot trace sym_min() of plain integers.
-        least = min if torch.compiler.is_dynamo_compiling() else torch.sym_min
+        are_plain = type(self.targets) is int and type(self.sources) is int
+        least = min if are_plain or torch.compiler.is_dynamo_compiling() else torch.sym_min
         count: int = least(self.targets, self.sources)
         return count
 

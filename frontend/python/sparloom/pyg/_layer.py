@@ -121,7 +121,10 @@ class Layer(MessagePassing):
             return "a message() of its own"
         if self.explain:
             return "explaining"
-        return "a hook on message passing" if any(len(getattr(self, each)) > 0 for each in HOOKS) else None
+        for hooks in HOOKS:
+            if getattr(self, hooks):
+                return "a hook on message passing"
+        return None
 
     def _obstacle_in_call(self, source: Tensor, target: Tensor | None, edge_index: Any) -> str | None:
         if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:

@@ -30,10 +30,12 @@ def pooled_quickly(layer: "Pooling", index: Any, arguments: Arguments) -> Any:
     x = arguments["X"]
     if is_watched() or type(x) is not Tensor or type(index) is not Tensor:
         return None
-    own = layer.__dict__
-    if any(_watchers_in(own)) or "message" in own:
+    own, shape, index_shape = layer.__dict__, x.shape, index.shape
+    if len(shape) != 2 or index_shape[:-1] != (2,) or not is_quick_to_gather(x, index_shape[1]):
         return None
-    # With the checks above and below, this must cover all that Layer._edges_of looks at.
+    if shape[0] > MOST_VERTICES or any(_watchers_in(own)) or "message" in own:
+        return None
+    # With the checks above, this must cover all that Layer._edges_of looks at.
     kind = (
         type(layer),
         type(own["_modules"].get("aggr_module")),
@@ -44,14 +46,8 @@ def pooled_quickly(layer: "Pooling", index: Any, arguments: Arguments) -> Any:
         *map(_kind_of, arguments.values()),
     )
     runner = _runners_by_kind.get(kind) or _find_runner(kind, layer, index, arguments)
-    if runner is None:
-        return None
-    (ends, entries), vertices = index.shape, x.shape[0]
-    if ends != 2 or vertices > MOST_VERTICES or not is_quick_to_gather(x, entries):
-        return None
-    return runner.run(Edges(index, vertices, vertices, False, own["flow"] == "target_to_source"), arguments)[
-        0
-    ]
+    edges = Edges(index, shape[0], shape[0], False, own["flow"] == "target_to_source")
+    return runner and runner.run(edges, arguments)[0]
 
 
 def _find_runner(
