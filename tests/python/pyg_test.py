@@ -4,6 +4,7 @@ import contextlib
 import copy
 import gc
 import io
+import itertools
 import re
 import subprocess
 import sys
@@ -558,21 +559,49 @@ def test_mini_batches_that_serve_a_few_steps_stop_getting_plans(device, plans):
     assert 0 < counts[0] == counts[-1]
 
 
-@pytest.mark.parametrize("learned", ["x", "eps", "x and eps", "neither"])
+class Watching(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, arguments=(), named=None):
+        return function(*arguments, **(named or {}))
+
+
+@pytest.mark.parametrize("learns_x", [False, True])
 @pytest.mark.parametrize("aggr", ["sum", "mean"])
-@pytest.mark.parametrize("way", ["plain", "checkpoint", "twice"])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("GINConv", {"eps": 0.3}),
+        ("GINConv", {"eps": 0.3, "train_eps": True}),
+        ("SAGEConv", {}),
+        ("SAGEConv", {"bias": False, "normalize": True}),
+        ("SAGEConv", {"outputs": 9}),
+    ],
+)
+@pytest.mark.parametrize("way", ["plain", "checkpoint", "checkpoint in a mode", "twice"])
 @small
-def test_any_pass_may_end_a_call_on_a_mini_batch(learned, aggr, way, device):
-    both = layers("GINConv", device, aggr=aggr, eps=0.3, train_eps="eps" in learned)
-    x, index = floats(device, VERTICES, WIDTH).requires_grad_("x" in learned), edges(device)
+def test_any_pass_may_end_a_call_on_a_mini_batch(learns_x, aggr, name, options, way, device):
+    both = layers(name, device, aggr=aggr, **options)
+    x, index = floats(device, VERTICES, WIDTH).requires_grad_(learns_x), edges(device)
 
     def gradients(layer):
         inputs = [each for each in (x, *layer.parameters()) if each.requires_grad]
-        out = checkpoint(layer, x, index, use_reentrant=False) if way == "checkpoint" else layer(x, index)
-        slopes = torch.autograd.grad(out.square().sum(), inputs, create_graph=way == "twice")
+        with Watching() if "mode" in way else contextlib.nullcontext():
+            out = checkpoint(layer, x, index, use_reentrant=False) if "checkpoint" in way else layer(x, index)
+        slopes = torch.autograd.grad(out.sin().sum(), inputs, create_graph=way == "twice")
         return torch.autograd.grad(sum(map(torch.norm, slopes)), inputs) if way == "twice" else slopes
 
     torch.testing.assert_close(*map(gradients, both))
+
+
+@pytest.mark.parametrize("frozen", [["lin_l.bias"], ["lin_l.weight", "lin_r.weight"]])
+@small
+def test_sage_applies_both_maps_as_one_product_on_a_mini_batch(frozen, device):
+    (theirs, ours), x = layers("SAGEConv", device), floats(device, VERTICES, WIDTH).detach()
+    for layer, name in itertools.product([theirs, ours], frozen):
+        layer.get_parameter(name).requires_grad_(False)
+    assert_same(theirs, ours, x, edges(device), steps=3)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        ours(x, edges(device))
+    assert sum("mm" in each.name for each in profile.events()) == 1
 
 
 @small
@@ -804,10 +833,10 @@ def test_a_large_graph_keeps_no_sums_of_fixed_features(name, device, monkeypatch
     assert {each.data_ptr() for each in kept if each.shape == x.shape} == {x.data_ptr()}
 
 
-@pytest.mark.parametrize("name", ["SAGEConv", "GINConv"])
-def test_a_layer_sums_first_where_that_is_quick(name, device, monkeypatch):
+@pytest.mark.parametrize(("name", "options"), [("SAGEConv", {"root_weight": False}), ("GINConv", {})])
+def test_a_layer_sums_first_where_that_is_quick(name, options, device, monkeypatch):
     monkeypatch.setitem(pyg._linear_maps._FLOATS_WORTH_A_MOVE, device, EDGES * WIDTH + 1)
-    (theirs, ours), x = layers(name, device), floats(device, VERTICES, WIDTH)
+    (theirs, ours), x = layers(name, device, **options), floats(device, VERTICES, WIDTH)
     for count, sums_first in (EDGES, True), (EDGES + 1, False):
         assert_same(theirs, ours, x, edges(device, count=count), steps=2)
         kept = []

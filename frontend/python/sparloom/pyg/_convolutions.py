@@ -10,7 +10,6 @@ from torch_geometric import nn
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from . import _kernels
-from ._edge_kernel import EdgeKernel
 from ._edges import Edges
 from ._layer import Features, Layer, Size, pair_of
 from ._linear_maps import (
@@ -19,10 +18,11 @@ from ._linear_maps import (
     is_quick_to_gather,
     maps_first,
     may_move,
+    paired,
     plus_mapped,
     weights_of,
 )
-from ._shortcut import pooled_quickly
+from ._shortcut import Shortcut, shortcut_for
 
 
 def _promoted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -96,7 +96,7 @@ class GCNConv(Layer, nn.GCNConv):
         return kernel(edges, weight=weight, X=x, bias=bias)
 
 
-class Pooling(Layer):
+class _Pooling(Layer):
     """Gathers its input as it is, with any of the plain reductions."""
 
     _reductions = tuple(_kernels.AGGREGATE)
@@ -106,13 +106,12 @@ class Pooling(Layer):
         return obstacle or (None if source.layout == torch.strided else "sparse features")
 
 
-class SAGEConv(Pooling, nn.SAGEConv):
+class SAGEConv(_Pooling, nn.SAGEConv):
     """As torch_geometric.nn.SAGEConv."""
 
     def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
-        pooled = pooled_quickly(self, edge_index, {"X": x}) if size is None and not self.project else None
-        if pooled is not None:
-            return self._combined(pooled, x)
+        if size is None and not self.project and (found := shortcut_for(self, x, edge_index)):
+            return self._on_small_graph(*found, x)
         edges = self._edges_of(x, edge_index, size)
         if isinstance(edges, str):
             return self._by_pyg(edges, x, edge_index, size)
@@ -131,8 +130,18 @@ class SAGEConv(Pooling, nn.SAGEConv):
             return self._finished(out, root, is_ours=True)
         return self._combined(_kernels.AGGREGATE[reduction](edges, X=source), root)
 
-    def _kernel_on_one_set(self) -> EdgeKernel:
-        return _kernels.AGGREGATE[self._reduction() or ""]
+    def _on_small_graph(self, shortcut: Shortcut, edges: Edges, x: Tensor) -> Tensor:
+        """Both maps are one product if they may be, since each product costs the host more than a gather."""
+        modules = self._modules
+        if (
+            shortcut.is_linear
+            and self.root_weight
+            and (both := paired(modules["lin_l"], modules["lin_r"], x))
+        ):
+            pairs, bias = both
+            out = shortcut.pooled(edges, {"X": pairs} if bias is None else {"X": pairs, "bias": bias})
+            return self._finished(out, None, is_ours=True)
+        return self._combined(shortcut.pooled(edges, {"X": x}), x)
 
     def _combined(self, pooled: Tensor, root: Tensor | None) -> Tensor:
         linear = self._modules["lin_l"]
@@ -147,13 +156,12 @@ class SAGEConv(Pooling, nn.SAGEConv):
         return F.normalize(out, dim=-1) if self.normalize else out
 
 
-class GINConv(Pooling, nn.GINConv):
+class GINConv(_Pooling, nn.GINConv):
     """As torch_geometric.nn.GINConv."""
 
     def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
-        pooled = pooled_quickly(self, edge_index, {"X": x, "eps": self.eps}) if size is None else None
-        if pooled is not None:
-            return self.nn(pooled)
+        if size is None and (found := shortcut_for(self, x, edge_index)):
+            return self._on_small_graph(*found, x)
         edges = self._edges_of(x, edge_index, size)
         if isinstance(edges, str):
             return self._by_pyg(edges, x, edge_index, size)
@@ -164,8 +172,8 @@ class GINConv(Pooling, nn.GINConv):
         out = _kernels.AGGREGATE[reduction](edges, X=source)
         return self.nn(out if root is None else out + (1 + self.eps) * root)
 
-    def _kernel_on_one_set(self) -> EdgeKernel:
-        return _kernels.GIN[self._reduction() or "", False]
+    def _on_small_graph(self, shortcut: Shortcut, edges: Edges, x: Tensor) -> Tensor:
+        return self.nn(shortcut.pooled(edges, {"X": x, "eps": _promoted(self.eps, x.dtype)}))
 
     def _on_one_set(self, edges: Edges, x: Tensor, reduction: str) -> Tensor:
         eps, network = _promoted(self.eps, x.dtype), self.nn
@@ -175,4 +183,4 @@ class GINConv(Pooling, nn.GINConv):
                 x = F.linear(x, linear.weight)
                 x = _kernels.GIN[reduction, True](edges, X=x, eps=eps, bias=_offset(linear.bias, x))
                 return rest(x)
-        return network(self._kernel_on_one_set()(edges, X=x, eps=eps))
+        return network(_kernels.GIN[reduction, False](edges, X=x, eps=eps))

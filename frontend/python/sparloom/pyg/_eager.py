@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
 
 from .. import _libraries, _operator, _recording
 from ._edges import Edges
@@ -20,22 +18,8 @@ from ._sightings import Sighting, sighting_of
 if TYPE_CHECKING:
     from ._edge_kernel import EdgeKernel
 
-_core = torch._C
 # Dynamo may watch for new frames although it has given up on the caller's. Older versions do not tell.
-_dynamo_callback = getattr(_core._dynamo.eval_frame, "get_eval_frame_callback", lambda: True)
-
-
-def is_watched() -> bool:
-    """Whether a compiler, a tracer, a transform or a mode may follow PyTorch's operations."""
-    return bool(
-        is_dynamo_compiling()
-        or _dynamo_callback()
-        or _core._len_torch_dispatch_stack()
-        or _core._len_torch_function_stack()
-        or _core._is_tracing()
-        or _core._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
+dynamo_callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: True)
 
 
 class Passes:
@@ -66,7 +50,7 @@ def passes_for(kernel: "EdgeKernel", index: Any, arguments: Arguments) -> Passes
     """None if the call needs the operator. The layers pass only tensors and floats."""
     values = arguments.values()
     library: Any = _libraries.library_of("edge_index", index)
-    if _dynamo_callback() or not library.takes_as_they_are((index, *values)):
+    if dynamo_callback() or not library.takes_as_they_are((index, *values)):
         return None
     kinds = [(each.dtype, each.requires_grad) for each in values if type(each) is not float]
     key = library, torch.is_grad_enabled(), *arguments, *kinds

@@ -6,6 +6,7 @@ Code is generated at a kernel's first call.
 
 import functools
 from itertools import product
+from typing import NamedTuple
 
 from .._kernel import Kernel, compile
 from ._edge_kernel import EdgeKernel, over_edges
@@ -36,16 +37,21 @@ def _kernel(
 
 
 def _plus_neighbours(
-    name: str, parameters: list[str], own: list[str], reduction: str, types: str = "T, S"
+    name: str,
+    parameters: list[str],
+    own: list[str],
+    reduction: str,
+    types: str = "T, S",
+    term: str = "X[j, f]",
 ) -> EdgeKernel:
     start = "Y[i, f] = " + "".join(f"{term} + " for term in own)
-    statements = [f"{start}{reduction}(X[j, f] for j in A[i, :], empty = 0)"]
+    statements = [f"{start}{reduction}({term} for j in A[i, :], empty = 0)"]
     if reduction == "mean":
         # With the shares stored, the gradient divides nothing and groups the entries only by column.
         statements = [
             "temp share: S[M]",
             "share[i] = 1 / S(max(sum(1 for j in A[i, :]), 1))",
-            f"{start}sum(share[i] * X[j, f] for j in A[i, :])",
+            f"{start}sum(share[i] * {term} for j in A[i, :])",
         ]
     return _kernel(f"{name}_{reduction}", parameters, ["Y: S[M, F]"], statements, types)
 
@@ -63,13 +69,45 @@ def _gin(reduction: str, has_bias: bool) -> EdgeKernel:
     return _plus_neighbours("gin", parameters, ["bias[f]"] * has_bias + ["(1 + eps[0]) * X[i, f]"], reduction)
 
 
+class Form(NamedTuple):
+    """Of pooling on one set of vertices. A paired X holds what a vertex sends, and then what it keeps."""
+
+    reduction: str
+    has_eps: bool
+    is_paired: bool
+    has_bias: bool
+
+    def parameters(self) -> list[str]:
+        x = "X: S[M, 2, F]" if self.is_paired else "X: S[M, F]"
+        return [x] + ["eps: S[1]"] * self.has_eps + ["bias: S[F]"] * self.has_bias
+
+    def own_terms(self) -> list[str]:
+        kept = ["X[i, 1, f]"] * self.is_paired + ["(1 + eps[0]) * X[i, f]"] * self.has_eps
+        return ["bias[f]"] * self.has_bias + kept
+
+    def sent_by(self, vertex: str) -> str:
+        return f"X[{vertex}, 0, f]" if self.is_paired else f"X[{vertex}, f]"
+
+
+def _paired(reduction: str, has_bias: bool) -> EdgeKernel:
+    form = Form(reduction, False, True, has_bias)
+    parameters = ["A: coo[M, M]", *form.parameters()]
+    return _plus_neighbours("paired", parameters, form.own_terms(), reduction, "S", form.sent_by("j"))
+
+
+def pooling(form: Form) -> EdgeKernel:
+    if form.is_paired or form.has_eps:
+        return (PAIRED if form.is_paired else GIN)[form.reduction, form.has_bias]
+    return AGGREGATE[form.reduction]
+
+
 @functools.cache
-def scatter(reduction: str, has_eps: bool, targets_first: bool) -> Kernel:
-    """AGGREGATE's sum or mean on one set of vertices, or GIN's, over an edge_index as a dense tensor."""
+def scatter(form: Form, targets_first: bool) -> Kernel:
+    """The same sum or mean, over an edge_index as a dense tensor."""
     first, second = "edge_index[0, e]", "edge_index[1, e]"
     target, source = (first, second) if targets_first else (second, first)
-    statements, term = ["Y[i, f] = (1 + eps[0]) * X[i, f]"] * has_eps, f"X[{source}, f]"
-    if reduction == "mean":
+    statements, term = [], form.sent_by(source)
+    if form.reduction == "mean":
         term = f"share[{target}] * {term}"
         statements += [
             "temp degree: i32[M]",
@@ -77,9 +115,9 @@ def scatter(reduction: str, has_eps: bool, targets_first: bool) -> Kernel:
             "temp share: S[M]",
             "share[i] = 1 / S(max(degree[i], 1))",
         ]
-    parameters = ["edge_index: I[2, E]", "X: S[M, F]"] + ["eps: S[1]"] * has_eps
+    statements += [f"Y[i, f] = {' + '.join(form.own_terms()) or 0}", f"Y[{target}, f] += {term}"]
     return _compiled(
-        "scatter", parameters, ["Y: S[M, F]"], [*statements, f"Y[{target}, f] += {term}"], "I, S"
+        "scatter", ["edge_index: I[2, E]", *form.parameters()], ["Y: S[M, F]"], statements, "I, S"
     )
 
 
@@ -183,6 +221,7 @@ GIN = {
     options: _gin(*options)
     for options in [*product(_REDUCTIONS, [False]), *product(LINEAR_REDUCTIONS, [True])]
 }
+PAIRED = {options: _paired(*options) for options in product(LINEAR_REDUCTIONS, _BOTH)}
 GAT = {options: _gat(*options) for options in product(_BOTH, _BOTH, _BOTH, _BOTH)}
 GATV2 = {options: _gatv2(*options) for options in product(_BOTH, _BOTH, _BOTH)}
 TRANSFORMER = {options: _transformer(*options) for options in product(_BOTH, _BOTH)}

@@ -40,7 +40,7 @@ def _is_matrix(x: object) -> bool:
     return isinstance(x, Tensor) and x.dim() == 2 and x.is_floating_point()
 
 
-def _is_transformed() -> bool:
+def is_transformed() -> bool:
     return bool(
         torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
@@ -145,7 +145,7 @@ class Layer(MessagePassing):
             return f"{source.dtype} on {source.device.type}"
         if source.device != edge_index.device:
             return "an edge_index on another device"
-        if not torch.compiler.is_compiling() and _is_transformed():
+        if not torch.compiler.is_compiling() and is_transformed():
             return "torch.func, forward mode or torch.jit.trace"
         return None
 

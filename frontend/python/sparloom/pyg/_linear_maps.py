@@ -98,6 +98,18 @@ def mapped_together(linears: Sequence[Any], x: Tensor) -> list[Tensor]:
     return list(joined.split([each.shape[0] for each in weights], dim=1))
 
 
+def paired(first: Any, second: Any, x: Tensor) -> tuple[Tensor, Tensor | None] | None:
+    """Two maps of x as [rows, 2, outputs], and the first's bias, which is not added. None if they widen x."""
+    of_first, of_second = weights_of(first, x), weights_of(second, x)
+    if not of_first or not of_second or of_second[1] is not None:
+        return None
+    (weight, bias), other = of_first, of_second[0]
+    outputs, inputs = shape = weight.shape
+    if outputs > inputs or other.shape != shape or other.dtype != weight.dtype:
+        return None
+    return F.linear(x, torch.cat((weight, other))).view(x.shape[0], 2, outputs), bias
+
+
 def _unchanged(x: Tensor) -> Tensor:
     return x
 

@@ -5,6 +5,7 @@ dynamic sizes serves all batches of about one size, which leaves the host far le
 """
 
 import functools
+import re
 from threading import get_ident
 from typing import Any
 
@@ -33,24 +34,31 @@ def _plan_of(kernel: Kernel, device: torch.device, sizes: Sizes, *_user: int) ->
     return kernel.plan(edge_index=index, M=vertices, F=sizes[2], dynamic=["E", "M"])
 
 
+@functools.cache
+def _without(backward: Kernel, *unread: str) -> Kernel:
+    """The slope gives all the sizes, so these inputs need no stand-ins."""
+    text = backward._recipe["text"]
+    for name in unread:
+        text = re.sub(rf",\s+{name}: \w+\[.*?\]", "", text, count=1)
+    return backward._like_this(text)
+
+
 class Scatter:
     """Stands in for a call's passes. Its kernels save what theirs do, so either may repeat or end a call."""
 
-    def __init__(self, passes: Passes, kernel: Kernel, x: torch.Tensor) -> None:
-        self.passes, self.device = passes, x.device
-        self.forward: Any = kernel
-        if passes.learned:
-            training: Any = kernel._training(passes.learned)
-            self.forward, self.backward = training.forward, training.backward
-            self.unread_eps = {"eps": x.new_empty(1)} if "eps" in passes.unread else {}
+    def __init__(self, passes: Passes, kernel: Kernel, device: torch.device) -> None:
+        # A layer that learns nothing, as a first one may, then shares the plan of those that learn X.
+        training: Any = kernel._training(passes.learned or ("X",))
+        self.passes, self.device, self.forward = passes, device, training.forward
+        self.backward = _without(training.backward, *training.unread)
 
     def run(self, edges: Edges, arguments: Arguments) -> Any:
         passes, sighting = self.passes, sighting_of(edges)
         if steps.note_call() or not sighting or sighting.stays() or is_deterministic():
             return passes.run(edges, arguments)
         library, index = passes.library, edges.edge_index
-        entries, (vertices, width) = index.shape[1], arguments["X"].shape
-        sizes = (entries.bit_length() + 1) // 2, (vertices.bit_length() + 1) // 2, width
+        entries, width = index.shape[1], arguments["X"].shape[-1]
+        sizes = (entries.bit_length() + 1) // 2, (edges.targets.bit_length() + 1) // 2, width
         plan = _plan_of(self.forward, self.device, sizes, library.stream(), get_ident())
         arguments["edge_index"] = index
         try:
@@ -68,24 +76,24 @@ class Scatter:
 
 def _forward(context: Any, call: tuple[Scatter, Plan, Sizes, Edges, Arguments], *_: Any) -> tuple[Any]:
     scatter, plan, sizes, edges, arguments = call
-    passes, context.call = scatter.passes, (scatter, sizes, edges[1:])
+    passes = scatter.passes
+    context.call = scatter, sizes, edges[1:], [arguments[name].shape for name in passes.unread]
     pooled, *saved = plan._run_plainly(passes.library, arguments)
     context.save_for_backward(*saved, edges.edge_index, *map(arguments.get, passes.kept))
     return (pooled,)
 
 
 def _backward(context: Any, slope: Any) -> tuple[Any, ...]:
-    scatter, sizes, graph = context.call
+    scatter, sizes, graph, shapes = context.call
     passes, stored = scatter.passes, context.saved_tensors
     library = passes.library
     if torch.is_grad_enabled() or is_deterministic() or not library.takes_as_they_are((slope, *stored)):
-        unread = dict.fromkeys(passes.unread, _recording.stand_in_for(slope)) | scatter.unread_eps
+        unread = {
+            name: slope.new_empty(()).expand(shape) for name, shape in zip(passes.unread, shapes, strict=True)
+        }
         return None, *gradients_of(passes, graph, None, unread, stored, (slope,))
     steps.note_call()
-    slope = slope.contiguous()
-    # If X is not among what was stored, only its shape is read.
-    arguments = {"X": slope, "d_Y": slope, **scatter.unread_eps}
-    arguments.update(zip(passes.stored, stored, strict=True))
+    arguments = dict(zip(passes.stored, stored, strict=True), d_Y=slope.contiguous())
     plan = _plan_of(scatter.backward, scatter.device, sizes, library.stream(), get_ident())
     return None, *plan._run_plainly(library, arguments)
 
