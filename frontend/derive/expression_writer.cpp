@@ -14,6 +14,7 @@
 #include "ir/build.h"
 #include "ir/traverse.h"
 #include "passes/analysis/loops.h"
+#include "passes/analysis/ranges.h"
 
 namespace sparloom::derive {
 namespace {
@@ -40,6 +41,13 @@ Expr widened_by(const Expr& expr) {
   const auto* cast = expr.as<ir::Cast>();
   if (cast == nullptr || ir::is_half(cast->operand->type) || expr->type == Type::Bool) return {};
   return ir::wider(cast->operand->type, expr->type) == expr->type ? cast->operand : Expr();
+}
+
+bool may_wrap(const Expr& operand, Type type) {
+  if (!ir::is_integer(operand->type) || !ir::is_integer(type)) return false;
+  const ir::Interval has = passes::Ranges().interval(operand);
+  const ir::Interval holds = ir::range_of(type);
+  return has.low < holds.low || has.high > holds.high;
 }
 
 bool is_inferred(const ir::Reduce& node) {
@@ -190,11 +198,7 @@ ExpressionWriter::Piece ExpressionWriter::spelled_out(const Expr& expr) {
       [&](const ir::Load& node) { return Piece{element(node.buffer, node.indices), kAtom}; },
       [&](const ir::Unary& node) { return unary(node); },
       [&](const ir::Binary& node) { return binary(node); },
-      [&](const ir::Cast& node) {
-        Piece operand = piece(node.operand);
-        if (ir::is_half(node.operand->type) && expr->type == Type::F32) return operand;
-        return Piece{fmt::format("{}({})", ir::name_of(expr->type), operand.text), kAtom};
-      },
+      [&](const ir::Cast& node) { return cast(node.operand, expr->type); },
       [&](const ir::Select& node) {
         const std::string condition = value(node.condition);
         const auto [if_true, if_false] = neighbours(node.if_true, node.if_false);
@@ -237,6 +241,17 @@ ExpressionWriter::Piece ExpressionWriter::constant(const Expr& expr) const {
   const std::string text =
       expr->type == Type::F32 ? fmt::format("{}", static_cast<float>(real)) : fmt::format("{}", real);
   return {text == "-0" ? "-0.0" : text, std::signbit(real) ? kNegate : kAtom};
+}
+
+ExpressionWriter::Piece ExpressionWriter::cast(const Expr& operand, Type type) {
+  Piece inner = piece(operand);
+  if (ir::is_half(operand->type) && type == Type::F32) return inner;
+  if (may_wrap(operand, type)) {
+    // A cast that is written out saturates, so it is given a value that fits.
+    const auto [low, high] = ir::range_of(type);
+    inner.text = fmt::format("((i64({0}) + {1}) & {2}) - {1}", inner.text, -low, high - low);
+  }
+  return {fmt::format("{}({})", ir::name_of(type), inner.text), kAtom};
 }
 
 ExpressionWriter::Piece ExpressionWriter::unary(const ir::Unary& node) {

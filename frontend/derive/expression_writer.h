@@ -54,6 +54,7 @@ class ExpressionWriter {
   // Two operands of one type, without the cast that their meeting implies.
   std::pair<Piece, Piece> neighbours(const ir::Expr& left, const ir::Expr& right);
   Piece constant(const ir::Expr& expr) const;
+  Piece cast(const ir::Expr& operand, ir::Type type);
   Piece unary(const ir::Unary& node);
   Piece binary(const ir::Binary& node);
   Piece reduction(const ir::Reduce& node);

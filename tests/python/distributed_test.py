@@ -288,6 +288,36 @@ def test_narrow_types_inouts_and_sizes_given_by_name(world):
     assert torch.equal(torch.cat(ys), inputs["y"])
 
 
+def outputs_on_rank(group, text, edges, inputs):
+    matrix = split(group, edges)
+    own = {name: each[matrix.own_rows] for name, each in inputs.items()}
+    return distributed.Kernel(sparloom.compile(text))(A=matrix, **own)
+
+
+def test_an_integer_wraps_where_it_is_stored_and_saturates_where_it_is_cast(world):
+    text = """kernel k(A: csr[V, V], q: u8[V], w: i64[V], s: i8[V])
+              -> (a: u8[V], b: i8[V], c: i32[V], d: u8[V], e: i16[V], f: i64[V]) {
+      a[i] = sum(q[j] for j in A[i, :])
+      b[i] = max(q[j] for j in A[i, :])
+      for i in 0..V { for j in A[i, :] { c[i] += w[j] } }
+      d[i] = u8(sum(q[j] for j in A[i, :]))
+      e[i] = -5
+      for i in 0..V { for j in A[i, :] { e[i] max= w[j] } }
+      f[i] = ceil_div(s[i], -1)
+    }"""
+    torch.manual_seed(0)
+    edges, limits = random_edges(40, 40), torch.iinfo(torch.int64)
+    inputs = {
+        "q": torch.randint(256, (40,)).byte(),
+        "w": torch.cat([torch.tensor([limits.min, limits.max]), torch.randint(-(2**40), 2**40, (38,))]),
+        "s": torch.arange(-128, -88).char(),
+    }
+    got = list(map(torch.cat, zip(*world.run(2, outputs_on_rank, text, edges, inputs), strict=True)))
+    torch.testing.assert_close(got, list(sparloom.compile(text)(A=sparloom.pattern(*edges), **inputs)))
+    sums = torch.zeros(40, dtype=torch.int64).index_add(0, edges[0], inputs["q"].long()[edges[1]])
+    assert torch.equal(got[0].long(), sums % 256) and torch.equal(got[3].long(), sums.clamp(max=255))
+
+
 def gradient_of_weight(group, sum_gradients):
     text = """kernel k(A: csr[V, V], x: f64[V], w: f64[]) -> (y: f64[V]) {
       y[i] = w[] * sum(x[j] for j in A[i, :]) / sum(x[j] for j in A[i, :])

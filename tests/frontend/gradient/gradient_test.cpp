@@ -1,4 +1,5 @@
 // What gradients are at ties, zeros and arms not taken; how they read; and what is refused.
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -203,6 +204,21 @@ TEST_P(Gradient, FindsTheQuotientThatWon) {
        {"s", 49.0},
        {"d_y", Dense{f64, {1, 2}, {49, 98}}}},
       {{"d_x", {1, 0, 0, 2}}});
+}
+
+TEST_P(Gradient, WrapsAndSaturatesIntegersAsTheKernelDoes) {
+  const Inputs inputs = {{"x", vector_of(f64, {1, 1})},
+                         {"s", vector_of(i32, {-2147483648.0, 5})},
+                         {"d", vector_of(i32, {-1, 2})},
+                         {"d_y", vector_of(f64, {1, 1})}};
+  const auto times = [](std::string_view factor) {
+    return fmt::format("kernel k(x: f64[N], s: i32[N], d: i32[N]) -> (y: f64[N]) {{ y[i] = x[i] * {} }}",
+                       factor);
+  };
+  expect_gradient(times("ceil_div(s[i], d[i])"), {"x"}, inputs, {{"d_x", {-2147483648.0, 3}}});
+  expect_gradient(times("i8(s[i] + d[i])"), {"x"}, inputs, {{"d_x", {127, 7}}});
+  for (const auto* fitting : {"i8(s[i])", "ceil_div(s[i], 4)"})
+    EXPECT_EQ(gradient_text(times(fitting), {"x"}).find('&'), std::string::npos) << fitting;
 }
 
 TEST_P(Gradient, GivesATieToTheFirstOperand) {

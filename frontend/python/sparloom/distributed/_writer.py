@@ -18,11 +18,15 @@ import itertools
 import math
 from typing import NamedTuple, NoReturn
 
+import numpy
+
+from .._library import DTYPES
 from ._tree import Node, Tree, name_of, nodes_in, variable_of
 
 MATRIX_FORMATS = ("csr", "csc", "coo")
 _INFINITIES = {math.inf: "1.0 / 0.0", -math.inf: "-1.0 / 0.0"}  # The kernel may have its own `inf`.
 _UNKNOWN = "this construct is not supported across ranks"
+_LIMITS = {element: numpy.iinfo(name) for element, name in DTYPES.items() if "int" in name}
 
 
 class Share(enum.Enum):
@@ -41,6 +45,11 @@ class Operand(NamedTuple):
     axis: int
     type: str
     rank: int  # its number of axes
+
+
+def _may_wrap(cast: Node) -> bool:
+    source, target = _LIMITS.get(cast["operands"][0]["type"]), _LIMITS.get(cast["type"])
+    return bool(source and target and (source.min < target.min or source.max > target.max))
 
 
 class Writer:
@@ -269,6 +278,11 @@ class Writer:
                 return self._element(node)
             case "check":  # What it guards fails by itself.
                 return self._expression(node["operands"][0])
+            case "cast" if _may_wrap(node):
+                # A cast that is written out saturates, so it is given a value that fits.
+                limits, value = _LIMITS[node["type"]], self._expression(node["operands"][0])
+                wrapped = f"((i64({value}) - ({limits.min})) & {limits.max - limits.min}) + ({limits.min})"
+                return f"{node['type']}({wrapped})"
             case "unary" | "binary" | "cast" | "select":
                 word, operands = node["op"], list(map(self._expression, node["operands"]))
                 if word.isalnum() and word not in ("and", "or", "not"):
