@@ -1,5 +1,6 @@
 """A call under autograd and PyTorch's tracers. These tests skip without PyTorch."""
 
+import contextlib
 import gc
 import io
 import re
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings(
 
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
+from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ROWS, COLUMNS = [0, 0, 0, 2, 3, 3], [1, 2, 3, 2, 0, 3]
@@ -174,6 +176,53 @@ def test_checkpointing(attention, device, reentrant):
     torch.testing.assert_close(
         (q.grad, x.grad), torch.autograd.grad(dense_attention(q, x).square().sum(), (q, x))
     )
+
+
+REPEATED = {
+    "dense": ("kernel k(x: f64[N], w: f64[N]) -> (y: f64[N]) { y[i] = tanh(exp(x[i]) * w[i]) }", {}),
+    "unread": ("kernel k(x: f64[N], w: f64[N]) -> (y: f64[N]) { y[i] = x[i] + sin(w[i]) }", {}),
+    "saved": (
+        """kernel k(x: f64[N], w: f64[N]) -> (y: f64[N]) {
+          temp t: f64[N]
+          t[i] = sum(sin(x[i] * w[j]) for j)
+          y[i] = t[i] * t[i]
+        }""",
+        {},
+    ),
+    "matrix": (
+        "kernel k(x: f64[N], A: csr<f64>[N, N], w: f64[N]) -> (y: f64[N]) { y[i] = A[i, j] * x[j] * w[i] }",
+        {"A": matrix},
+    ),
+    "pattern": (
+        """kernel k(x: f64[N], A: csr[N, N], w: f64[N]) -> (y: f64[N]) {
+          y[i] = sum(x[j] * w[i] for j in A[i, :])
+        }""",
+        {"A": edges},
+    ),
+}
+
+
+@pytest.mark.parametrize("is_first_counted", [False, True])
+@pytest.mark.parametrize("name", REPEATED)
+def test_a_mode_may_cover_one_pass_of_a_checkpoint(name, is_first_counted, device):
+    text, makers = REPEATED[name]
+    kernel, x, w = sparloom.compile(text), learned(device, 4), learned(device, 4)
+    arguments = {name: make(device) for name, make in makers.items()} | {"w": w, "x": x}
+    first, second = (FlopCounterMode(display=False), contextlib.nullcontext())[
+        :: 1 if is_first_counted else -1
+    ]
+    with first:
+        y = checkpoint(kernel, use_reentrant=False, **arguments)
+    with second:
+        got = torch.autograd.grad(y.sum(), (x, w))
+    torch.testing.assert_close(got, torch.autograd.grad(kernel(**arguments).sum(), (x, w)))
+
+
+def test_a_batch_of_slopes_is_an_error(device):
+    x = learned(device, 4)
+    y = sparloom.compile(SPMV.format("csr"))(A=matrix(device), x=x)
+    with pytest.raises(sparloom.Error, match="'d_y' .* vmap"):
+        torch.autograd.grad(y, x, torch.eye(4).to(x), is_grads_batched=True)
 
 
 class Layer(torch.nn.Module):

@@ -82,12 +82,12 @@ def _entries_of(layout: str) -> list[list[str]]:
 
 
 @functools.lru_cache(maxsize=1024)
-def places_of_values(layout: str) -> dict[str, int]:
-    """Where among the tensors each argument's last one is."""
-    places, count = {}, 0
+def places_of(layout: str) -> dict[str, range]:
+    """Where among the tensors each argument's are. Its values come last."""
+    places, end = {}, 0
     for name, kind in _entries_of(layout):
-        count += {_TENSOR: 1, _INTEGER: 0, _REAL: 0}.get(kind, 3 if "v" in kind else 2)
-        places[name] = count - 1
+        start, end = end, end + {_TENSOR: 1, _INTEGER: 0, _REAL: 0}.get(kind, 3 if "v" in kind else 2)
+        places[name] = range(start, end)
     return places
 
 

@@ -244,34 +244,42 @@ def gradients_of(
 def _remember(context: Any, runner: "Runner", learned: Names, flat: Flat, results: Sequence[Any]) -> None:
     arguments = _flat.unflatten(flat)
     typed, wanted = runner._typed_for(arguments), tuple(learned_among(runner, arguments))
-    tensors, places = list(flat.tensors), _flat.places_of_values(flat.layout)
+    patterns = {name: each for name, each in arguments.items() if isinstance(each, Pattern)}
     # A traced call may be run with other inputs learned, whose gradients compute all that they need.
-    has_saved = bool(learned) and wanted == learned
-    if has_saved:
-        training = typed._training(learned)
-        for name in training.unread:
-            if name in places:
-                tensors[places[name]] = _runners.hollow_like(tensors[places[name]])
-        tensors += [results[place] for place in training.saved.values()]
-    context.save_for_backward(*tensors)
-    context.call = typed, wanted, has_saved, Flat(flat.layout, [None] * len(flat.tensors), *flat[2:])
-    context.patterns = [each for each in arguments.values() if isinstance(each, Pattern)]
+    training = typed._training(learned) if learned and wanted == learned else None
+    saved = [results[place] for place in training.saved.values()] if training else []
+    places, others = _flat.places_of(flat.layout), [None] * len(flat.tensors)
+    read: list[int] = []
+    for name in filter(places.__contains__, typed._signature.inputs):
+        for at in places[name]:
+            if name in patterns:
+                others[at] = flat.tensors[at]
+            elif training and name in training.unread:
+                others[at] = _runners.hollow_like(flat.tensors[at])
+            else:
+                read.append(at)
+    context.save_for_backward(*saved, *(flat.tensors[at] for at in read))
+    context.call = typed, wanted, training is not None, read, Flat(flat.layout, others, *flat[2:])
+    context.patterns = patterns
     context.values_set = typed._values_set
 
 
 def _gradients(context: Any, slopes: Sequence[Any]) -> list[Any]:
     """For each of the operator's tensors."""
-    runner, wanted, has_saved, hollow = context.call
-    stored, count = context.saved_tensors, len(hollow.tensors)
-    arguments = _flat.unflatten(Flat(hollow.layout, stored[:count], *hollow[2:]))
+    runner, wanted, has_saved, read, rest = context.call
+    stored, tensors = context.saved_tensors, list(rest.tensors)
+    for at, tensor in zip(read, stored[len(stored) - len(read) :], strict=True):
+        tensors[at] = tensor
+    arguments = _flat.unflatten(rest._replace(tensors=tensors))
     for name in runner._signature.outputs:
         arguments.pop(name, None)
-    saved = stored[count:] if has_saved else None
-    results = gradients_of(runner, arguments, wanted, slopes, saved, context.values_set)
-    places = _flat.places_of_values(hollow.layout)
-    gradients: list[Any] = [None] * count
+    results = gradients_of(
+        runner, arguments, wanted, slopes, stored if has_saved else None, context.values_set
+    )
+    places = _flat.places_of(rest.layout)
+    gradients: list[Any] = [None] * len(tensors)
     for name, result in zip(wanted, results, strict=False):
-        gradients[places[name]] = result
+        gradients[places[name][-1]] = result
     return gradients
 
 
@@ -291,8 +299,8 @@ def _define(torch: Any) -> None:
         _remember(ctx, _runners.find(inputs[0]), _names_in(inputs[1]), Flat(*inputs[2:]), output)
 
     def backward(context: Any, slopes: list[Any]) -> tuple[Any, ...]:
-        hollow = context.call[-1]
-        nothing: list[Any] = [None if each else [] for each in (hollow.integers, hollow.reals)]
+        flat = context.call[-1]
+        nothing: list[Any] = [None if each else [] for each in (flat.integers, flat.reals)]
         return None, None, None, _gradients(context, slopes), *nothing
 
     flat = "str layout, Tensor[] tensors, SymInt[] integers, float[] reals"

@@ -60,18 +60,17 @@ def _forward(context: Any, call: tuple[Any, ...], *_: Any) -> tuple[Any, ...]:
         results = _operator.run(runner, arguments, learned)
     # Autograd keeps the tensors, so that it sees their changes and its hooks see them.
     tensors = [results[place] for place in training.saved.values()]
-    places, others = {}, {}
-    for name, value in arguments.items():
-        if name in training.unread:
-            others[name] = stand_in_for(value)
-        elif type(value) is Matrix:
+    places, others = {}, {name: value for name, value in arguments.items() if name not in signature.outputs}
+    for name in others.keys() & training.unread:
+        others[name] = stand_in_for(others[name])
+    for name in training.read:
+        value = others.get(name)
+        if type(value) is Matrix:
             places[name], others[name] = len(tensors), value[:3]
             tensors += value[3:]
-        elif name in signature.inputs and type(value) is not Pattern:
+        elif value is not None and type(value) is not Pattern:
             places[name] = len(tensors)
-            tensors.append(value)
-        elif name not in signature.outputs:
-            others[name] = value
+            tensors.append(others.pop(name))
     context.save_for_backward(*tensors)
     context.call = runner, learned, library, places, others, runner._values_set
     return tuple(results[: len(signature.outputs) + len(signature.inouts)])

@@ -69,6 +69,9 @@ class Training:
         words = [re.findall(r"\w+", text) for text in (self._whole_text, backward_text)]
         dense = [name for name in own.inputs if own.tensors[name].kind == "dense"]
         self.unread = sorted(name for name in dense if all(each.count(name) == 1 for each in words))
+        # Autograd is given `saved` and then these, however a call is made: a checkpoint may repeat it in
+        # another way, and tells the tensors apart only by their order.
+        self.read = [name for name in own.inputs if name not in self.unread]
 
     @property
     def forward(self) -> "Runner":

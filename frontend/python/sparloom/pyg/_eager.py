@@ -33,9 +33,7 @@ class Passes:
         training: Any = self.typed._training(self.learned)
         self.forward, self.backward = training.forward._kernel, training.backward._kernel
         self.saved, self.slopes = training.saved, training.slopes
-        self.unread = [name for name in arguments if name in training.unread]
-        self.kept = [name for name in arguments if name in kernel._signature.inputs.keys() - self.unread]
-        # In the operator's order, since a checkpoint may repeat the call by that.
+        self.unread, self.kept = training.unread, [name for name in training.read if name != "edge_index"]
         self.stored = [*self.saved, "edge_index", *self.kept]
         self.output_count = len(kernel._signature.outputs)
 
@@ -66,13 +64,15 @@ def _forward(context: Any, call: tuple[Passes, Edges, Arguments], *_: Any) -> tu
     for name in passes.unread:
         arguments[name] = _recording.stand_in_for(arguments[name])
     # A loss that is kept must not keep the graph's plans.
-    context.call = passes, edges[1:], sighting and sighting.graph and weakref.ref(sighting), arguments
+    planned = weakref.ref(sighting) if sighting and sighting.graph else None
+    context.call = passes, edges[1:], planned, arguments
     return tuple(results[: passes.output_count])
 
 
 def _backward(context: Any, *slopes: Any) -> tuple[Any, ...]:
-    passes, graph, sighting, others = context.call
-    return None, *gradients_of(passes, graph, sighting and sighting(), others, context.saved_tensors, slopes)
+    passes, graph, planned, others = context.call
+    sighting = planned() if planned else None
+    return None, *gradients_of(passes, graph, sighting, others, context.saved_tensors, slopes)
 
 
 def gradients_of(
