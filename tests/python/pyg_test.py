@@ -24,7 +24,8 @@ pytestmark = pytest.mark.filterwarnings(
     "error::sparloom.KernelWarning", "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:Sparse"
 )
 
-from torch.utils.checkpoint import checkpoint  # noqa: E402
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts  # noqa: E402
+from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
 from sparloom import pyg  # noqa: E402
 
@@ -408,6 +409,9 @@ STILL_FUSED = {
     "flow": (setting("flow", lambda _: "target_to_source"), None),
     "learned eps": (setting("eps", lambda layer: torch.nn.Parameter(layer.eps + 0.5)), None),
     "narrow eps": (setting("eps", lambda layer: layer.eps.float() + 0.5), None),
+    "eps with no axis": (setting("eps", lambda layer: torch.nn.Parameter(layer.eps[0] + 0.5)), None),
+    "eps by feature": (setting("eps", lambda layer: layer.eps + torch.arange(WIDTH).to(layer.eps)), None),
+    "eps as a number": (lambda layer: delattr(layer, "eps") or setattr(layer, "eps", 0.5), None),
     "type": (lambda layer: layer.float(), lambda x, index: (x.float(), index)),
     "fixed features": (None, lambda x, index: (x.detach(), index)),
     "pair": (None, lambda x, index: ((x, -x), index)),
@@ -592,6 +596,64 @@ def test_any_pass_may_end_a_call_on_a_mini_batch(learns_x, aggr, name, options, 
     torch.testing.assert_close(*map(gradients, both))
 
 
+@contextlib.contextmanager
+def hooks_on_the_maps(layer):
+    with contextlib.ExitStack() as stack:
+        for module in layer.children():
+            stack.enter_context(module.register_forward_hook(lambda *_: None))
+        yield
+
+
+def keeping_products():
+    aten = torch.ops.aten
+    return create_selective_checkpoint_contexts([aten.mm.default, aten.addmm.default])
+
+
+# What surrounds the first pass alone, and the checkpoint's options.
+CHECKPOINTS = {
+    "hooks": (hooks_on_the_maps, {}),
+    "a counter": (lambda _: FlopCounterMode(display=False), {}),
+    "selective": (contextlib.nullcontext, {"context_fn": keeping_products}),
+}
+
+
+@pytest.mark.parametrize("way", CHECKPOINTS)
+@pytest.mark.parametrize("outputs", [WIDTH, 9])
+@pytest.mark.parametrize("name", pyg.__all__)
+@small_or_large
+def test_a_checkpoint_may_be_repeated_in_other_surroundings(name, outputs, way, device):
+    (x, index), (surroundings, options) = arguments_for((), device)[0], CHECKPOINTS[way]
+
+    def gradients(layer):
+        with surroundings(layer):
+            out = checkpoint(layer, x, index, use_reentrant=False, **options)
+        return torch.autograd.grad(out.sin().sum(), [x, *layer.parameters()])
+
+    torch.testing.assert_close(*map(gradients, layers(name, device, outputs=outputs)))
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GINConv", "TransformerConv"])
+@small_or_large
+def test_a_lazy_map_may_get_its_size_in_a_checkpoint(name, device):
+    x, index = torch.nn.Parameter(floats(device, VERTICES, WIDTH)), edges(device)
+    sizes = [torch.nn.LazyLinear(WIDTH)] if name == "GINConv" else [-1, WIDTH]
+    ours, theirs = getattr(pyg, name)(*sizes).to(device, x.dtype), layers(name, device, outputs=WIDTH)[0]
+    out = checkpoint(ours, x, index, use_reentrant=False)
+    theirs.load_state_dict(ours.state_dict())
+    slopes = [torch.autograd.grad(each.sin().sum(), x) for each in (out, theirs(x, index))]
+    torch.testing.assert_close(*slopes)
+
+
+@pytest.mark.parametrize("linear", ["lin_l", "lin_r"])
+@small_or_large
+def test_a_map_may_be_replaced_by_a_function(linear, device):
+    both = layers("SAGEConv", device, outputs=WIDTH)
+    for layer in both:
+        delattr(layer, linear)
+        setattr(layer, linear, torch.tanh)
+    assert_same(*both, *arguments_for((), device)[0])
+
+
 @pytest.mark.parametrize("frozen", [["lin_l.bias"], ["lin_l.weight", "lin_r.weight"]])
 @small
 def test_sage_applies_both_maps_as_one_product_on_a_mini_batch(frozen, device):
@@ -670,6 +732,14 @@ def test_a_change_that_one_thread_finds_is_not_hidden_from_another(device):
 
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(work, [edges(device) for _ in range(3)], [True, False, True]))
+
+
+def test_a_new_thread_compiles_no_comparison(device, monkeypatch):
+    both, x, index = layers("GCNConv", device), floats(device, VERTICES, WIDTH), edges(device)
+    assert_same(*both, x, index, steps=3)
+    monkeypatch.delattr(pyg._comparison, "compile")
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(assert_same, *both, x, index).result()
 
 
 @small_or_large

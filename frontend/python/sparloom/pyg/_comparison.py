@@ -1,6 +1,6 @@
 """Compares an edge_index with the copy that its plans were made from."""
 
-import threading
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +22,7 @@ kernel require_same<I>(edges: I[2, E], first: i32[N], second: i32[N]) -> (nowher
 
 
 class _Comparer:
-    """Of one thread, since a kernel's error goes to whoever asks first."""
+    """Serves one call at a time, since a kernel's error goes to whoever asks first."""
 
     def __init__(self, library: Library, edges: Tensor) -> None:
         self._library = library
@@ -46,23 +46,23 @@ class _Comparer:
         return result
 
 
-class _OfThread(threading.local):
-    def __init__(self) -> None:
-        self.comparers: dict[tuple[Any, ...], _Comparer] = {}
-
-
-_of_thread = _OfThread()
+_idle: defaultdict[tuple[Any, ...], list[_Comparer]] = defaultdict(list)
 
 
 def if_unchanged(
     library: Library, edges: Tensor, first: Tensor, second: Tensor, work: Callable[[], list[Any]]
 ) -> list[Any] | None:
     """What `work` gives, or None if the edges' two rows no longer start these. It may be run either way."""
-    key, comparers = (library, library.stream(), edges.dtype), _of_thread.comparers
-    comparer = comparers.get(key) or comparers.setdefault(key, _Comparer(library, edges))
+    idle = _idle[library, library.stream(), edges.dtype]
+    try:
+        comparer = idle.pop()
+    except IndexError:
+        comparer = _Comparer(library, edges)
     try:
         return comparer.run_beside({"edges": edges, "first": first, "second": second}, work)
     except _native.Error as failure:
         if failure.kind != "data":
             raise
         return None
+    finally:
+        idle.append(comparer)

@@ -136,7 +136,7 @@ class SAGEConv(_Pooling, nn.SAGEConv):
         if (
             shortcut.is_linear
             and self.root_weight
-            and (both := paired(modules["lin_l"], modules["lin_r"], x))
+            and (both := paired(modules.get("lin_l"), modules.get("lin_r"), x))
         ):
             pairs, bias = both
             out = shortcut.pooled(edges, {"X": pairs} if bias is None else {"X": pairs, "bias": bias})
@@ -144,14 +144,14 @@ class SAGEConv(_Pooling, nn.SAGEConv):
         return self._combined(shortcut.pooled(edges, {"X": x}), x)
 
     def _combined(self, pooled: Tensor, root: Tensor | None) -> Tensor:
-        linear = self._modules["lin_l"]
+        linear = self._modules.get("lin_l") or self.lin_l
         if weights := weights_of(linear, pooled):
             return self._finished(F.linear(pooled, *weights), root, is_ours=True)
         return self._finished(linear(pooled), root, is_ours=False)  # A hook may have kept the result.
 
     def _finished(self, out: Tensor, root: Tensor | None, is_ours: bool) -> Tensor:
         if self.root_weight and root is not None:
-            linear = self._modules["lin_r"]
+            linear = self._modules.get("lin_r") or self.lin_r
             out = plus_mapped(out, linear, root) if is_ours else out + linear(root)
         return F.normalize(out, dim=-1) if self.normalize else out
 
@@ -160,20 +160,22 @@ class GINConv(_Pooling, nn.GINConv):
     """As torch_geometric.nn.GINConv."""
 
     def forward(self, x: Features, edge_index: Any, size: Size = None) -> Tensor:
-        if size is None and (found := shortcut_for(self, x, edge_index)):
-            return self._on_small_graph(*found, x)
+        eps = self.eps
+        is_fusable = isinstance(eps, Tensor) and eps.shape == (1,)
+        if is_fusable and size is None and (found := shortcut_for(self, x, edge_index)):
+            return self._on_small_graph(*found, x, eps)
         edges = self._edges_of(x, edge_index, size)
         if isinstance(edges, str):
             return self._by_pyg(edges, x, edge_index, size)
         source, root = pair_of(x)
         reduction = self._reduction() or ""
-        if root is not None and root is source:
+        if is_fusable and root is source:
             return self._on_one_set(edges, source, reduction)
         out = _kernels.AGGREGATE[reduction](edges, X=source)
-        return self.nn(out if root is None else out + (1 + self.eps) * root)
+        return self.nn(out if root is None else out + (1 + eps) * root)
 
-    def _on_small_graph(self, shortcut: Shortcut, edges: Edges, x: Tensor) -> Tensor:
-        return self.nn(shortcut.pooled(edges, {"X": x, "eps": _promoted(self.eps, x.dtype)}))
+    def _on_small_graph(self, shortcut: Shortcut, edges: Edges, x: Tensor, eps: Tensor) -> Tensor:
+        return self.nn(shortcut.pooled(edges, {"X": x, "eps": _promoted(eps, x.dtype)}))
 
     def _on_one_set(self, edges: Edges, x: Tensor, reduction: str) -> Tensor:
         eps, network = _promoted(self.eps, x.dtype), self.nn

@@ -18,6 +18,14 @@ _PLAIN_TENSORS = (torch.nn.Parameter, Tensor, FakeTensor)
 _MANY_ENTRIES = 2**20
 # To gather so many takes about as long as a move costs the host.
 _FLOATS_WORTH_A_MOVE = {"cpu": 2**17, "cuda": 2**26}
+# Older versions do not tell.
+_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)
+
+
+def _is_in_checkpoint() -> bool:
+    """Its two passes must save the same tensors, even if only one finds a hook on a map, or finds it lazy."""
+    hooks = None if torch.compiler.is_compiling() else _saving_hooks(False)
+    return hooks is not None and getattr(hooks[0], "__module__", None) == "torch.utils.checkpoint"
 
 
 def _is_watched(module: torch.nn.Module) -> bool:
@@ -57,7 +65,12 @@ def only_multiplies(linear: Any) -> bool:
 def weights_of(linear: Any, x: Tensor) -> tuple[Tensor, Tensor | None] | None:
     """A map's weight and bias, if they may be applied to x without calling it."""
     weight, device = _plain_weight(linear), "cuda" if x.is_cuda else "cpu"
-    if weight is None or x.layout != torch.strided or torch.is_autocast_enabled(device):
+    if (
+        weight is None
+        or x.layout != torch.strided
+        or torch.is_autocast_enabled(device)
+        or _is_in_checkpoint()
+    ):
         return None
     return weight, _parameter(linear, "bias")
 

@@ -20,6 +20,7 @@ from ._layer import HOOKS, Layer, is_transformed
 from ._linear_maps import LINEAR_REDUCTIONS, is_quick_to_gather
 from ._scatters import Scatter
 
+_PLAIN_FEATURES = (Tensor, torch.nn.Parameter)
 _watchers_in = itemgetter("_explain", *HOOKS)
 _storage_of = attrgetter("dtype", "device", "layout")
 _role_of = attrgetter("__class__", "dtype", "ndim", "requires_grad")
@@ -60,14 +61,13 @@ def shortcut_for(layer: Layer, x: Any, index: Any) -> tuple[Shortcut, Edges] | N
     """None if the layer must take the long way."""
     if is_dynamo_compiling() or dynamo_callback() or is_transformed():
         return None
-    if type(x) is not Tensor or type(index) is not Tensor:
+    if type(x) not in _PLAIN_FEATURES or type(index) is not Tensor:
         return None
     own, shape, index_shape = layer.__dict__, x.shape, index.shape
     if len(shape) != 2 or index_shape[:-1] != (2,) or not is_quick_to_gather(x, index_shape[1]):
         return None
     if shape[0] > MOST_VERTICES or any(_watchers_in(own)) or "message" in own:
         return None
-    # A mode gets the operator but the same steps, since a checkpoint may repeat the call outside it.
     modes = _len_torch_dispatch_stack() + _len_torch_function_stack()
     # With the checks above, this must cover all that Layer._edges_of looks at.
     aggregation, flow = own["_modules"].get("aggr_module"), own["flow"]
