@@ -61,10 +61,12 @@ void Borrowed::note_writes() const {
 SparseView Borrowed::matrix_of(std::string_view name, nb::handle parts, const Parameter& parameter) {
   SparseView matrix = {static_cast<Format>(nb::cast<uint8_t>(parts[0])), nb::cast<int64_t>(parts[1]),
                        nb::cast<int64_t>(parts[2]), view_of(name, parts[3], false)};
+  // A COO may give both its coordinates as one tensor, and then a flag: whether the rows come first.
   if (const nb::object indices = parts[4]; PyLong_Check(indices.ptr())) {
-    const int64_t of_rows = nb::cast<int64_t>(indices) != 0 ? 0 : 1;
-    matrix.indices = row_of(name, matrix.offsets, 1 - of_rows);
-    matrix.offsets = row_of(name, matrix.offsets, of_rows);
+    const DenseView pairs = matrix.offsets;
+    const bool rows_first = nb::cast<int64_t>(indices) != 0;
+    matrix.offsets = row_of(name, pairs, rows_first ? 0 : 1);
+    matrix.indices = row_of(name, pairs, rows_first ? 1 : 0);
   } else {
     matrix.indices = view_of(name, indices, false);
   }

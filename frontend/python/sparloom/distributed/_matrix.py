@@ -38,16 +38,14 @@ class Matrix:
             column_owners = Owners(column_blocks, "own_columns", self.own_columns)
 
         self._edge_route = Route(ranks, row_owners.of(rows))
-        rows, by_row = torch.searchsorted(self.own_rows, self._edge_route.send(rows)).sort(stable=True)
+        local_rows, by_row = torch.searchsorted(self.own_rows, self._edge_route.send(rows)).sort(stable=True)
         columns = self._edge_route.send(columns)[by_row]
-        lengths = rows.bincount(minlength=len(self.own_rows))
+        lengths = local_rows.bincount(minlength=len(self.own_rows))
 
         is_remote = torch.isin(columns, self.own_columns, invert=True)
         remote_last = is_remote.to(torch.uint8).argsort(stable=True)
-        self._edge_order, places = (
-            by_row[remote_last],
-            _reordered(torch.arange(len(rows), device=self.device), remote_last),
-        )
+        self._edge_order = by_row[remote_last]
+        places = _reordered(torch.arange(len(columns), device=self.device), remote_last)
         halo = columns[is_remote].unique()
         self._halo_route = Route(ranks, column_owners.of(halo))
         self._wanted = Selection(torch.searchsorted(self.own_columns, self._halo_route.send(halo)))
@@ -64,9 +62,8 @@ class Matrix:
     def edges(self) -> tuple[Any, Any]:
         """The row and the column of each of this rank's entries, in the order of a tensor `like` it."""
         held = self._held
-        return _reordered(self.own_rows[held.rows_of_entries()], held.places), _reordered(
-            held.columns, held.places
-        )
+        rows = self.own_rows[held.rows_of_entries()]
+        return _reordered(rows, held.places), _reordered(held.columns, held.places)
 
     @not_compiled
     def move(self, per_edge: Any) -> Any:

@@ -36,10 +36,11 @@ def _plan_of(kernel: Kernel, device: torch.device, sizes: Sizes, *_user: int) ->
 
 @functools.cache
 def _without(backward: Kernel, *unread: str) -> Kernel:
-    """The slope gives all the sizes, so these inputs need no stand-ins."""
+    """The slope and the edge_index give all the sizes, so the other unread inputs need no stand-ins."""
     text = backward._recipe["text"]
-    for name in unread:
-        text = re.sub(rf",\s+{name}: \w+\[.*?\]", "", text, count=1)
+    for name in set(unread) - {"edge_index"}:
+        text, removed = re.subn(rf",\s+{name}: \w+\[.*?\]", "", text, count=1)
+        assert removed  # Each is dense, and follows the edge_index.
     return backward._like_this(text)
 
 
