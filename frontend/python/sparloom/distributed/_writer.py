@@ -280,8 +280,8 @@ class Writer:
                 return self._expression(node["operands"][0])
             case "cast" if _may_wrap(node):
                 # A cast that is written out saturates, so it is given a value that fits.
-                limits, value = _LIMITS[node["type"]], self._expression(node["operands"][0])
-                wrapped = f"((i64({value}) - ({limits.min})) & {limits.max - limits.min}) + ({limits.min})"
+                limits, whole = _LIMITS[node["type"]], self._expression(node["operands"][0])
+                wrapped = f"((i64({whole}) - ({limits.min})) & {limits.max - limits.min}) + ({limits.min})"
                 return f"{node['type']}({wrapped})"
             case "unary" | "binary" | "cast" | "select":
                 word, operands = node["op"], list(map(self._expression, node["operands"]))
