@@ -44,10 +44,8 @@ Expr widened_by(const Expr& expr) {
 }
 
 bool may_wrap(const Expr& operand, Type type) {
-  if (!ir::is_integer(operand->type) || !ir::is_integer(type)) return false;
-  const ir::Interval has = passes::Ranges().interval(operand);
-  const ir::Interval holds = ir::range_of(type);
-  return has.low < holds.low || has.high > holds.high;
+  return ir::is_integer(operand->type) && ir::is_integer(type) &&
+         !ir::range_of(type).contains(passes::Ranges().interval(operand));
 }
 
 bool is_inferred(const ir::Reduce& node) {

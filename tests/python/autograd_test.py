@@ -208,9 +208,8 @@ def test_a_mode_may_cover_one_pass_of_a_checkpoint(name, is_first_counted, devic
     text, makers = REPEATED[name]
     kernel, x, w = sparloom.compile(text), learned(device, 4), learned(device, 4)
     arguments = {name: make(device) for name, make in makers.items()} | {"w": w, "x": x}
-    first, second = (FlopCounterMode(display=False), contextlib.nullcontext())[
-        :: 1 if is_first_counted else -1
-    ]
+    counter, plain = FlopCounterMode(display=False), contextlib.nullcontext()
+    first, second = (counter, plain) if is_first_counted else (plain, counter)
     with first:
         y = checkpoint(kernel, use_reentrant=False, **arguments)
     with second:

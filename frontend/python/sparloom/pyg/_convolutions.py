@@ -170,15 +170,15 @@ class GINConv(_Pooling, nn.GINConv):
         source, root = pair_of(x)
         reduction = self._reduction() or ""
         if is_fusable and root is source:
-            return self._on_one_set(edges, source, reduction)
+            return self._on_one_set(edges, source, eps, reduction)
         out = _kernels.AGGREGATE[reduction](edges, X=source)
         return self.nn(out if root is None else out + (1 + eps) * root)
 
     def _on_small_graph(self, shortcut: Shortcut, edges: Edges, x: Tensor, eps: Tensor) -> Tensor:
         return self.nn(shortcut.pooled(edges, {"X": x, "eps": _promoted(eps, x.dtype)}))
 
-    def _on_one_set(self, edges: Edges, x: Tensor, reduction: str) -> Tensor:
-        eps, network = _promoted(self.eps, x.dtype), self.nn
+    def _on_one_set(self, edges: Edges, x: Tensor, eps: Tensor, reduction: str) -> Tensor:
+        eps, network = _promoted(eps, x.dtype), self.nn
         if _may_map_first(reduction, x, edges) and eps.dtype == x.dtype:
             linear, rest = first_and_rest(network)
             if may_move(linear, x) and maps_first(linear, x, edges):
