@@ -105,12 +105,17 @@ Stmt store_first_place(const Buffer& keys, const Expr& row, const Expr& key, con
 
 }  // namespace
 
-bool repays_grouping(double items, double words, const GpuMachine& machine) {
+bool repays_grouping(double items, double words, const GpuMachine& machine, int scatters) {
   // In atomic updates of a word: what counting and placing an item costs, and what a multiprocessor would get
   // through during the launches of a grouping.
   constexpr double kForAnItem = 16;
   constexpr double kForTheLaunches = 1 << 17;
-  return items * (words - kForAnItem) >= kForTheLaunches * machine.multiprocessors;
+  // Each further scatter reads the items again, and has launches of its own.
+  constexpr double kForAnItemAgain = 4;
+  constexpr double kForMoreLaunches = 1 << 16;
+  const int further = scatters - 1;
+  return items * (words + further * kForAnItemAgain - kForAnItem) >=
+         (kForTheLaunches - further * kForMoreLaunches) * machine.multiprocessors;
 }
 
 TableBuilder::TableBuilder(std::vector<Step>& setup, std::vector<Step>& steps, std::string name,

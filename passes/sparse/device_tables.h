@@ -29,8 +29,8 @@ struct Chains {
   ir::Buffer members;
 };
 
-// Whether sorting the items first is quicker than an atomic update of so many words for each.
-bool repays_grouping(double items, double words, const ir::GpuMachine& machine);
+// Whether sorting the items first is quicker than scatters that together update so many words for each.
+bool repays_grouping(double items, double words, const ir::GpuMachine& machine, int scatters = 1);
 
 class TableBuilder {
  public:

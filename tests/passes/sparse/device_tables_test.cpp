@@ -285,6 +285,32 @@ TEST(LargeDeviceTables, WideRowsAreGroupedAndNarrowOnesKeepAtomics) {
   EXPECT_THAT(product(4), HasSubstr("@atomic"));
 }
 
+TEST(LargeDeviceTables, DotProductsWithALinesOwnRowCountTowardsGrouping) {
+  const auto peaks = [](int64_t vertices, const std::string& term) {
+    return steps_of(
+        "kernel k(A: coo[M, M], x: f32[M, 64], y: f32[M, 64], w: f32[64] like A) -> (p: f32[M]) {"
+        "  p[i] = max(sum(" +
+            term + " for c) for j in A[i, :]) }",
+        {.sizes = {{"M", vertices}}, .density = 1e-4, .planned = false});
+  };
+  EXPECT_THAT(peaks(100'000, "x[i, c] * y[j, c]"), Not(HasSubstr("@atomic")));
+  EXPECT_THAT(peaks(100'000, "w[i, j, c] * y[j, c]"), HasSubstr("@atomic"));
+  EXPECT_THAT(peaks(10'000, "x[i, c] * y[j, c]"), HasSubstr("@atomic"));
+}
+
+TEST(LargeDeviceTables, SeveralReductionsOverTheSameLinesShareAGrouping) {
+  const auto steps = [](const std::string& term) {
+    return steps_of(R"(kernel k(A: coo[M, M], s: f32[M], x: f32[M, 8]) -> (y: f32[M, 8]) {
+                         let peak[i] = max(s[j] for j in A[i, :])
+                         let total[i] = sum(exp(s[j] - peak[i]) for j in A[i, :])
+                         y[i, c] = sum()" +
+                        term + " * x[j, c] for j in A[i, :]) }",
+                    {.sizes = {{"M", 100'000}}, .density = 1e-4, .planned = false});
+  };
+  EXPECT_THAT(steps("exp(s[j] - peak[i]) / total[i]"), Not(HasSubstr("@atomic")));
+  EXPECT_THAT(steps("exp(s[j])"), HasSubstr("@atomic"));
+}
+
 TEST(LargeDeviceTables, AScheduleForTheAtomicsKeepsThem) {
   EXPECT_THAT(steps_of(R"(kernel k(to: i64[E], x: f32[E, 128]) -> (y: f32[V, 128]) {
                             y[to[e], f] += x[e, f]
