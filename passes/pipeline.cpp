@@ -148,6 +148,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"stage", run<place_definitions>},
     {"stage", reshape<place_dense_products>},
     {"stage", reshape<store_unheld_scores>},
+    {"stage", reshape<place_earlier_walks>},
     {"stage", reshape<place_long_reductions>},
     {"stage", reshape<drop_repeated_nests>},
     {"stage", run<scatter_cross_walks>},

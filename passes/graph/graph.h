@@ -67,6 +67,9 @@ void place_scans(ir::Module& module, const ir::Options& options);
 // Stores the definitions that would otherwise be computed again and again, each by a nest of its own.
 void place_definitions(ir::Module& module, const ir::Options& options);
 
+// On a GPU, stores the results that a walk of a line needs from an earlier one, if lines may be uneven.
+void place_earlier_walks(ir::Module& module, const ir::Options& options);
+
 // Stores the reductions that keep a nest of few points from filling the machine. A nest that holds nothing
 // but one of them can be cut into pieces.
 void place_long_reductions(ir::Module& module, const ir::Options& options);

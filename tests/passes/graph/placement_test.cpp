@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/text/print.h"
 #include "tests/support/calls.h"
@@ -81,6 +82,53 @@ TEST_P(Placement, LongReductionsOfFewPointsGetNestsOfTheirOwn) {
               testing::AllOf(HasSubstr("nest y_sum"), HasSubstr("nest top_sum")));
   expect_outputs(kernel(text), {{"x", x}, {"y", vector_of(i64, {0, 4})}},
                  {{"y", y}, {"top", {std::ranges::max(sums)}}});
+}
+
+std::string over_rows(const std::string& lets, const std::string& term) {
+  return "kernel k(A: csr<f32>[M, M], x: f32[M, 4]) -> (y: f32[M, 4]) {\n" + lets + "\ny[i, c] = sum(" +
+         term + " * x[j, c] for j in A[i, :]) }";
+}
+
+constexpr const char* kTotal = "let total[i] = sum(abs(A[i, j]) + 1 for j in A[i, :])";
+
+TEST_P(Placement, AWalkThatNeedsEarlierOnesKeepsItsValues) {
+  const Matrix a = random_matrix({3, 0, 300, 1, 0, 2, 5, 1, 0, 4, 2, 2}, 12);
+  const Dense x = random_floats(f32, {a.rows, 4});
+  Numbers totals(a.rows);
+  Numbers lowest(a.rows, 1);
+  a.for_each([&](int64_t row, int64_t, int64_t at) {
+    totals[row] += std::abs(a.values[at]) + 1;
+    lowest[row] = std::min(lowest[row], a.values[at]);
+  });
+  Numbers y(a.rows * 4);
+  a.for_each([&](int64_t row, int64_t column, int64_t at) {
+    for (int64_t c = 0; c < 4; ++c)
+      y[row * 4 + c] += (a.values[at] - lowest[row]) / totals[row] * x[column * 4 + c];
+  });
+  const std::string lets = std::string(kTotal) + "\nlet lowest[i] = min(A[i, j] for j in A[i, :])";
+  expect_outputs(kernel(over_rows(lets, "(A[i, j] - lowest[i]) / total[i]")), {{"A", a}, {"x", x}},
+                 {{"y", y}}, 1e-5);
+}
+
+TEST(LargePlacement, AGpuStoresAnEarlierWalkWhereLongLinesMustBeCut) {
+  const std::string shares = over_rows(kTotal, "A[i, j] / total[i]");
+  const std::string softmax = over_rows(R"(let peak[i] = max(A[i, j] for j in A[i, :])
+                                           let total[i] = sum(exp(A[i, j] - peak[i]) for j in A[i, :]))",
+                                        "exp(A[i, j] - peak[i]) / total[i]");
+  const auto nests = [](const std::string& text, const Job& job) {
+    return std::ranges::count_if(compiled_for(text, job, "stage").run,
+                                 [](const ir::Step& step) { return std::holds_alternative<ir::Nest>(step); });
+  };
+  const Job even = {.sizes = {{"M", 100'000}}, .density = 2e-4};
+  Job skewed = even;
+  skewed.skew = 200;
+  Job direct = even;
+  direct.planned = false;
+  EXPECT_EQ(nests(shares, even), 1);
+  EXPECT_EQ(nests(shares, skewed), 2);
+  EXPECT_EQ(nests(shares, direct), 2);
+  EXPECT_EQ(nests(softmax, skewed), 1);
+  EXPECT_THAT(schedule_for(shares, skewed), HasSubstr("pieces("));
 }
 
 TEST(LargePlacement, ACpuComputesAScattersTermsInParallel) {
