@@ -224,6 +224,10 @@ void bind_plan(const nb::module_& module) {
                       nb::handle empty) { return call(self.plan, self.kernel, arguments, stream, empty); })
       .def("check", [](PlanOfKernel& self,
                        uintptr_t stream) { without_gil([&] { self.plan.check(stream_at(stream)); }); })
+      .def("check_finished",
+           [](PlanOfKernel& self, uintptr_t stream) {
+             without_gil([&] { tools::check_finished(self.plan, stream_at(stream)); });
+           })
       .def("set_values",
            [](PlanOfKernel& self, std::string_view name, nb::handle values, uintptr_t stream) {
              Borrowed borrowed(self.kernel);

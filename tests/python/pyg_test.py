@@ -280,6 +280,7 @@ GIN_NETWORKS = {
 
 
 @pytest.mark.parametrize("network", GIN_NETWORKS)
+@small_or_large
 def test_gin_keeps_no_sums_where_its_network_starts_with_a_plain_map(network, device):
     make, is_moved = GIN_NETWORKS[network]
     theirs, ours = (each.GINConv(make(), 0.2).to(device, torch.float64) for each in (geometric.nn, pyg))
@@ -328,13 +329,28 @@ def test_a_vertex_out_of_range_is_an_error(vertex, end, device):
     (x, index), _ = arguments_for((), device)
     wrong = index.clone()
     wrong[end, 7] = vertex
-    for name in "SAGEConv", "GCNConv", "GATConv":
+    for name in pyg.__all__:
         theirs, ours = layers(name, device)
         with pytest.raises(IndexError, match="edge_index"):
+            ours(x, wrong)
+        with pytest.raises(IndexError, match="edge_index"), FlopCounterMode(display=False):
             ours(x, wrong)
         with pytest.raises(IndexError, match="edge_index"):
             ours(x[:0], wrong)
         assert_same(theirs, ours, x, index)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("stray_end", [0, 1])
+def test_each_end_of_a_bipartite_graph_has_its_own_range(stray_end, dtype, device):
+    counts = (VERTICES, 2 * VERTICES) if stray_end == 0 else (2 * VERTICES, VERTICES)
+    theirs, ours = layers("SAGEConv", device)
+    x, index = tuple(floats(device, count, WIDTH) for count in counts), edges(device, *counts).to(dtype)
+    wrong = index.clone()
+    wrong[stray_end, -1] = VERTICES
+    with pytest.raises(IndexError, match="edge_index"):
+        ours(x, wrong)
+    torch.testing.assert_close(ours(x, index), theirs(x, index.long()))
 
 
 @small_or_large
@@ -575,6 +591,7 @@ class Watching(torch.overrides.TorchFunctionMode):
     [
         ("GINConv", {"eps": 0.3}),
         ("GINConv", {"eps": 0.3, "train_eps": True}),
+        ("GINConv", {"eps": 0.3, "train_eps": True, "outputs": 2}),
         ("SAGEConv", {}),
         ("SAGEConv", {"bias": False, "normalize": True}),
         ("SAGEConv", {"outputs": 9}),
@@ -720,6 +737,17 @@ def test_a_graph_that_is_changed_in_place_is_noticed(way, device, plans):
     assert len(plans) == 2 * count
 
 
+def test_a_stray_vertex_that_is_written_and_mended_unseen_leaves_no_trace(device):
+    both, x, index = layers("GCNConv", device), floats(device, VERTICES, WIDTH), edges(device)
+    for steps in 1, 3:  # before it is planned, and after
+        assert_same(*both, x, index, steps=steps)
+        index.data[0, 7] = VERTICES
+        with pytest.raises(IndexError, match="edge_index"):
+            both[1](x, index)
+        index.data[0, 7] = 0
+    assert_same(*both, x, index)
+
+
 def test_a_change_that_one_thread_finds_is_not_hidden_from_another(device):
     (theirs, ours), x = layers("GCNConv", device), floats(device, VERTICES, WIDTH)
 
@@ -737,7 +765,7 @@ def test_a_change_that_one_thread_finds_is_not_hidden_from_another(device):
 def test_a_new_thread_compiles_no_comparison(device, monkeypatch):
     both, x, index = layers("GCNConv", device), floats(device, VERTICES, WIDTH), edges(device)
     assert_same(*both, x, index, steps=3)
-    monkeypatch.delattr(pyg._comparison, "compile")
+    monkeypatch.delattr(pyg._guards, "compile")
     with ThreadPoolExecutor(1) as thread:
         thread.submit(assert_same, *both, x, index).result()
 
@@ -801,6 +829,27 @@ def test_a_captured_call_reads_the_edges_of_each_replay():
         index.copy_(edges("cuda"))
         graph.replay()
         torch.testing.assert_close(out, theirs(x, index))
+
+
+@pytest.mark.parametrize("name", pyg.__all__)
+@small_or_large
+def test_a_captured_training_step_reads_the_edges_of_each_replay(name):
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        (theirs, ours), x, index = layers(name, "cuda"), floats("cuda", VERTICES, WIDTH), edges("cuda")
+
+        def trained(layer):
+            out = layer(x, index)
+            return out.detach(), torch.autograd.grad(out.sin().sum(), [x, *layer.parameters()])
+
+        for _ in range(3):
+            trained(ours)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+            results = trained(ours)
+        index.copy_(edges("cuda"))
+        graph.replay()
+        torch.testing.assert_close(results, trained(theirs))
 
 
 # Whole models
@@ -903,10 +952,9 @@ def test_a_large_graph_keeps_no_sums_of_fixed_features(name, device, monkeypatch
     assert {each.data_ptr() for each in kept if each.shape == x.shape} == {x.data_ptr()}
 
 
-@pytest.mark.parametrize(("name", "options"), [("SAGEConv", {"root_weight": False}), ("GINConv", {})])
-def test_a_layer_sums_first_where_that_is_quick(name, options, device, monkeypatch):
+def test_sage_sums_first_where_that_is_quick(device, monkeypatch):
     monkeypatch.setitem(pyg._linear_maps._FLOATS_WORTH_A_MOVE, device, EDGES * WIDTH + 1)
-    (theirs, ours), x = layers(name, device, **options), floats(device, VERTICES, WIDTH)
+    (theirs, ours), x = layers("SAGEConv", device, root_weight=False), floats(device, VERTICES, WIDTH)
     for count, sums_first in (EDGES, True), (EDGES + 1, False):
         assert_same(theirs, ours, x, edges(device, count=count), steps=2)
         kept = []

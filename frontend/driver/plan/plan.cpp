@@ -207,6 +207,11 @@ void PlanCore::check(Stream stream) {
   recovering(stream, [&] { faults_->throw_if_faulted(stream); });
 }
 
+void PlanCore::check_finished(Stream stream) {
+  const Turn turn(*this);
+  recovering(stream, [&] { faults_->throw_if_faulted(stream); });
+}
+
 void PlanCore::set_values(std::string_view name, const DenseView& values, Stream stream) {
   const Turn turn(*this);
   const Signature& signature = compiler_.signature();

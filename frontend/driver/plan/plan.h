@@ -16,6 +16,7 @@ class PlanCore {
 
   void run(Arguments arguments, Stream stream);
   void check(Stream stream);
+  void check_finished(Stream stream);
   void set_values(std::string_view name, const DenseView& values, Stream stream);
   Extents shape_of(std::string_view name, Arguments arguments);
   size_t memory_bytes() const;

@@ -82,6 +82,10 @@ void check_finished(const Kernel& kernel, Stream stream) {
   guarded([&] { kernel.state().compiler.device_state().faults->throw_if_faulted(stream); });
 }
 
+void check_finished(Plan& plan, Stream stream) {
+  guarded([&] { driver::core_of(plan).check_finished(stream); });
+}
+
 double compile_seconds(const Kernel& kernel) {
   const Kernel::State& state = kernel.state();
   double seconds = state.compiler.seconds_compiling_for_calls();

@@ -155,6 +155,7 @@ SPARLOOM_API bool has_checks(const Plan& plan);
 // As Kernel::check, but it does not wait, and so knows only of runs that have finished. The kernel must have
 // no open types and no sparse output.
 SPARLOOM_API void check_finished(const Kernel& kernel, Stream stream);
+SPARLOOM_API void check_finished(Plan& plan, Stream stream);
 
 // Each extent in a parameter's declaration, as sizes, integers and operators such as "+()" in postfix order.
 // A `like` tensor has its trailing axes alone, and a ragged one nothing.

@@ -1,6 +1,7 @@
 """The layers that aggregate their neighbours' features with fixed weights."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from . import _kernels
 from ._edges import Edges
+from ._graph import Arguments
 from ._layer import Features, Layer, Size, pair_of
 from ._linear_maps import (
     LINEAR_REDUCTIONS,
@@ -23,6 +25,8 @@ from ._linear_maps import (
     weights_of,
 )
 from ._shortcut import Shortcut, shortcut_for
+
+Pool = Callable[[Edges, Arguments], Tensor]
 
 
 def _promoted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -163,26 +167,29 @@ class GINConv(_Pooling, nn.GINConv):
         eps = self.eps
         is_fusable = isinstance(eps, Tensor) and eps.shape == (1,)
         if is_fusable and size is None and (found := shortcut_for(self, x, edge_index)):
-            return self._on_small_graph(*found, x, eps)
+            shortcut, edges = found
+            return self._on_one_set(shortcut.pooled, edges, x, eps, shortcut.is_linear)
         edges = self._edges_of(x, edge_index, size)
         if isinstance(edges, str):
             return self._by_pyg(edges, x, edge_index, size)
         source, root = pair_of(x)
         reduction = self._reduction() or ""
         if is_fusable and root is source:
-            return self._on_one_set(edges, source, eps, reduction)
+            return self._on_one_set(
+                self._pooled, edges, source, eps, _may_map_first(reduction, source, edges)
+            )
         out = _kernels.AGGREGATE[reduction](edges, X=source)
         return self.nn(out if root is None else out + (1 + eps) * root)
 
-    def _on_small_graph(self, shortcut: Shortcut, edges: Edges, x: Tensor, eps: Tensor) -> Tensor:
-        return self.nn(shortcut.pooled(edges, {"X": x, "eps": _promoted(eps, x.dtype)}))
+    def _pooled(self, edges: Edges, arguments: Arguments) -> Tensor:
+        return _kernels.GIN[self._reduction() or "", "bias" in arguments](edges, **arguments)
 
-    def _on_one_set(self, edges: Edges, x: Tensor, eps: Tensor, reduction: str) -> Tensor:
+    def _on_one_set(self, pooled: Pool, edges: Edges, x: Tensor, eps: Tensor, may_map_first: bool) -> Tensor:
         eps, network = _promoted(eps, x.dtype), self.nn
-        if _may_map_first(reduction, x, edges) and eps.dtype == x.dtype:
+        if may_map_first and eps.dtype == x.dtype:
             linear, rest = first_and_rest(network)
-            if may_move(linear, x) and maps_first(linear, x, edges):
-                x = F.linear(x, linear.weight)
-                x = _kernels.GIN[reduction, True](edges, X=x, eps=eps, bias=_offset(linear.bias, x))
-                return rest(x)
-        return network(_kernels.GIN[reduction, False](edges, X=x, eps=eps))
+            if (weights := weights_of(linear, x)) and maps_first(linear, x, edges):
+                weight, bias = weights
+                offset = {} if bias is None else {"bias": _promoted(bias, x.dtype)}
+                return rest(pooled(edges, {"X": F.linear(x, weight), "eps": eps, **offset}))
+        return network(pooled(edges, {"X": x, "eps": eps}))

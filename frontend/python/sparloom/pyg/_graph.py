@@ -13,8 +13,8 @@ from .._kernel import Kernel
 from .._library import HOST, Library
 from .._plan import Plan
 from .._sparse import COO, Matrix
-from ._comparison import if_unchanged
 from ._edges import Edges
+from ._guards import against_change, against_strays
 from ._sightings import Sighting, steps
 
 MATRIX, COUNTS = "A", "counts"
@@ -95,12 +95,14 @@ def run_over(
             return sighting.graph.run(*call) if sighting.graph else _run_once(edges, *call)
         if sighting.graph and (outputs := _run_if_unchanged(edges, sighting, sighting.graph, call)):
             return outputs
+        guard = None if sighting.calls else against_strays(library, edges)
         if sighting.stays():
-            graph = sighting.graph = Graph(edges)
+            graph = Graph(edges)
             outputs = graph.run(*call)
+            sighting.graph = graph  # only now, since planning refuses a stray vertex
         else:
             outputs = _run_once(edges, *call)
-        if not sighting.calls:
+        if guard and not guard.passes():
             kernel._compiled_to_run(library).check(library.stream())  # A GPU would only tell a later call.
     except _native.Error as failure:
         raise explained(failure) from None
@@ -118,9 +120,10 @@ def _run_if_unchanged(
     edges: Edges, sighting: Sighting, graph: Graph, call: tuple[Kernel, Library, bool, Arguments]
 ) -> list[Any] | None:
     # A tensor's version does not tell of writes through NumPy or .data.
-    outputs = if_unchanged(call[1], edges.edge_index, *graph.ends, functools.partial(graph.run, *call))
-    if outputs is None:
-        sighting.start_again()
-    else:
+    guard = against_change(call[1], edges.edge_index, *graph.ends)
+    outputs = graph.run(*call)
+    if guard.passes():
         sighting.note_call()
-    return outputs
+        return outputs
+    sighting.start_again()
+    return None

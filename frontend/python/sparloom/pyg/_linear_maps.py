@@ -89,7 +89,7 @@ def maps_first(linear: Any, x: Tensor, edges: Edges) -> bool:
     # On a large graph, not to keep the sums is worth a walk in the backward pass.
     is_large = not torch.compiler.is_compiling() and edges.entries() >= _MANY_ENTRIES
     walks_as_often = x.requires_grad or is_large or not torch.is_grad_enabled()
-    outputs, inputs = linear.weight.shape
+    outputs, inputs = _parameter(linear, "weight").shape
     return bool(edges.sources <= edges.targets and outputs * (1 if walks_as_often else 2) <= inputs)
 
 

@@ -19,6 +19,7 @@ from .._pytorch import dtype_of
 from ._eager import Passes, gradients_of
 from ._edges import Edges
 from ._graph import Arguments, explained
+from ._guards import against_strays
 from ._sightings import sighting_of, steps
 
 _MOST_PLANS = 64
@@ -62,12 +63,13 @@ class Scatter:
         sizes = (entries.bit_length() + 1) // 2, (edges.targets.bit_length() + 1) // 2, width
         plan = _plan_of(self.forward, self.device, sizes, library.stream(), get_ident())
         arguments["edge_index"] = index
+        guard = None if sighting.calls else against_strays(library, edges)
         try:
             if passes.learned:
                 outputs = _apply((self, plan, sizes, edges, arguments), *map(arguments.get, passes.learned))
             else:
                 outputs = plan._run_plainly(library, arguments)
-            if not sighting.calls:
+            if guard and not guard.passes():
                 plan._native.check(library.stream())  # A GPU would only tell a later call.
         except _native.Error as failure:
             raise explained(failure) from None
