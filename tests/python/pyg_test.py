@@ -683,6 +683,16 @@ def test_sage_applies_both_maps_as_one_product_on_a_mini_batch(frozen, device):
     assert sum("mm" in each.name for each in profile.events()) == 1
 
 
+@pytest.mark.parametrize("learned", ["eps", "nn.weight", "nn.bias"])
+@pytest.mark.parametrize("aggr", ["sum", "mean"])
+@small_or_large
+def test_gin_may_learn_one_parameter_alone(learned, aggr, device):
+    both = layers("GINConv", device, outputs=2, train_eps=True, aggr=aggr)
+    for layer in both:
+        layer.requires_grad_(False).get_parameter(learned).requires_grad_()
+    assert_same(*both, floats(device, VERTICES, WIDTH).detach(), edges(device), steps=3)
+
+
 @small
 def test_mini_batches_of_about_one_size_share_their_launches(device):
     both, plan_of = layers("SAGEConv", device), pyg._scatters._plan_of

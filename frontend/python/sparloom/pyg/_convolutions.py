@@ -167,8 +167,8 @@ class GINConv(_Pooling, nn.GINConv):
         eps = self.eps
         is_fusable = isinstance(eps, Tensor) and eps.shape == (1,)
         if is_fusable and size is None and (found := shortcut_for(self, x, edge_index)):
-            shortcut, edges = found
-            return self._on_one_set(shortcut.pooled, edges, x, eps, shortcut.is_linear)
+            shortcut, small = found
+            return self._on_one_set(shortcut.pooled, small, x, eps, shortcut.is_linear)
         edges = self._edges_of(x, edge_index, size)
         if isinstance(edges, str):
             return self._by_pyg(edges, x, edge_index, size)
