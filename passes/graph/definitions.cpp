@@ -209,7 +209,7 @@ StoredDefinition::StoredDefinition(const Definition& definition, const std::vect
   replace_definition(definition, cell(), nest);
 }
 
-void StoredDefinition::replace_twins(const Definition& definition, const std::vector<Definition>& all,
+void StoredDefinition::replace_twins(const Definition& definition, std::span<const Definition> all,
                                      Nest& nest) const {
   const std::vector<Binder> ours = used_binders(definition);
   for (const Definition& other : all) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "ir/facts.h"
 #include "ir/module.h"
@@ -67,7 +68,7 @@ class StoredDefinition : public BoxWorkspace {
                    ir::Module& module);
 
   // Has the nest read it too where another of `all` differs only in the names of its loops.
-  void replace_twins(const Definition& definition, const std::vector<Definition>& all, ir::Nest& nest) const;
+  void replace_twins(const Definition& definition, std::span<const Definition> all, ir::Nest& nest) const;
 };
 
 // Gives the nests that compute the definition, if it takes it out of `nest`.

@@ -17,7 +17,7 @@ namespace {
 
 using namespace ir;
 
-// With no plan, nothing says that it has none.
+// Only a plan knows the lines' lengths, so a direct call assumes that some are long.
 bool may_have_long_outliers(const Walk& walk) {
   constexpr double kLongerThanALaunch = 64;
   constexpr double kTimesTheMean = 8;
@@ -63,9 +63,7 @@ void place_earlier_walks(Module& module, const Options& options) {
       return std::vector<Nest>();
     const auto box = box_worth_storing(definition);
     if (!box || !is_modest(points_of(*box), nest)) return std::vector<Nest>();
-    const StoredDefinition stored(definition, *box, nest, module);
-    stored.replace_twins(definition, all, nest);
-    return std::vector{stored.nest_that_stores(*box, definition.value)};
+    return stored_over(*box, definition, nest, module, all);
   };
   move_definitions(module, options, move_out);
 }

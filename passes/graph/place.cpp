@@ -72,9 +72,8 @@ void place_definitions(Module& module, const Options& options) {
         if (!is_repeated(definition, all, options)) return std::vector<Nest>();
         const auto box = options.reshapes_nests ? box_worth_storing(definition) : box_of(definition);
         if (!box || is_quicker_to_repeat(definition, *box, options)) return std::vector<Nest>();
-        const StoredDefinition stored(definition, *box, nest, module);
-        if (options.reshapes_nests) stored.replace_twins(definition, all, nest);
-        return std::vector{stored.nest_that_stores(*box, definition.value)};
+        return stored_over(*box, definition, nest, module,
+                           options.reshapes_nests ? all : std::span<const Definition>());
       });
 }
 

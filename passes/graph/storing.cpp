@@ -34,8 +34,10 @@ std::optional<std::vector<For>> box_worth_storing(Definition definition) {
 }
 
 std::vector<Nest> stored_over(const std::vector<For>& box, const Definition& definition, Nest& nest,
-                              Module& module) {
-  return {StoredDefinition(definition, box, nest, module).nest_that_stores(box, definition.value)};
+                              Module& module, std::span<const Definition> others) {
+  const StoredDefinition stored(definition, box, nest, module);
+  stored.replace_twins(definition, others, nest);
+  return {stored.nest_that_stores(box, definition.value)};
 }
 
 bool is_modest(double cells, const Nest& nest) {

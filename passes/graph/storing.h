@@ -1,6 +1,8 @@
 // What it costs to store a definition before its nest, and the step that does so.
 #pragma once
 
+#include <span>
+
 #include "passes/graph/definitions.h"
 
 namespace sparloom::passes {
@@ -16,8 +18,10 @@ double known_trips(const ir::Domain& domain);
 double steps_in(const ir::Stmt& lowered);
 double steps_in(const Definition& definition, const ir::Options& options);
 
-// Has the nest read the definition from a workspace, and gives the nest that fills that.
+// Has the nest read the definition from a workspace, and gives the nest that fills that. The definition's
+// twins among `others` are read from there too.
 std::vector<ir::Nest> stored_over(const std::vector<ir::For>& box, const Definition& definition,
-                                  ir::Nest& nest, ir::Module& module);
+                                  ir::Nest& nest, ir::Module& module,
+                                  std::span<const Definition> others = {});
 
 }  // namespace sparloom::passes

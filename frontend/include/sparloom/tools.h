@@ -152,8 +152,8 @@ SPARLOOM_API std::vector<std::pair<std::string, int64_t>> sizes_of(const Plan& p
 // Whether a run checks any index, divisor or shift, and so may fail on some data.
 SPARLOOM_API bool has_checks(const Plan& plan);
 
-// As Kernel::check, but it does not wait, and so knows only of runs that have finished. The kernel must have
-// no open types and no sparse output.
+// As `check`, but it does not wait, and so knows only of runs that have finished. The kernel must have no
+// open types and no sparse output.
 SPARLOOM_API void check_finished(const Kernel& kernel, Stream stream);
 SPARLOOM_API void check_finished(Plan& plan, Stream stream);
 

@@ -80,7 +80,7 @@ def may_move(linear: Any, x: Tensor) -> bool:
 
 
 def is_quick_to_gather(x: Tensor, entries: int) -> bool:
-    """Then a map stays after the sum. That needs fewer kinds of kernel, and the host sets the pace."""
+    """Then the host sets the pace, so a layer takes its shortcut, or else keeps a map after the sum."""
     return bool(entries * x.shape[1] < _FLOATS_WORTH_A_MOVE["cuda" if x.is_cuda else "cpu"])
 
 
